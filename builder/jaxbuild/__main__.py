@@ -1,0 +1,3 @@
+from jaxbuild.cli.main import main
+
+main()

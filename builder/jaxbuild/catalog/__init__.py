@@ -1,0 +1,1 @@
+"""Platforms, recipes and patches: their models, and loading them."""

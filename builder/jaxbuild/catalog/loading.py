@@ -1,0 +1,128 @@
+"""Loading our recipes and patches, with a user's own on top."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import filter as matching
+from pathlib import Path
+from typing import Any
+
+from jaxbuild.catalog.catalog import Catalog
+from jaxbuild.catalog.documents import read_toml, validate
+from jaxbuild.catalog.patches import Patch, PatchFile
+from jaxbuild.catalog.recipes import Recipe
+from jaxbuild.errors import BadInput
+from jaxbuild.support.text import suggest
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]
+RECIPES = _DATA / "recipes"
+PATCHES = _DATA / "patches"
+
+
+def load_catalog(recipes: Sequence[Path] = (), patches: Sequence[Path] = ()) -> Catalog:
+    """A user's recipe wins for the releases it covers; a user's patch replaces ours by name."""
+    recipe_folders = [*reversed(recipes), RECIPES]
+    recipe_files = [file for folder in recipe_folders for file in _recipe_files(folder)]
+    patch_folders = [found for folder in (PATCHES, *patches) for found in _patch_folders(folder)]
+    catalog = Catalog(
+        recipes=tuple(_load_recipe(file, recipe_folders) for file in recipe_files),
+        patches={patch.name: patch for patch in map(load_patch, patch_folders)},
+        revision=read_toml(RECIPES / "parts" / "revision.toml")["revision"],
+    )
+    for file, recipe in zip(recipe_files, catalog.recipes, strict=True):
+        for name in recipe.patches:
+            if name not in catalog.patches:
+                raise BadInput(
+                    f"{file}: patches: there is no patch '{name}'.", suggest(name, catalog.patches)
+                )
+    for folder in patch_folders:
+        if not folder.is_relative_to(PATCHES):
+            _check_platforms(catalog.patch(folder.resolve().name), catalog)
+    return catalog
+
+
+def load_patch(folder: Path) -> Patch:
+    folder = folder.resolve()
+    path = folder / "patch.toml"
+    spec = validate(PatchFile, read_toml(path), path)
+    named = [file for edit in spec.edits for file in edit.own_files]
+    for file in named + ([spec.reproducer.script] if spec.reproducer else []):
+        if not (folder / file).is_file():
+            present = [p.relative_to(folder).as_posix() for p in folder.rglob("*") if p != path]
+            raise BadInput(f"{path} names '{file}', which is not there.", suggest(file, present))
+    return Patch(folder.name, folder, spec)
+
+
+def _check_platforms(patch: Patch, catalog: Catalog) -> None:
+    """A mistyped platform would otherwise leave the patch out without a word."""
+    for pattern in patch.spec.platforms:
+        if not matching(catalog.platform_names, pattern):
+            raise BadInput(
+                f"{patch.folder / 'patch.toml'}: platforms: '{pattern}' matches no platform.",
+                suggest(pattern, catalog.platform_names),
+            )
+
+
+def _visible(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is not a folder.", "Check the path.")
+    return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__")))
+
+
+def _recipe_files(folder: Path) -> list[Path]:
+    files = [path for path in _visible(folder) if path.suffix.lower() == ".toml"]
+    if not files and not (folder / "parts").is_dir():
+        raise BadInput(f"{folder} holds no recipe.", "Name the folder that has the .toml files.")
+    return files
+
+
+def _patch_folders(folder: Path) -> list[Path]:
+    if (folder / "patch.toml").is_file():
+        return [folder]
+    entries = _visible(folder)
+    for path in entries:
+        if path.suffix in (".diff", ".patch"):
+            raise BadInput(
+                f"{path} is a loose diff, and a patch is a folder with a patch.toml.",
+                "Make one with `jaxbuild patch new`, or pass it to `jaxbuild repack --patch`.",
+            )
+    return [path for path in entries if path.is_dir() and any(path.iterdir())]
+
+
+def _load_recipe(file: Path, folders: Sequence[Path]) -> Recipe:
+    data = _with_parts(file, folders, ())
+    parts = f" (with {', '.join(map(str, data['include']))})" if data.get("include") else ""
+    return validate(Recipe, data, f"{file}{parts}")
+
+
+def _with_parts(file: Path, folders: Sequence[Path], chain: tuple[Path, ...]) -> dict[str, Any]:
+    data = read_toml(file)
+    names = data.get("include", [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise BadInput(f"{file}: include must be a list.", 'Write: include = ["parts/jax"]')
+    merged: dict[str, Any] = {}
+    for name in names:
+        part = _find_part(name, folders, (*chain, file))
+        merged = _merge(merged, _with_parts(part, folders, (*chain, file)))
+    return _merge(merged, data)
+
+
+def _find_part(name: str, folders: Sequence[Path], chain: tuple[Path, ...]) -> Path:
+    """Files in `chain` are passed over, so a user's file can include ours of the same name."""
+    found = [path for f in folders if (path := f / f"{name.removesuffix('.toml')}.toml").is_file()]
+    for path in found:
+        if path not in chain:
+            return path
+    if found:
+        raise BadInput(f"{chain[-1]}: include: '{name}' includes itself.", "Break the circle.")
+    known = [p.relative_to(f).as_posix()[:-5] for f in folders for p in f.rglob("*.toml")]
+    raise BadInput(f"{chain[-1]}: include: there is no '{name}'.", suggest(name, known))
+
+
+def _merge(base: Mapping[str, Any], top: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key; any other value replaces the one beneath."""
+    merged = dict(base)
+    for key, value in top.items():
+        beneath = merged.get(key)
+        both_tables = isinstance(beneath, dict) and isinstance(value, dict)
+        merged[key] = _merge(merged[key], value) if both_tables else value
+    return merged

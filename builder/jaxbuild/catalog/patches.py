@@ -1,0 +1,159 @@
+"""A patch: why it exists, its edits by range of versions, and its reproducer."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from jaxbuild.catalog.fields import (
+    Document,
+    Model,
+    PlatformField,
+    RangeField,
+    RelativePath,
+    RequirementText,
+)
+from jaxbuild.catalog.platforms import Platform
+from jaxbuild.support.text import encoding_of, read_bytes
+
+SOURCE_PREFIX = "source:"
+
+_Target = Annotated[
+    str,
+    StringConstraints(pattern=r"^(source:)?[A-Za-z0-9][A-Za-z0-9._-]*$"),
+    AfterValidator(lambda name: canonicalize_name(name)),
+]
+
+
+class _Edit(Model):
+    target: _Target = Field(description="A wheel's project, or a repository such as source:xla.")
+    versions: RangeField = Field(description="The target's versions that get this edit.")
+
+    @property
+    def own_files(self) -> tuple[str, ...]:
+        """The files in the patch's folder that the edit reads."""
+        return ()
+
+
+class DiffEdit(_Edit):
+    """A unified diff."""
+
+    kind: Literal["diff"]
+    file: RelativePath = Field(description="The diff, with a/ and b/ before the target's paths.")
+
+    @property
+    def own_files(self) -> tuple[str, ...]:
+        return (self.file,)
+
+
+class RewriteEdit(_Edit):
+    """A rewrite of Python files' syntax trees."""
+
+    kind: Literal["rewrite"]
+    script: RelativePath = Field(description="Defines rewrite(module), on a libcst.Module.")
+    paths: tuple[str, ...] = Field(min_length=1, description="Globs of the files to rewrite.")
+    containing: str | None = Field(None, description="Files without this text are passed over.")
+
+    @property
+    def own_files(self) -> tuple[str, ...]:
+        return (self.script,)
+
+
+class AddEdit(_Edit):
+    """New files."""
+
+    kind: Literal["add"]
+    files: dict[RelativePath, RelativePath] = Field(
+        min_length=1, description="Each path in the target, and the patch's file that goes there."
+    )
+
+    @property
+    def own_files(self) -> tuple[str, ...]:
+        return tuple(self.files.values())
+
+
+class RequirementsEdit(_Edit):
+    """A change to what a wheel requires."""
+
+    kind: Literal["requirements"]
+    remove: tuple[RequirementText, ...] = Field((), description="Lines to drop, by name and extra.")
+    require: tuple[RequirementText, ...] = Field((), description="Lines to tighten or add.")
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not self.remove and not self.require:
+            raise ValueError("give 'require', 'remove' or both")
+        return self
+
+
+Edit = Annotated[DiffEdit | RewriteEdit | AddEdit | RequirementsEdit, Field(discriminator="kind")]
+
+
+class Reproducer(Model):
+    """A script that shows the fault. It is run with `control`, then with `fault`."""
+
+    script: RelativePath
+    signature: re.Pattern[str] = Field(description="Matches the output of a failing `fault` run.")
+    platform: PlatformField | None = Field(None, description="Where to prove the patch.")
+    requires: tuple[RequirementText, ...] = Field((), description="Added to its environment.")
+
+
+class PatchFile(Document):
+    """The contents of patch.toml."""
+
+    summary: str = Field(description="One line: the fault that the patch mends.")
+    why: str = ""
+    upstream: str | None = Field(None, description="The address of upstream's report or fix.")
+    license: str = Field("Apache-2.0", description="An SPDX expression.")
+    platforms: tuple[str, ...] = Field(
+        ("*",), description="Globs of platform names. If empty, only recipes that list the patch."
+    )
+    edits: tuple[Edit, ...] = Field(min_length=1)
+    reproducer: Reproducer | None = None
+
+
+@dataclass(frozen=True)
+class Patch:
+    name: str
+    folder: Path
+    spec: PatchFile
+
+    @classmethod
+    def from_diff(cls, diff: Path, target: str) -> Self:
+        """A patch whose one edit is a loose diff file."""
+        edit = {"kind": "diff", "target": target, "versions": "*", "file": diff.name}
+        name = re.sub(r"[^\w.-]+", "-", diff.stem)
+        spec = {"schema": 1, "summary": f"The changes in {name}", "edits": [edit]}
+        return cls(name, diff.parent, PatchFile.model_validate(spec))
+
+    def is_for(self, platform: Platform) -> bool:
+        return any(fnmatchcase(platform.name, pattern) for pattern in self.spec.platforms)
+
+    def edits_for(self, target: str, version: Version) -> tuple[Edit, ...]:
+        return tuple(e for e in self.spec.edits if e.target == target and version in e.versions)
+
+    def read(self, file: str) -> bytes:
+        """One of the patch's files. Text comes as UTF-8 with LF, however it was saved."""
+        data = read_bytes(self.folder / file)
+        try:
+            text = data.decode(encoding_of(data))
+        except UnicodeDecodeError:
+            return data
+        return data if "\0" in text else text.replace("\r\n", "\n").encode()
+
+    def fingerprint(self, target: str, version: Version) -> list[object]:
+        """All that the patch contributes to one wheel's bytes, as JSON data."""
+        edits = [
+            [
+                edit.model_dump(mode="json", exclude={"versions"}, exclude_defaults=True),
+                [hashlib.sha256(self.read(file)).hexdigest() for file in edit.own_files],
+            ]
+            for edit in self.edits_for(target, version)
+        ]
+        return [self.name, self.spec.summary, self.spec.upstream, self.spec.license, edits]

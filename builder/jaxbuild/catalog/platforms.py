@@ -1,0 +1,72 @@
+"""Platform names: `<os>[-<arch>][-<variant>]-<accelerator>`."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+from jaxbuild.support.host import Host
+
+_SYSTEMS = {
+    "linux": "linux",
+    "manylinux": "linux",
+    "win": "win",
+    "windows": "win",
+    "win64": "win",
+    "mac": "mac",
+    "macos": "mac",
+    "macosx": "mac",
+    "osx": "mac",
+    "darwin": "mac",
+}
+_ARCHITECTURES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64", "aarch64": "aarch64"}
+
+
+@dataclass(frozen=True)
+class Platform:
+    os: str
+    arch: str
+    variant: str | None
+    accelerator: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read any common spelling. Raises ValueError if `text` is not of the right form."""
+        spelled = re.sub(r"x86[-_]64", "x64", text.strip().lower())
+        spelled = re.sub(r"\b(?:cuda|cu)[-_]?(\d+)$", r"cuda\1", spelled.replace("_", "-"))
+        system, *words = spelled.split("-")
+        arch = _ARCHITECTURES[words.pop(0)] if words and words[0] in _ARCHITECTURES else "x86_64"
+        plain = all(re.fullmatch("[a-z0-9]+", word) for word in words)
+        if system not in _SYSTEMS or len(words) not in (1, 2) or not plain:
+            raise ValueError(f"'{text}' is not of the form <os>[-<arch>][-<variant>]-<accelerator>")
+        return cls(_SYSTEMS[system], arch, words[0] if len(words) == 2 else None, words[-1])
+
+    @classmethod
+    def cpu_of(cls, host: Host) -> Self:
+        return cls(host.os, host.arch, None, "cpu")
+
+    @property
+    def name(self) -> str:
+        if self.os == "mac":
+            arch: str | None = self.machine
+        else:
+            arch = None if self.arch == "x86_64" else self.arch
+        return "-".join(word for word in (self.os, arch, self.variant, self.accelerator) if word)
+
+    @property
+    def machine(self) -> str:
+        """The architecture as this system's wheel tags spell it."""
+        if self.os == "win":
+            return {"x86_64": "amd64", "aarch64": "arm64"}.get(self.arch, self.arch)
+        return "arm64" if (self.os, self.arch) == ("mac", "aarch64") else self.arch
+
+    def accepts(self, platform_tag: str) -> bool:
+        """Whether a wheel with this platform tag is meant for this system and architecture."""
+        system = {"linux": r"(many)?linux[\d_]*", "mac": r"macosx[\d_]*", "win": "win"}.get(self.os)
+        machine = f"({self.machine}|universal2)" if self.os == "mac" else self.machine
+        return platform_tag == "any" or bool(re.fullmatch(f"{system}_{machine}", platform_tag))
+
+    def runs_natively_on(self, host: Host) -> bool:
+        return (self.os, self.arch) == (host.os, host.arch)
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,46 @@
+"""Ranges of releases."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+
+def release_of(version: Version) -> Version:
+    """The release that a nightly, a candidate or a labelled build belongs to."""
+    return Version(version.base_version)
+
+
+@dataclass(frozen=True)
+class VersionRange:
+    """The versions that match any one of some specifier sets.
+
+    By PEP 440 a nightly of 0.7.2 is in neither `<0.7.2` nor `>=0.7.2`. Here it counts as 0.7.2,
+    so adjacent ranges leave no hole.
+    """
+
+    alternatives: tuple[SpecifierSet, ...]
+
+    @classmethod
+    def parse(cls, value: object) -> Self:
+        texts = value if isinstance(value, list) else [value]
+        try:
+            if texts and all(isinstance(text, str) for text in texts):
+                return cls(tuple(SpecifierSet("" if text == "*" else text) for text in texts))
+        except InvalidSpecifier:
+            pass
+        raise ValueError(
+            f'{value!r} is not a range; write it as ">=0.4.13,<0.5", "==0.7.2", "*" '
+            "or a list of those"
+        )
+
+    def __contains__(self, version: Version) -> bool:
+        release = release_of(version)
+        return any(release in specifiers for specifiers in self.alternatives)
+
+    def __str__(self) -> str:
+        return " or ".join(
+            ",".join(sorted(map(str, specifiers), key=lambda text: not text.startswith(">"))) or "*"
+            for specifiers in self.alternatives
+        )

@@ -1,0 +1,90 @@
+"""A recipe: for one platform and a range of releases, the wheels and where each comes from."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from jaxbuild.catalog.checks import Checks
+from jaxbuild.catalog.fields import (
+    Document,
+    FileName,
+    Model,
+    PlatformField,
+    ProjectName,
+    PythonField,
+    RangeField,
+    Sha256,
+    VersionField,
+)
+from jaxbuild.catalog.promises import Promises
+from jaxbuild.catalog.source import Source
+from jaxbuild.support.text import suggest
+
+
+class PinnedFile(Model):
+    """One wheel or sdist, fixed by its hash."""
+
+    file: FileName
+    sha256: Sha256
+    url: str | None = Field(None, description="If left out, the file is looked up on the index.")
+
+
+class WheelRule(Model):
+    """How one wheel's version is chosen, and where it is found."""
+
+    follows: ProjectName | None = Field(
+        None, description="Take the newest version that this earlier wheel requires."
+    )
+    matches: ProjectName | None = Field(None, description="Take this earlier wheel's version.")
+    versions: RangeField | None = Field(None, description="Take the newest version in this range.")
+    files: tuple[PinnedFile, ...] = Field((), description="Choose only among these files.")
+    index: str | None = Field(None, description="The only index that has this project.")
+    archives: tuple[str, ...] = Field((), description="Indexes to try if the usual ones lack it.")
+    closed: bool = Field(False, description="Closed source: never changed or rehosted.")
+    third_party: str | None = Field(None, description="Who made it, if upstream did not.")
+
+
+class Proof(Model):
+    """How far the recipe is proven."""
+
+    level: Literal["tested", "attested", "experimental"] = "experimental"
+    note: str = Field("", description="What was run, or which public build attests it.")
+
+
+class Recipe(Document):
+    """The wheels of one platform, for a range of releases."""
+
+    include: tuple[str, ...] = Field((), description="Parts to start from, such as parts/jax.")
+    platform: PlatformField
+    summary: str = ""
+    project: ProjectName = Field("jax", description="The wheel whose version is the release.")
+    releases: RangeField
+    default_release: VersionField | None = None
+    pythons: tuple[PythonField, ...] = Field((), description="If empty, all that have wheels.")
+    extra: ProjectName | None = Field(None, description="The extra with the vendor's libraries.")
+    nightly_index: str | None = Field(None, description="Where upstream publishes nightlies.")
+    wheels: dict[ProjectName, WheelRule] = Field(min_length=1)
+    patches: tuple[str, ...] = Field((), description="Patches besides those for this platform.")
+    sdist_backend: tuple[PinnedFile, ...] = Field((), description="Wheels that build an sdist.")
+    runner: str | None = Field(None, description="The GitHub Actions runner that builds it.")
+    proof: Proof = Field(default_factory=Proof)
+    promises: Promises = Field(default_factory=Promises)
+    checks: Checks = Field(default_factory=Checks)
+    source: Source | None = None
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if next(iter(self.wheels)) != self.project:
+            raise ValueError(f"the first of 'wheels' must be the project, '{self.project}'")
+        earlier: list[str] = []
+        for name, rule in self.wheels.items():
+            for other in filter(None, (rule.follows, rule.matches)):
+                if other not in earlier:
+                    raise ValueError(
+                        f"wheels.{name}: '{other}' is not an earlier wheel. "
+                        + suggest(other, earlier)
+                    )
+            earlier.append(name)
+        if self.default_release and self.default_release not in self.releases:
+            raise ValueError(f"default_release is outside releases ({self.releases})")
+        return self

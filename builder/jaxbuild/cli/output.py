@@ -1,0 +1,55 @@
+"""Printing results to stdout, and errors to stderr."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import click
+
+from jaxbuild.errors import JaxbuildError
+from jaxbuild.support.redaction import redact
+
+if TYPE_CHECKING:
+    from jaxbuild.sets.report import Check
+
+_COLOURS = {"passed": "green", "failed": "bold red", "not-run": "yellow"}
+
+
+def print_json(document: dict[str, object]) -> None:
+    click.echo(json.dumps({"schema": 1, **document}, indent=2))
+
+
+def print_error(error: JaxbuildError, *, as_json: bool) -> None:
+    message, remedy = redact(error.message), redact(error.remedy)
+    if as_json:
+        print_json({"error": {"code": int(error.code), "message": message, "remedy": remedy}})
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {message}\n{remedy}", err=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Cells are plain text. Only a terminal gets wrapped lines, so a log can be searched."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 10_000
+    table = Table(box=None, pad_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
+    with console.capture() as captured:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def print_checks(checks: Sequence["Check"]) -> None:
+    """A table of the checks, then each remedy once."""
+    print_table(
+        ("Check", "Status", "Evidence", "Detail"),
+        ((check.name, check.status, check.evidence or "-", check.detail) for check in checks),
+    )
+    for remedy in dict.fromkeys(check.remedy for check in checks if check.remedy):
+        click.echo(f"\n{remedy}")

@@ -1,0 +1,1 @@
+"""Indexes, downloads, the cache, interpreters and tools."""

@@ -1,0 +1,66 @@
+"""A file that can be fetched."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from packaging.tags import Tag
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from jaxbuild.support.files import sha256_of
+
+
+@dataclass(frozen=True)
+class Artifact:
+    file: str
+    sha256: str | None
+    """None if its index gives none. Such a file is listed, but never downloaded."""
+    urls: tuple[str, ...] = field(default=(), repr=False)
+    """Tried in turn. If there are none, the file is looked up on the index by its name."""
+    requires_python: str | None = None
+    yanked: str | None = None
+    """The reason, which may be empty, if it is yanked."""
+    has_metadata: bool = False
+    """Whether the index serves its METADATA apart (PEP 658)."""
+
+    @classmethod
+    def local(cls, path: Path) -> Self:
+        return cls(path.name, sha256_of(path), (path.resolve().as_uri(),))
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.endswith(".whl")
+
+    @cached_property
+    def _parsed(self) -> tuple[str, Version, frozenset[Tag]]:
+        if self.is_wheel:
+            name, version, _, tags = parse_wheel_filename(self.file)
+            return name, version, tags
+        return *parse_sdist_filename(self.file), frozenset()
+
+    @property
+    def project(self) -> str:
+        """This, `version` and `tags` raise ValueError unless the file is a wheel or an sdist."""
+        return self._parsed[0]
+
+    @property
+    def version(self) -> Version:
+        return self._parsed[1]
+
+    @property
+    def tags(self) -> frozenset[Tag]:
+        return self._parsed[2]
+
+
+def local_path(url: str) -> Path | None:
+    """The path that a file: address names, or None for any other address."""
+    if not url.startswith("file:"):
+        return None
+    from urllib.request import url2pathname
+
+    parts = urlsplit(url)
+    share = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
+    return Path(url2pathname(share + parts.path))

@@ -1,0 +1,112 @@
+"""The cache, which several processes can share.
+
+It is a folder of sections, each a folder of entries. An entry is a file or folder that appears
+whole, by a rename, and can be deleted at any time when no run is active.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import platformdirs
+
+from jaxbuild.support.files import sha256_of, write_text
+
+LAYOUT = "v1"
+
+
+def key_of(*parts: object) -> str:
+    """An entry's name, from JSON data that determines its content."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a tree, with any read-only parts."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    shutil.rmtree(path, ignore_errors=True)
+    if path.exists():
+        for folder, _, files in os.walk(path):
+            # Windows wants each file writable, and other systems each folder.
+            for name in ("", *files) if os.name == "nt" else ("",):
+                with suppress(OSError):
+                    Path(folder, name).chmod(stat.S_IRWXU)
+        shutil.rmtree(path)
+
+
+@dataclass(frozen=True)
+class Cache:
+    root: Path
+
+    @classmethod
+    def locate(cls, environ: Mapping[str, str]) -> Self:
+        chosen = environ.get("JAXBUILD_CACHE")
+        base = Path(chosen) if chosen else platformdirs.user_cache_path("jaxbuild", appauthor=False)
+        return cls(base.expanduser().resolve() / LAYOUT)
+
+    def folder(self, section: str) -> Path:
+        path = self.root / section
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        """Exclude other threads and processes. The system frees the lock of one that is killed."""
+        from filelock import FileLock
+
+        with FileLock(self.folder("locks") / key_of(name)):
+            yield
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """An empty folder on the cache's disk, deleted afterwards."""
+        path = Path(tempfile.mkdtemp(dir=self.folder("scratch")))
+        try:
+            yield path
+        finally:
+            with suppress(OSError):
+                remove(path)
+
+    def recall(self, section: str, key: str) -> Any:
+        """JSON data stored by `remember`, or None if it is absent or damaged."""
+        try:
+            return json.loads((self.root / section / f"{key}.json").read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def remember(self, section: str, key: str, data: object) -> None:
+        write_text(self.root / section / f"{key}.json", json.dumps(data))
+
+    def holds(self, sha256: str, name: str) -> bool:
+        return self._path(sha256, name).is_file()
+
+    def find(self, sha256: str, name: str) -> Path | None:
+        """The stored file with this content and name. A damaged one counts as absent."""
+        path = self._path(sha256, name)
+        try:
+            if sha256_of(path) != sha256:
+                return None
+        except OSError:
+            return None
+        with suppress(OSError):
+            os.utime(path.parent)  # Pruning goes by the last use.
+        return path
+
+    def store(self, file: Path, sha256: str, name: str) -> Path:
+        """Move `file`, which is on the cache's disk and has this hash, into the store."""
+        path = self._path(sha256, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return file.replace(path)
+
+    def _path(self, sha256: str, name: str) -> Path:
+        # Half of the hash, since a wheel's name is long and Windows paths are short.
+        return self.root / "files" / sha256[:32] / name

@@ -1,0 +1,140 @@
+"""Listing a project's files on indexes, on pages of links and in folders."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from jaxbuild.errors import DownloadFailed
+from jaxbuild.fetching.artifacts import Artifact, local_path
+from jaxbuild.fetching.cache import Cache, key_of
+from jaxbuild.fetching.settings import Settings
+from jaxbuild.support.files import sha256_of
+from jaxbuild.support.redaction import public_url
+
+if TYPE_CHECKING:
+    import requests
+
+    from jaxbuild.fetching.http import Http
+
+_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
+
+
+class Indexes:
+    def __init__(self, settings: Settings, cache: Cache, http: Callable[[], "Http"]) -> None:
+        self._settings = settings
+        self._cache = cache
+        self._http = http
+        self._pages: dict[str, list[Artifact]] = {}
+
+    @property
+    def usual(self) -> tuple[str, ...]:
+        """The addresses of the user's indexes."""
+        if self._settings.no_index:
+            return ()
+        return (self._settings.index_url or _default_index(), *self._settings.extra_index_urls)
+
+    def files(self, project: str, indexes: Sequence[str] | None = None) -> list[Artifact]:
+        """The project's wheels and sdists in the --find-links places and on `indexes`."""
+        roots = self.usual if indexes is None else indexes
+        pages = [*self._settings.find_links, *(f"{url.rstrip('/')}/{project}/" for url in roots)]
+        return _merge(a for page in pages for a in self._page(page, project) if _is_of(a, project))
+
+    def _page(self, url: str, project: str) -> list[Artifact]:
+        if url not in self._pages:
+            path = local_path(url)
+            self._pages[url] = _local(path) if path else self._remote(url, project)
+        return self._pages[url]
+
+    def _remote(self, url: str, project: str) -> list[Artifact]:
+        key = key_of(self._settings.mirrored(url))
+        stored = self._cache.recall("pages", key)
+        try:
+            files = [Artifact(file, sha256, (at,), *rest) for file, sha256, at, *rest in stored[2]]
+            if self._settings.offline or time.time() < stored[0]:
+                return files
+        except (TypeError, ValueError, LookupError):
+            stored, files = None, []
+        fresh_until, tag, files = self._refresh(url, project, stored[1] if stored else None, files)
+        # A signed link is a secret, and expires: keep it for this run only.
+        rows: list[Any] = [
+            (a.file, a.sha256, public_url(a.urls[0]), a.requires_python, a.yanked, a.has_metadata)
+            for a in files
+        ]
+        signed = any("?" in artifact.urls[0] for artifact in files)
+        self._cache.remember("pages", key, (0, None, rows) if signed else (fresh_until, tag, rows))
+        return files
+
+    def _refresh(
+        self, url: str, project: str, tag: str | None, known: list[Artifact]
+    ) -> tuple[float, str | None, list[Artifact]]:
+        """Until when the page is fresh, its ETag, and its files."""
+        from jaxbuild.fetching.http import NotFound
+
+        def read(response: "requests.Response") -> tuple[float, str | None, list[Artifact]]:
+            age = re.search(r"max-age=(\d+)", response.headers.get("Cache-Control", ""))
+            fresh_until = time.time() + min(int(age[1]), 600) if age else 0
+            if response.status_code == 304:
+                return fresh_until, tag, known
+            from jaxbuild.fetching.pages import read_response
+
+            return fresh_until, response.headers.get("ETag"), read_response(response, project)
+
+        headers = {"Accept": _ACCEPT} | ({"If-None-Match": tag} if tag else {})
+        try:
+            return self._http().get(url, read, lambda: headers)
+        except NotFound:
+            return 0, None, []
+
+
+def _default_index() -> str:
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return PYPI_SIMPLE_ENDPOINT
+
+
+def _local(path: Path) -> list[Artifact]:
+    page = path / "index.html" if path.is_dir() else path
+    found = []
+    if page.is_file() and page.suffix in (".html", ".htm"):
+        from jaxbuild.fetching.pages import read_file
+
+        found = read_file(page)
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return found + [Artifact(file.name, None, (file.as_uri(),)) for file in files if file.is_file()]
+
+
+def _is_of(artifact: Artifact, project: str) -> bool:
+    try:
+        return artifact.project == project
+    except ValueError:
+        return False
+
+
+def _merge(artifacts: Iterable[Artifact]) -> list[Artifact]:
+    """One artifact for each file name. The first place to give a hash decides its content."""
+    merged: dict[str, Artifact] = {}
+    for artifact in artifacts:
+        first = merged.setdefault(artifact.file, artifact)
+        if first is not artifact:
+            agree = None in (first.sha256, artifact.sha256) or first.sha256 == artifact.sha256
+            if agree and (first.sha256 or not local_path(first.urls[0])):
+                sha256 = first.sha256 or artifact.sha256
+                merged[first.file] = replace(first, sha256=sha256, urls=first.urls + artifact.urls)
+    return list(merged.values())
+
+
+def with_hash(artifact: Artifact) -> tuple[Artifact, str]:
+    """The artifact with its sha256 known, and that hash. A local file is hashed now."""
+    if artifact.sha256:
+        return artifact, artifact.sha256
+    for path in filter(None, map(local_path, artifact.urls)):
+        if path.is_file():
+            sha256 = sha256_of(path)
+            return replace(artifact, sha256=sha256), sha256
+    raise DownloadFailed(
+        f"{artifact.file} is listed with no sha256, so its download could not be checked.",
+        "Pin it under `files` in a recipe, or download it and name its folder with --find-links.",
+    )

@@ -1,0 +1,1 @@
+"""Resolve a request, then plan it. Nothing here starts a process."""

@@ -1,0 +1,116 @@
+"""report.json: what a set holds, and what was seen of it."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from jaxbuild.catalog.fields import FileName, Sha256
+from jaxbuild.errors import BadInput
+from jaxbuild.support.text import read_text
+
+KERNELS = ("solve", "random", "tridiagonal")
+"""The checks that decide a set's evidence."""
+
+Route = Literal["pin", "repack", "sdist", "source"]
+
+
+class Evidence(StrEnum):
+    """Weakest first."""
+
+    INSPECTED = "inspected"
+    LOWERED = "lowered"
+    COMPILED = "compiled"
+    EMULATED = "emulated"
+    HARDWARE = "hardware"
+
+    @property
+    def strength(self) -> int:
+        return list(Evidence).index(self)
+
+
+class Record(BaseModel):
+    """Keys that a later jaxbuild has added are kept."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", populate_by_name=True, defer_build=True)
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
+
+
+class Check(Record):
+    name: str
+    status: Literal["passed", "failed", "not-run"]
+    evidence: Evidence | None
+    detail: str
+    remedy: str | None = None
+    host: str | None = None
+    wheels: dict[str, str] = Field(default_factory=dict)
+    """The sha256 of each wheel that was checked, by file name."""
+
+    @classmethod
+    def not_run(cls, name: str, reason: str, remedy: str | None = None) -> Self:
+        return cls(name=name, status="not-run", evidence=None, detail=reason, remedy=remedy)
+
+
+class InputRecord(Record):
+    file: str
+    sha256: str | None
+    url: str | None = None
+    """Without credentials, and None for a local file."""
+
+
+class WheelRecord(Record):
+    name: str
+    version: str
+    file: FileName
+    sha256: Sha256 | None
+    route: Route
+    patches: tuple[str, ...] = ()
+    inputs: tuple[InputRecord, ...] = ()
+    command: tuple[str, ...] | None = None
+    closed: bool = False
+    """Closed source: link to it, and never rehost it."""
+    third_party: str | None = None
+
+
+class Report(Record):
+    format_version: Literal[1] = Field(default=1, alias="schema")
+    platform: str
+    jax: str
+    python: str
+    status: Literal["passed", "failed", "planned"]
+    evidence: Evidence | None
+    wheels: tuple[WheelRecord, ...]
+    """The first is the project whose version is the release."""
+    checks: tuple[Check, ...] = ()
+    extra: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(read_text(path))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"])) or "the file"
+            raise BadInput(
+                f"{path} is not a report that this jaxbuild reads ({where}: {problem['msg']}).",
+                "Build the set again, or upgrade jaxbuild if a newer one wrote it.",
+            ) from error
+
+    def with_checks(self, checks: Iterable[Check]) -> Self:
+        """This report with these checks, and the status and evidence that follow from them."""
+        checks = tuple(checks)
+        status = "failed" if any(check.status == "failed" for check in checks) else "passed"
+        update = {"checks": checks, "status": status, "evidence": evidence_of(checks)}
+        return self.model_copy(update=update)
+
+
+def evidence_of(checks: Iterable[Check]) -> Evidence:
+    """The weakest evidence of the three kernels, or `inspected` if one was not run."""
+    seen = {check.name: check.evidence for check in checks}
+    levels = [seen.get(name) or Evidence.INSPECTED for name in KERNELS]
+    return min(levels, key=lambda level: level.strength)

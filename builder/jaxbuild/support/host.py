@@ -1,0 +1,62 @@
+"""The machine that jaxbuild runs on."""
+
+import platform
+import re
+import sys
+import sysconfig
+from dataclasses import dataclass
+from typing import Self
+
+from jaxbuild.errors import BadInput
+
+_SYSTEMS = {"win32": "win", "darwin": "mac"}
+
+
+@dataclass(frozen=True, order=True)
+class Python:
+    """A CPython version, such as 3.12, or 3.13t for the free-threaded build."""
+
+    major: int
+    minor: int
+    free_threaded: bool = False
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(?:cp|py|python)?3\.?(\d{1,2})(?:\.\d+)?(t?)", text.strip().lower())
+        if not match:
+            raise BadInput(
+                f"'{text}' is not a Python version.", "Write it as 3.12, or 3.13t if free-threaded."
+            )
+        return cls(3, int(match[1]), bool(match[2]))
+
+    @property
+    def number(self) -> str:
+        return f"{self.major}.{self.minor}"
+
+    @property
+    def abi(self) -> str:
+        return "cp" + str(self).replace(".", "")
+
+    def __str__(self) -> str:
+        return self.number + "t" * self.free_threaded
+
+
+@dataclass(frozen=True)
+class Host:
+    """`os` and `arch` are spelled as in platform names, with `aarch64` for all 64-bit Arm."""
+
+    os: str
+    arch: str
+    python: Python
+
+    @classmethod
+    def current(cls) -> Self:
+        # On Windows, platform.machine() queries WMI, which is slow and can hang.
+        windows = sys.platform == "win32"
+        machine = sysconfig.get_platform().removeprefix("win-") if windows else platform.machine()
+        arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+        python = Python(*sys.version_info[:2], bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
+        return cls(_SYSTEMS.get(sys.platform, sys.platform), arch, python)
+
+    def __str__(self) -> str:
+        return f"{self.os}-{self.arch}"

@@ -1,0 +1,66 @@
+"""Text as people really save and type it."""
+
+import codecs
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+from jaxbuild.errors import BadInput
+
+_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def encoding_of(start: bytes) -> str:
+    """The encoding of a file that begins with `start`: UTF-8, unless it shows otherwise."""
+    for mark, encoding in _MARKS:
+        if start.startswith(mark):
+            return encoding
+    # UTF-16 without a mark: mostly ASCII, so every other byte is zero.
+    even, odd = start[:256:2], start[1:256:2]
+    if odd.count(0) > len(odd) / 2 and not even.count(0):
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 and not odd.count(0):
+        return "utf-16-be"
+    return "utf-8"
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read a file that the user named."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise BadInput(
+            f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
+        ) from error
+
+
+def read_text(path: Path) -> str:
+    """Read a user's text file, giving LF line endings and no byte order mark."""
+    data = read_bytes(path)
+    encoding = encoding_of(data)
+    try:
+        return data.decode(encoding).replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(
+            f"{path}, line {line}: this is not {encoding} text.", "Save the file as UTF-8."
+        ) from error
+
+
+def nearest(name: str, valid: Iterable[str]) -> str | None:
+    matches = difflib.get_close_matches(name.lower(), sorted(valid), n=1, cutoff=0.5)
+    return matches[0] if matches else None
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A remedy for a name that is not among the valid ones."""
+    names = sorted(set(valid))
+    if match := nearest(name, names):
+        return f"Did you mean '{match}'?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."

@@ -1,0 +1,73 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from jaxbuild.fetching.cache import Cache
+from jaxbuild.fetching.fetcher import Fetcher
+from jaxbuild.fetching.settings import read_settings
+from jaxbuild.support.progress import Progress
+from tests.support.commands import run_jaxbuild
+from tests.support.servers import Server
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+NOWHERE = "http://127.0.0.1:9/"
+# Real downloads are kept between tests and between runs.
+SHARED_CACHE = Path(os.environ.get("JAXBUILD_CACHE") or Cache.locate({}).root.parent / "tests")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--optin", action="store_true", help="also run the very slow tests")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("optin") and not item.config.getoption("--optin"):
+        pytest.skip("very slow tier: pass --optin")
+    for marker in item.iter_markers("needs"):
+        for tool in marker.args:
+            if not shutil.which(tool):
+                give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+                give_up(f"{tool} tier: {tool} is not installed")
+
+
+@pytest.fixture(autouse=True)
+def _isolated(request, tmp_path_factory, monkeypatch):
+    """A test reaches only loopback, and with the `registry` mark the package registries too."""
+    monkeypatch.setenv("JAXBUILD_NIGHTLY_INDEX", NOWHERE)
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    if request.node.get_closest_marker("registry"):
+        monkeypatch.setenv("JAXBUILD_CACHE", str(SHARED_CACHE))
+        elsewhere = ("github.com", "api.github.com", "pip.repos.neuron.amazonaws.com")
+        mirrors = " ".join(f"https://{host}/={NOWHERE}" for host in elsewhere)
+        monkeypatch.setenv("JAXBUILD_MIRRORS", mirrors)
+        return
+    for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("PIP_INDEX_URL", NOWHERE)
+    monkeypatch.setenv("PIP_RETRIES", "1")
+    monkeypatch.setenv("JAXBUILD_MIRRORS", f"https://={NOWHERE}")
+    monkeypatch.setenv("JAXBUILD_CACHE", str(tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture
+def fetcher(_isolated):
+    with Fetcher(read_settings(os.environ), Cache.locate(os.environ), Progress()) as fetcher:
+        yield fetcher
+
+
+@pytest.fixture
+def jaxbuild(capsys, tmp_path, monkeypatch):
+    """Runs a command line in this process, from the test's own folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda *arguments: run_jaxbuild(capsys, *arguments)
+
+
+@pytest.fixture
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("served")) as server:
+        yield server

@@ -1,0 +1,21 @@
+import json
+from dataclasses import dataclass
+
+from jaxbuild.cli.main import run
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def run_jaxbuild(capsys, *arguments):
+    capsys.readouterr()
+    code = run([str(argument) for argument in arguments])
+    return Result(int(code), *capsys.readouterr())
