@@ -1,7 +1,7 @@
 """Ranges of releases."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
@@ -24,7 +24,7 @@ class VersionRange:
 
     @classmethod
     def parse(cls, value: object) -> Self:
-        texts = value if isinstance(value, list) else [value]
+        texts: list[Any] = value if isinstance(value, list) else [value]
         try:
             if texts and all(isinstance(text, str) for text in texts):
                 return cls(tuple(SpecifierSet("" if text == "*" else text) for text in texts))
