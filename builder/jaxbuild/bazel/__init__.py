@@ -1,0 +1,1 @@
+"""Running Bazel: the machine, the launcher, its events, and why it failed."""
