@@ -1,0 +1,1 @@
+"""Reading, labelling and rewriting wheels, and unpacking source archives."""
