@@ -1,0 +1,37 @@
+"""What is said when an edit does not fit."""
+
+from dataclasses import dataclass
+from textwrap import indent
+
+from jaxbuild.catalog.patches import Edit, Patch
+from jaxbuild.errors import BadInput
+
+
+@dataclass
+class Misfit(Exception):
+    """Raised by code that knows the file, but not the patch that it is working for."""
+
+    path: str | None
+    reason: str
+    hunk: str = ""
+    found: str = ""
+
+
+class PatchConflict(BadInput):
+    """An edit does not fit its target. `found` is the numbered code nearest to `hunk`."""
+
+    def __init__(self, patch: Patch, edit: Edit, subject: str, misfit: Misfit) -> None:
+        self.patch, self.edit = patch, edit
+        self.path, self.hunk, self.found = misfit.path, misfit.hunk, misfit.found
+        self.reason = f"{misfit.path}: {misfit.reason}" if misfit.path else misfit.reason
+        message = f"The patch {patch.name} does not fit {subject}: {self.reason}."
+        for title, code in (("The hunk", self.hunk), ("The code there now", self.found)):
+            if code:
+                message += f"\n{title}:\n{indent(code, '  ')}"
+        in_folder = patch.folder.name == patch.name and (patch.folder / "patch.toml").is_file()
+        super().__init__(
+            message,
+            f"Narrow the edit's range, or write the next edit: `jaxbuild patch new {patch.name}`."
+            if in_folder
+            else "Make the diff again from this release, with paths such as a/jax/version.py.",
+        )

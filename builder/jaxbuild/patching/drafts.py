@@ -1,0 +1,83 @@
+"""Changes to a tree, held in memory."""
+
+from collections.abc import Iterator
+from pathlib import PurePosixPath, PureWindowsPath
+
+from jaxbuild.patching.conflicts import Misfit
+from jaxbuild.support.trees import Content, Tree
+
+
+def is_inside(path: str) -> bool:
+    """Whether `path` names a file of a tree, and nothing beyond it, on every system."""
+    parts = {part.rstrip(". ").lower() for part in path.split("/")}
+    return not (parts & {"", ".git"} or set(path) & set("\\:\0\n") or PureWindowsPath(path).anchor)
+
+
+class Draft:
+    """A tree as it would be after some changes. It is a `Tree` too, so drafts stack."""
+
+    def __init__(self, base: Tree) -> None:
+        self.base = base
+        self.changes: dict[str, Content | None] = {}
+        self._base_paths = base.paths()
+
+    def paths(self) -> "Draft":
+        return self
+
+    def __contains__(self, path: object) -> bool:
+        if isinstance(path, str) and path in self.changes:
+            return self.changes[path] is not None
+        return path in self._base_paths
+
+    def __iter__(self) -> Iterator[str]:
+        yield from (path for path in self._base_paths if path not in self.changes)
+        yield from (path for path, content in self.changes.items() if content)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def read(self, path: str) -> bytes:
+        content = self.changes.get(path)
+        return content.data if content else self.base.read(path)
+
+    def is_executable(self, path: str) -> bool | None:
+        """None where the tree does not know its modes."""
+        content = self.changes.get(path)
+        if content and content.executable is not None:
+            return content.executable
+        ask = getattr(self.base, "is_executable", None)
+        return ask(path) if ask and path in self._base_paths else None
+
+    def write(self, path: str, data: bytes, executable: bool | None = None) -> None:
+        """Writing what the base already holds is no change."""
+        if path not in self:
+            self._check_new(path)
+        if executable is None and (earlier := self.changes.get(path)):
+            executable = earlier.executable
+        self.changes.pop(path, None)
+        if path in self._base_paths:
+            if executable == self.is_executable(path):
+                executable = None
+            if executable is None and data == self.base.read(path):
+                return
+        self.changes[path] = Content(data, executable)
+
+    def delete(self, path: str) -> None:
+        self.changes.pop(path, None)
+        if path in self._base_paths:
+            self.changes[path] = None
+
+    def take(self, other: "Draft") -> None:
+        """Adopt the changes of a draft that lies on top of this one."""
+        for path in [path for path, content in other.changes.items() if content is None]:
+            self.delete(path)
+        for path, content in other.changes.items():
+            if content:
+                self.write(path, content.data, content.executable)
+
+    def _check_new(self, path: str) -> None:
+        if not is_inside(path):
+            raise Misfit(path, "this path is not inside the tree")
+        for parent in PurePosixPath(path).parents[:-1]:
+            if str(parent) in self:
+                raise Misfit(path, f"{parent} is a file, not a folder")
