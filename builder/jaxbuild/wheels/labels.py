@@ -1,4 +1,4 @@
-"""The local version of a changed wheel: `<public>+[<the input's label>.]jb.<revision>.p<digest>`."""
+"""The label of a changed wheel: `<public>+[<the input's label>.]jb.<revision>.p<digest>`."""
 
 import hashlib
 import json

@@ -51,7 +51,7 @@ class Wheel:
 
     @property
     def mislabelled(self) -> bool:
-        """Whether the file name and METADATA differ in their local label, so that pip refuses it."""
+        """Whether the file name and METADATA differ in their label, so that pip refuses it."""
         return self.version != self.metadata_version
 
     @property
