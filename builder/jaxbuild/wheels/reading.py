@@ -80,6 +80,9 @@ class Wheel:
             )
         return b"".join(self.content(path))
 
+    def is_executable(self, path: str) -> bool:
+        return bool(self.entries[path].mode & stat.S_IXUSR)
+
     def content(self, path: str) -> Iterator[bytes]:
         """A member of any size, in pieces."""
         with self._refusing():

@@ -1,0 +1,1 @@
+"""Inspecting wheels for any platform, from any host, without loading them."""
