@@ -38,6 +38,7 @@ class WheelRule(Model):
     matches: ProjectName | None = Field(None, description="Take this earlier wheel's version.")
     versions: RangeField | None = Field(None, description="Take the newest version in this range.")
     files: tuple[PinnedFile, ...] = Field((), description="Choose only among these files.")
+    override: bool = Field(False, description="Let `files` or `versions` defy the followed pin.")
     index: str | None = Field(None, description="The only index that has this project.")
     archives: tuple[str, ...] = Field((), description="Indexes to try if the usual ones lack it.")
     closed: bool = Field(False, description="Closed source: never changed or rehosted.")

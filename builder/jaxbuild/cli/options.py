@@ -26,6 +26,21 @@ require_option = click.option(
     help="Exit 1 if the evidence is weaker than this.",
 )
 
+revision_option = click.option(
+    "--revision", type=click.IntRange(0), metavar="N", help="The revision in the wheels' labels."
+)
+
+skip_patch_option = click.option(
+    "--skip-patch", "skip_patches", multiple=True, metavar="NAME", help="Leave out this patch."
+)
+
+nightly_index_option = click.option(
+    "--nightly-index",
+    metavar="URL",
+    envvar="JAXBUILD_NIGHTLY_INDEX",
+    help="Where nightlies are.  [default: upstream's, unless --index-url is given]",
+)
+
 
 def catalog_options(callback: Callback) -> Callback:
     """Add --recipes and --patches, and pass `catalog`."""

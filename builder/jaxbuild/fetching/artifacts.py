@@ -10,6 +10,7 @@ from packaging.tags import Tag
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
+from jaxbuild.catalog.recipes import PinnedFile
 from jaxbuild.support.files import sha256_of
 
 
@@ -29,6 +30,16 @@ class Artifact:
     @classmethod
     def local(cls, path: Path) -> Self:
         return cls(path.name, sha256_of(path), (path.resolve().as_uri(),))
+
+    @classmethod
+    def pinned(cls, pin: PinnedFile) -> Self:
+        return cls(pin.file, pin.sha256, (pin.url,) if pin.url else ())
+
+    def is_of(self, project: str) -> bool:
+        try:
+            return self.project == project
+        except ValueError:
+            return False
 
     @property
     def is_wheel(self) -> bool:

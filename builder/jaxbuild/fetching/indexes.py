@@ -40,7 +40,7 @@ class Indexes:
         """The project's wheels and sdists in the --find-links places and on `indexes`."""
         roots = self.usual if indexes is None else indexes
         pages = [*self._settings.find_links, *(f"{url.rstrip('/')}/{project}/" for url in roots)]
-        return _merge(a for page in pages for a in self._page(page, project) if _is_of(a, project))
+        return _merge(a for page in pages for a in self._page(page, project) if a.is_of(project))
 
     def _page(self, url: str, project: str) -> list[Artifact]:
         if url not in self._pages:
@@ -104,13 +104,6 @@ def _local(path: Path) -> list[Artifact]:
         found = read_file(page)
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     return found + [Artifact(file.name, None, (file.as_uri(),)) for file in files if file.is_file()]
-
-
-def _is_of(artifact: Artifact, project: str) -> bool:
-    try:
-        return artifact.project == project
-    except ValueError:
-        return False
 
 
 def _merge(artifacts: Iterable[Artifact]) -> list[Artifact]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from jaxbuild.catalog.fields import FileName, Sha256
 from jaxbuild.errors import BadInput
+from jaxbuild.support.host import Host
 from jaxbuild.support.text import read_text
 
 KERNELS = ("solve", "random", "tridiagonal")
@@ -107,6 +108,33 @@ class Report(Record):
         status = "failed" if any(check.status == "failed" for check in checks) else "passed"
         update = {"checks": checks, "status": status, "evidence": evidence_of(checks)}
         return self.model_copy(update=update)
+
+    def requiring(self, level: Evidence | None) -> Self:
+        return self.with_checks([*self.checks, *shortfall(self.checks, level)])
+
+    def seen_on(self, host: Host) -> Self:
+        """This report, with the host and the wheels' hashes in each check that lacks them."""
+        hashes = {wheel.file: wheel.sha256 for wheel in self.wheels}
+        return self.with_checks(
+            c.model_copy(update={"host": c.host or str(host), "wheels": c.wheels or hashes})
+            for c in self.checks
+        )
+
+
+def shortfall(checks: Iterable[Check], required: Evidence | None) -> list[Check]:
+    """A failed check if the evidence is weaker than `required`; otherwise nothing."""
+    evidence = evidence_of(checks)
+    if not required or evidence.strength >= required.strength:
+        return []
+    return [
+        Check(
+            name="require",
+            status="failed",
+            evidence=evidence,
+            detail=f"the evidence is `{evidence}`, and `{required}` was required",
+            remedy="Lower --require, or run on a machine that has what the kernels' details name.",
+        )
+    ]
 
 
 def evidence_of(checks: Iterable[Check]) -> Evidence:

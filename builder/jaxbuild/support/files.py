@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+TEMPORARY = ".jaxbuild-{}.tmp"
 
 
 def sha256_of(path: Path) -> str:
@@ -17,7 +18,7 @@ def sha256_of(path: Path) -> str:
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name beside `path`, which takes its place if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".jaxbuild-{os.getpid()}-{secrets.token_hex(4)}.tmp")
+    temporary = path.with_name(TEMPORARY.format(os.urandom(8).hex()))
     try:
         yield temporary
         temporary.replace(path)

@@ -1,0 +1,1 @@
+"""The stages joined up: building a set, and repacking loose wheels."""

@@ -1,0 +1,70 @@
+"""The files among which one wheel of a recipe is chosen."""
+
+from collections import defaultdict
+
+from packaging.version import Version
+
+from jaxbuild.catalog.recipes import Recipe
+from jaxbuild.errors import BadInput
+from jaxbuild.fetching.artifacts import Artifact
+from jaxbuild.fetching.fetcher import Fetcher, in_parallel
+from jaxbuild.wheels.labels import is_ours
+
+ByVersion = dict[Version, list[Artifact]]
+
+
+class Candidates:
+    """Lists each project once. A wheel that is pinned by `files` needs no index."""
+
+    def __init__(self, fetcher: Fetcher, nightly_index: str | None = None) -> None:
+        self.fetcher = fetcher
+        self._nightly_index = nightly_index
+        self._listed: dict[tuple[str, tuple[str, ...] | None], ByVersion] = {}
+
+    def of(self, recipe: Recipe, name: str, *, nightly: bool = False) -> ByVersion:
+        rule = recipe.wheels[name]
+        if rule.files:
+            return _by_version(_pinned(recipe, name))
+        if rule.index and not self.fetcher.settings.index_was_given:
+            return self._list(name, (rule.index,))
+        if nightly and (index := self._nightlies_of(recipe)):
+            return self._list(name, (index, *self.fetcher.indexes.usual))
+        return self._list(name, None)
+
+    def archived(self, recipe: Recipe, name: str) -> ByVersion:
+        """What the recipe's archives hold: they are asked only for what the indexes lack."""
+        archives = recipe.wheels[name].archives
+        return self._list(name, archives) if archives else {}
+
+    def prefetch(self, recipe: Recipe, *, nightly: bool) -> None:
+        in_parallel(lambda name: self.of(recipe, name, nightly=nightly), recipe.wheels)
+
+    def _nightlies_of(self, recipe: Recipe) -> str | None:
+        given = self.fetcher.settings.index_was_given or self.fetcher.settings.no_index
+        return self._nightly_index or (None if given else recipe.nightly_index)
+
+    def _list(self, name: str, indexes: tuple[str, ...] | None) -> ByVersion:
+        if (name, indexes) not in self._listed:
+            files = self.fetcher.indexes.files(name, indexes)
+            # Our own output is never an input: it is patched already.
+            self._listed[name, indexes] = _by_version([f for f in files if not is_ours(f.version)])
+        return self._listed[name, indexes]
+
+
+def _by_version(files: list[Artifact]) -> ByVersion:
+    grouped = defaultdict(list)
+    for file in files:
+        grouped[file.version].append(file)
+    return dict(grouped)
+
+
+def _pinned(recipe: Recipe, name: str) -> list[Artifact]:
+    files = [Artifact.pinned(pin) for pin in recipe.wheels[name].files]
+    for file in files:
+        if not file.is_of(name):
+            raise BadInput(
+                f"The recipe for {recipe.platform} pins {file.file}, "
+                f"which is not a wheel or an sdist of {name}.",
+                f"Give the file's name as published, under wheels.{name}.files.",
+            )
+    return files

@@ -1,0 +1,53 @@
+"""Making a plan's wheels, each by its route, or finding them in the cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxbuild.fetching.cache import key_of
+from jaxbuild.fetching.fetcher import Fetcher, in_parallel
+from jaxbuild.fetching.indexes import with_hash
+from jaxbuild.planning.plan import Plan, PlannedWheel
+
+
+@dataclass(frozen=True)
+class Made:
+    path: Path
+    """In the cache, under the planned name."""
+    sha256: str
+
+
+def make_wheels(plan: Plan, fetcher: Fetcher) -> list[Made]:
+    """In the plan's order. One wheel is patched while the others download."""
+    return in_parallel(lambda wheel: _make(wheel, fetcher), plan.wheels)
+
+
+def _make(wheel: PlannedWheel, fetcher: Fetcher) -> Made:
+    if wheel.route == "pin":
+        artifact, sha256 = with_hash(wheel.inputs[0])
+        return Made(fetcher.fetch(artifact), sha256)
+    cache = fetcher.cache
+    # The name has only the start of the digest, so the key repeats what the digest covers.
+    version = wheel.inputs[0].version
+    fingerprints = [patch.fingerprint(wheel.name, version) for patch in wheel.patches]
+    key = key_of(wheel.file, [file.sha256 for file in wheel.inputs], fingerprints)
+    with cache.lock(key):
+        known = cache.recall("built", key)
+        if isinstance(known, str) and (path := cache.find(known, wheel.file)):
+            return Made(path, known)
+        inputs = fetcher.fetch_all(wheel.inputs)
+        with cache.scratch() as scratch, fetcher.progress.task(f"Making {wheel.file}"):
+            sha256 = _write(wheel, inputs, scratch / wheel.file, fetcher)
+            path = cache.store(scratch / wheel.file, sha256, wheel.file)
+        cache.remember("built", key, sha256)
+        return Made(path, sha256)
+
+
+def _write(wheel: PlannedWheel, inputs: Sequence[Path], out: Path, fetcher: Fetcher) -> str:
+    if wheel.route == "sdist":
+        from jaxbuild.routes.sdist import build_sdist
+
+        return build_sdist(wheel, inputs, out, fetcher.cache)
+    from jaxbuild.routes.repack import repack
+
+    return repack(wheel, inputs[0], out)

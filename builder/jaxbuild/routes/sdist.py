@@ -1,0 +1,84 @@
+"""The `sdist` route: a published sdist, patched, then built by a pinned backend."""
+
+import os
+import sys
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import build
+
+from jaxbuild.errors import BadInput, BuildFailed
+from jaxbuild.fetching.cache import Cache
+from jaxbuild.patching.applying import apply_patches
+from jaxbuild.patching.folders import Folder, write_changes
+from jaxbuild.planning.plan import PlannedWheel
+from jaxbuild.routes.repack import refuse_obsolete, write_planned
+from jaxbuild.support import processes
+from jaxbuild.wheels.archives import unpack
+from jaxbuild.wheels.reading import Wheel
+
+# What Python needs to start. PATH is not among them: jax's setup.py runs any protoc that it
+# finds there, which would make the wheel depend on the host.
+_KEPT_VARIABLES = ("SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+
+def build_sdist(planned: PlannedWheel, inputs: Sequence[Path], out: Path, cache: Cache) -> str:
+    """Write the planned wheel to `out`, and return its sha256."""
+    sdist, *backend = inputs
+    name, version = planned.name, planned.inputs[0].version
+    with cache.scratch() as scratch:
+        tree = unpack(sdist, scratch / "s")
+        kinds = ("diff", "rewrite", "add")
+        in_tree = apply_patches(Folder(tree), planned.patches, name, version, kinds=kinds)
+        write_changes(tree, in_tree.changes)
+        with Wheel(_build(tree, backend, scratch)) as wheel:
+            _check_built(wheel, planned)
+            in_wheel = apply_patches(wheel, planned.patches, name, version, kinds=["requirements"])
+            applied = {*in_tree.applied, *in_wheel.applied}
+            refuse_obsolete([p.name for p in planned.patches if p.name not in applied], sdist.name)
+            return write_planned(planned, wheel, in_wheel.changes, out, canonical=True)
+
+
+def _build(tree: Path, backend: Sequence[Path], scratch: Path) -> Path:
+    for tool in backend:
+        with zipfile.ZipFile(tool) as archive:
+            archive.extractall(scratch / "backend")
+    environment = {
+        **{name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
+        **dict.fromkeys(("PATH", "HOME", "USERPROFILE", "TMPDIR", "TEMP"), str(scratch)),
+        "PYTHONPATH": str(scratch / "backend"),
+        "PYTHONHASHSEED": "0",
+        "PYTHONUTF8": "1",
+        "SOURCE_DATE_EPOCH": "315532800",
+    }
+
+    def runner(
+        cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    ) -> None:
+        # -S hides jaxbuild's own packages, so that only the pinned backend takes part.
+        command = [cmd[0], "-S", *cmd[1:]]
+        finished = processes.run(command, cwd=tree, env={**environment, **(extra_environ or {})})
+        if not finished.ok:
+            ending = "\n".join(finished.tail.splitlines()[-15:])
+            raise BuildFailed(f"Building {tree.name} failed:\n{ending}", _REMEDY)
+
+    try:
+        return Path(build.ProjectBuilder(tree, sys.executable, runner).build("wheel", scratch))
+    except (build.BuildException, build.BuildBackendException) as error:
+        if isinstance(cause := getattr(error, "exception", None), BuildFailed):
+            raise cause from None
+        raise BuildFailed(f"Building {tree.name} failed: {error}", _REMEDY) from error
+
+
+_REMEDY = "Check the patches to its build files, and the recipe's sdist_backend."
+
+
+def _check_built(wheel: Wheel, planned: PlannedWheel) -> None:
+    if (wheel.name, wheel.version) != (planned.name, planned.inputs[0].version):
+        raise BuildFailed(f"{planned.inputs[0].file} built {wheel.path.name} instead.", _REMEDY)
+    if "py3-none-any" not in map(str, wheel.tags):
+        raise BadInput(
+            f"{planned.inputs[0].file} has compiled code, and the sdist route is for pure Python.",
+            "Give the recipe a [source] table.",
+        )

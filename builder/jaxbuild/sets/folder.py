@@ -1,0 +1,98 @@
+"""A set's folder: its wheels, requirements.txt, constraints.txt and report.json."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from jaxbuild.errors import BadInput
+from jaxbuild.sets.installing import HEADER, constraints_file, requirements_file
+from jaxbuild.sets.report import Report, WheelRecord
+from jaxbuild.support.files import TEMPORARY, replacing, sha256_of, write_text
+from jaxbuild.support.text import read_text
+
+REPORT = "report.json"
+FAILED_REPORT = "failed-report.json"
+_PIP_FILES = {"requirements.txt": requirements_file, "constraints.txt": constraints_file}
+
+
+def read_set(folder: Path) -> tuple[Report, list[Path]]:
+    """A set's report and wheels, each checked against its hash."""
+    if not (folder / REPORT).is_file():
+        failed = (folder / FAILED_REPORT).is_file()
+        raise BadInput(
+            f"{folder} holds " + (f"only a {FAILED_REPORT}." if failed else f"no {REPORT}."),
+            "Name a folder in which `jaxbuild wheel` has written a set.",
+        )
+    report = Report.read(folder / REPORT)
+    if wrong := [wheel.file for wheel in report.wheels if not _holds(folder, wheel)]:
+        raise BadInput(
+            f"In {folder}, these are missing or differ from {REPORT}: {', '.join(wrong)}.",
+            "Copy the whole folder again, or build the set again.",
+        )
+    return report, [folder / wheel.file for wheel in report.wheels]
+
+
+def check_destination(folder: Path) -> None:
+    """Fail now, not after the build, if the set could not be written or would replace a user's file."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise BadInput(f"{nearest} is a file, not a folder.", "Choose another --out.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write in {nearest}: {error.strerror}.", "Choose another --out."
+        ) from error
+    for name in (*_PIP_FILES, REPORT, FAILED_REPORT):
+        if (folder / name).exists() and not _is_ours(folder / name):
+            raise BadInput(
+                f"{folder / name} would be replaced, and jaxbuild did not write it.",
+                "Move it away, or choose another --out.",
+            )
+
+
+def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> None:
+    """Replace any earlier set. All is written before anything is renamed, and the report is last."""
+    check_destination(folder)
+    earlier = Report.read(folder / REPORT).wheels if (folder / REPORT).exists() else ()
+    for leftover in folder.glob(TEMPORARY.format("*")):
+        leftover.unlink(missing_ok=True)
+    with ExitStack() as renames:  # They happen in reverse order.
+        renames.enter_context(replacing(folder / REPORT)).write_bytes(_as_text(report).encode())
+        for name, text_of in _PIP_FILES.items():
+            renames.enter_context(replacing(folder / name)).write_bytes(text_of(report).encode())
+        for record, wheel in zip(report.wheels, wheels, strict=True):
+            if not _holds(folder, record):
+                shutil.copyfile(wheel, renames.enter_context(replacing(folder / record.file)))
+    current = {record.file for record in report.wheels}
+    for record in earlier:
+        if record.file not in current and _holds(folder, record):
+            (folder / record.file).unlink()
+    (folder / FAILED_REPORT).unlink(missing_ok=True)
+
+
+def write_report(path: Path, report: Report) -> None:
+    write_text(path, _as_text(report))
+
+
+def _as_text(report: Report) -> str:
+    return json.dumps(report.as_json(), indent=2) + "\n"
+
+
+def _holds(folder: Path, wheel: WheelRecord) -> bool:
+    path = folder / wheel.file
+    return path.is_file() and sha256_of(path) == wheel.sha256
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return (
+            bool(Report.read(path))
+            if path.suffix == ".json"
+            else read_text(path).startswith(HEADER)
+        )
+    except BadInput:
+        return False
