@@ -186,7 +186,8 @@ class _Parser:
             else:
                 text += b"\n"
             lines.append((sign, plain(text)))
-        if old != new or old > _MOST_BLANKS_TRIMMED:
+        changes = any(sign != " " for sign, _ in lines)
+        if old != new or old > (_MOST_BLANKS_TRIMMED if changes else 0):
             self._refuse("the diff is cut short")
         hunk = Hunk(old_start, new_start, (*lines, *[(" ", b"\n")] * old), cut_short=bool(old))
         if not all(text.endswith(b"\n") for text in hunk.old[:-1] + hunk.new[:-1]):
