@@ -11,16 +11,18 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import platformdirs
 
+from jaxbuild.errors import MachineLacks
 from jaxbuild.support.files import sha256_of, write_text
 
 LAYOUT = "v1"
+BOOKKEEPING = ("locks", "runs")
 
 
 def key_of(*parts: object) -> str:
@@ -65,6 +67,41 @@ class Cache:
 
         with FileLock(self.folder("locks") / key_of(name)):
             yield
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keep pruning away. The first run to arrive clears up after any that were killed."""
+        from filelock import FileLock
+
+        marker = self.folder("runs") / os.urandom(8).hex()
+        with ExitStack() as stack:
+            with self.lock("runs"):
+                if not self._has_runs():
+                    with suppress(OSError):
+                        remove(self.root / "scratch")
+                stack.enter_context(FileLock(marker))
+            yield
+
+    @contextmanager
+    def exclusively(self) -> Iterator[None]:
+        with self.lock("runs"):
+            if self._has_runs():
+                raise MachineLacks(
+                    "Another jaxbuild is using the cache.", "Run this again when it has finished."
+                )
+            yield
+
+    def _has_runs(self) -> bool:
+        from filelock import FileLock, Timeout
+
+        for marker in self.folder("runs").iterdir():
+            try:
+                with FileLock(marker, blocking=False):
+                    pass
+            except Timeout:
+                return True
+            marker.unlink(missing_ok=True)
+        return False
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

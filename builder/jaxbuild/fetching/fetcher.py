@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self, TypeVar, cast
 
@@ -41,13 +42,16 @@ class Fetcher:
         self.indexes = Indexes(settings, cache, self.http)
         self._http: Http | None = None
         self._lock = threading.Lock()
+        self._use = ExitStack()
 
     def __enter__(self) -> Self:
+        self._use.enter_context(self.cache.in_use())
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._http:
             self._http.close()
+        self._use.close()
 
     def http(self) -> "Http":
         """Made on first use, since a run from the cache need not import requests."""

@@ -1,8 +1,8 @@
 """From a request to one release, one Python and their wheels."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NoReturn
 
 from packaging.version import InvalidVersion, Version
 
@@ -19,7 +19,7 @@ from jaxbuild.planning.request import Request
 from jaxbuild.support.host import Host, Python
 
 _OLDEST_PYTHON = 7
-_PYTHONS_AHEAD = 6
+_PYTHONS_AHEAD = 8
 _BATCH = 8
 
 
@@ -56,7 +56,7 @@ class Resolver:
         for python in pythons:
             if found := self._first(releases, python):
                 return self._complete(*found, python)
-        self._refuse(releases[0])
+        raise self._refusal(releases[0])
 
     def releases(self, *, nightly: bool = False) -> list[Version]:
         """The published releases, or nightlies, that a recipe covers; newest first."""
@@ -96,7 +96,10 @@ class Resolver:
 
     def _nearest_pythons(self) -> list[Python]:
         own = self._python
-        others = (Python(3, minor) for minor in range(_OLDEST_PYTHON, own.minor + _PYTHONS_AHEAD))
+        others = (
+            Python(3, minor)
+            for minor in range(_OLDEST_PYTHON, sys.version_info.minor + _PYTHONS_AHEAD)
+        )
         return sorted({own, *others}, key=lambda p: (p != own, abs(p.minor - own.minor), -p.minor))
 
     def _pair(self, release: Version, python: Python) -> tuple[Chosen, ...] | Gap:
@@ -144,9 +147,9 @@ class Resolver:
         patches = self._patches(recipe)
         return Resolution(recipe, release, python, wheels, patches, requirements, tuple(notes))
 
-    def _refuse(self, release: Version) -> NoReturn:
+    def _refusal(self, release: Version) -> BadInput:
         wanted = f" on Python {self._python}" if self._request.python else ""
-        raise BadInput(
+        return BadInput(
             f"There is no {self._request.platform} set of {self._recipes[0].project} {release}"
             f"{wanted}: {self._pair(release, self._python)}.",
             self._alternatives(release),

@@ -35,8 +35,7 @@ def read_set(folder: Path) -> tuple[Report, list[Path]]:
     return report, [folder / wheel.file for wheel in report.wheels]
 
 
-def check_destination(folder: Path) -> None:
-    """Fail now, not after the build, if the set could not be written or would replace a user's file."""
+def check_writable(folder: Path) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir():
         raise BadInput(f"{nearest} is a file, not a folder.", "Choose another --out.")
@@ -46,6 +45,11 @@ def check_destination(folder: Path) -> None:
         raise BadInput(
             f"Cannot write in {nearest}: {error.strerror}.", "Choose another --out."
         ) from error
+
+
+def check_destination(folder: Path) -> None:
+    """Fail now, not after the build, if a set cannot go here or would replace a user's file."""
+    check_writable(folder)
     for name in (*_PIP_FILES, REPORT, FAILED_REPORT):
         if (folder / name).exists() and not _is_ours(folder / name):
             raise BadInput(
@@ -55,7 +59,7 @@ def check_destination(folder: Path) -> None:
 
 
 def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> None:
-    """Replace any earlier set. All is written before anything is renamed, and the report is last."""
+    """Replace any earlier set. All is written before anything is renamed; the report is last."""
     check_destination(folder)
     earlier = Report.read(folder / REPORT).wheels if (folder / REPORT).exists() else ()
     for leftover in folder.glob(TEMPORARY.format("*")):

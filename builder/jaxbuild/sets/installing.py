@@ -9,7 +9,7 @@ HEADER = "# Written by jaxbuild."
 
 
 def requirements(report: Report) -> list[str]:
-    """Every wheel by its full version; the project's names the extra with the vendor's libraries."""
+    """Every wheel by its full version, with the extra that brings the vendor's libraries."""
     project, *others = report.wheels
     extra = f"[{report.extra}]" if report.extra else ""
     return [
@@ -31,7 +31,7 @@ def requirements_file(report: Report) -> str:
 
 def constraints_file(report: Report) -> str:
     return _lines(
-        f"{HEADER} Give it to later installs, which keep these wheels: pip install -c THIS_FILE flax",
+        f"{HEADER} Later installs keep these wheels with: pip install -c THIS_FILE flax",
         *(f"{wheel.name}=={wheel.version}" for wheel in report.wheels),
     )
 
