@@ -1,7 +1,153 @@
 """A recipe's `[checks]` table: what the smoke stage runs."""
 
-from jaxbuild.catalog.fields import Model
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from packaging.version import Version
+from pydantic import AfterValidator, Field, JsonValue, StringConstraints, model_validator
+
+from jaxbuild.catalog.fields import Document, Model, RangeField, RequirementText
+from jaxbuild.catalog.platforms import Platform
+from jaxbuild.support.text import suggest
+
+PROBES = Path(__file__).resolve().parents[1] / "smoke" / "probes"
+
+
+def anchor_scripts(data: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Give its full path to each probe script that lies beside the file that names it."""
+    checks = data.get("checks")
+    probes = checks.get("probes") if isinstance(checks, dict) else None
+    for probe in probes.values() if isinstance(probes, dict) else ():
+        script = probe.get("script") if isinstance(probe, dict) else None
+        if isinstance(script, str) and (folder / script).is_file():
+            probe["script"] = str((folder / script).resolve())
+    return data
+
+
+def _existing_script(script: str) -> str:
+    if not (PROBES / script).is_file():
+        ours = ", ".join(sorted(path.name for path in PROBES.glob("probe_*.py")))
+        raise ValueError(f"'{script}' is neither beside the recipe nor one of ours ({ours})")
+    return script
+
+
+_Variables = dict[Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")], str]
+
+
+class Device(Model):
+    """An accelerator. It is present if any one of these signs is."""
+
+    name: str = Field(description="For messages, such as 'NVIDIA GPU'.")
+    paths: tuple[str, ...] = Field((), description="Globs of device files.")
+    pci: tuple[str, ...] = Field((), description="PCI identifiers, as vendor:device.")
+    command: tuple[str, ...] = Field((), description="A command that succeeds only with a device.")
+
+
+class Setup(Model):
+    """What a probe runs with."""
+
+    requires: tuple[RequirementText, ...] = Field((), description="Installed beside the set.")
+    env: _Variables = Field(default_factory=dict, description="Environment variables.")
+    options: dict[str, JsonValue] = Field(default_factory=dict, description="Given to the probe.")
+    leave_out: tuple[str, ...] = Field((), description="Cases, such as tridiagonal/pivot-3.")
+
+
+class Probe(Setup):
+    """A script that runs in the environment under test, and reports checks."""
+
+    script: Annotated[str, AfterValidator(_existing_script)] = Field(
+        description="A path from the recipe's folder, or the name of one of jaxbuild's probes."
+    )
+    reports: tuple[str, ...] = Field(
+        (), description="The checks that it reports. If empty, its exit code is one check."
+    )
+    prefix: str = Field("", description="Put before each check's name.")
+    when: Literal["always", "device", "no-device", "never"] = Field(
+        "always", description="Whether it needs the recipe's device, or stands in for it."
+    )
+    evidence: Literal["hardware", "emulated", "compiled", "lowered", "inspected"] = Field(
+        "hardware", description="The most that its checks may claim."
+    )
+
+    @property
+    def path(self) -> Path:
+        return PROBES / self.script
+
+
+class Rule(Setup):
+    """Additions to the probes, for some releases and platforms. Later rules win."""
+
+    releases: RangeField | None = Field(None, description="If left out, all.")
+    platforms: tuple[str, ...] = Field(("*",), description="Globs of platform names.")
+    probes: tuple[str, ...] = Field((), description="If empty, all.")
+    unneeded_patches: tuple[str, ...] = Field(
+        (), description="Patches whose fault is out of reach here, so wheels may lack them."
+    )
+
+    def holds_for(self, platform: Platform, release: Version) -> bool:
+        fits = any(fnmatchcase(platform.name, pattern) for pattern in self.platforms)
+        return fits and (self.releases is None or release in self.releases)
 
 
 class Checks(Model):
     """What the smoke stage runs."""
+
+    device: Device | None = Field(None, description="The accelerator, if there is one.")
+    env_without_device: _Variables = Field(
+        default_factory=dict, description="For probes and reproducers, if the device is absent."
+    )
+    timeout: float = Field(600, gt=0, description="Seconds for one script; tripled if emulated.")
+    probes: dict[str, Probe] = Field(default_factory=dict)
+    rules: dict[str, Rule] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for name, rule in self.rules.items():
+            for probe in rule.probes:
+                if probe not in self.probes:
+                    raise ValueError(
+                        f"rules.{name}: there is no probe '{probe}'. {suggest(probe, self.probes)}"
+                    )
+        for name, spec in self.probes.items():
+            if spec.when in ("device", "no-device") and not self.device:
+                raise ValueError(f"probes.{name}: when = '{spec.when}' needs a [checks.device]")
+        return self
+
+    def rules_for(self, platform: Platform, release: Version) -> list[Rule]:
+        return [rule for rule in self.rules.values() if rule.holds_for(platform, release)]
+
+    def probes_for(self, platform: Platform, release: Version, device: bool) -> dict[str, Probe]:
+        """The probes to run, each with the rules that hold for it folded in."""
+        rules = self.rules_for(platform, release)
+        return {
+            name: _with_rules(probe, (r for r in rules if not r.probes or name in r.probes))
+            for name, probe in self.probes.items()
+            if probe.when in ("always", "device" if device else "no-device")
+        }
+
+
+def _with_rules(probe: Probe, rules: Iterable[Rule]) -> Probe:
+    for rule in rules:
+        update = {
+            "requires": probe.requires + rule.requires,
+            "env": probe.env | rule.env,
+            "options": probe.options | rule.options,
+            "leave_out": probe.leave_out + rule.leave_out,
+        }
+        probe = probe.model_copy(update=update)
+    return probe
+
+
+class Isolated(Model):
+    """A library that must be kept off the network unless its device is present."""
+
+    device: Device
+    env: _Variables
+
+
+class Isolation(Document):
+    """recipes/parts/isolation.toml. It holds for every recipe, and for `smoke --env`."""
+
+    modules: dict[str, Isolated]

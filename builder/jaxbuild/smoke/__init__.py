@@ -1,0 +1,1 @@
+"""The smoke stage: install a set, run it as well as this machine can, and grade what was seen."""

@@ -1,0 +1,57 @@
+"""Keeping libraries that call home, such as libtpu, inside an empty network namespace."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxbuild.catalog.checks import Isolation
+from jaxbuild.catalog.documents import read_toml, validate
+from jaxbuild.catalog.loading import RECIPES
+from jaxbuild.smoke.devices import is_present
+from jaxbuild.smoke.runners import CannotRun
+from jaxbuild.support import processes
+
+# The first needs root, and the second needs user namespaces.
+_UNSHARE_OPTIONS = (("--net",), ("--map-root-user", "--net"))
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    command: tuple[str, ...] = ()
+    """The words before a command. Empty if nothing needs to be enclosed."""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+def enclosure_for(sites: Sequence[Path]) -> Enclosure:
+    """What every process needs that imports from these folders.
+
+    It goes by what is installed, so that no recipe or option can leave it out.
+    """
+    path = RECIPES / "parts" / "isolation.toml"
+    enclosed = {
+        module: rule
+        for module, rule in validate(Isolation, read_toml(path), path).modules.items()
+        if any(any(site.glob(f"{module}*")) for site in sites) and not is_present(rule.device)
+    }
+    if not enclosed:
+        return Enclosure()
+    command = _namespace_command()
+    if not command:
+        module, rule = next(iter(enclosed.items()))
+        raise CannotRun(
+            f"With no {rule.device.name}, {module} runs only in an empty network namespace, "
+            "and none can be made here.",
+            "Run as root or allow user namespaces, with util-linux's `unshare` on PATH.",
+        )
+    return Enclosure(command, {k: v for rule in enclosed.values() for k, v in rule.env.items()})
+
+
+def _namespace_command() -> tuple[str, ...]:
+    unshare = shutil.which("unshare")
+    for options in _UNSHARE_OPTIONS if unshare else ():
+        command = (str(unshare), *options, "--")
+        if processes.run([*command, "true"], cwd=Path.cwd(), env=os.environ, timeout=30).ok:
+            return command
+    return ()

@@ -1,0 +1,170 @@
+"""The kernels, as cases with answers that do not come from jax."""
+
+from collections import namedtuple
+from fnmatch import fnmatchcase
+from statistics import NormalDist
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from protocol import ORDER, Failed, NotRun, describe
+
+Case = namedtuple("Case", "name function arguments expected")
+
+# A TPU, and a GPU with TensorFloat-32, would otherwise multiply with fewer bits.
+jax.config.update("jax_default_matmul_precision", "float32")
+
+
+def _wavy(*shape):
+    """Numbers in [-1, 1] with no symmetry, so that a transposed operand shows."""
+    return np.sin(np.arange(1, np.prod(shape) + 1) ** 1.5).reshape(shape).astype(np.float32)
+
+
+def _case(name, function, reference, *arguments):
+    arguments = tuple(np.asarray(argument, np.float32) for argument in arguments)
+    return Case(name, function, arguments, reference(*(np.float64(a) for a in arguments)))
+
+
+def _solve():
+    solve = jnp.linalg.solve, np.linalg.solve
+    yield _case("2x2", *solve, [[1, 2], [3, 5]], [1, 2])
+    # The large entries are off the diagonal, so rows must be exchanged.
+    yield _case("batch", *solve, _wavy(2, 5, 5) + 6 * np.eye(5)[::-1], _wavy(2, 5, 3))
+
+
+def _random():
+    uniform = np.array(ORDER["uniform"])
+    normal = np.array([NormalDist().inv_cdf(value) for value in uniform])
+    for name, expected in (("uniform", uniform), ("normal", normal)):
+
+        def draw(seed, name=name):
+            return getattr(jax.random, name)(jax.random.PRNGKey(seed), uniform.shape)
+
+        yield Case(name, draw, (np.int32(0),), expected)
+
+
+def _tridiagonal_case(name, matrices, right_sides=1):
+    a = np.asarray(matrices, np.float32)
+    corner = np.zeros((*a.shape[:-2], 1), np.float32)
+    below, diagonal, above = (np.diagonal(a, offset, -2, -1) for offset in (-1, 0, 1))
+    b = _wavy(*a.shape[:-1], right_sides) + np.float32(2)
+    bands = np.concatenate([corner, below], -1), diagonal, np.concatenate([above, corner], -1)
+    expected = np.linalg.solve(np.float64(a), np.float64(b))
+    return Case(name, lax.linalg.tridiagonal_solve, (*bands, b), expected)
+
+
+def _banded(m, *batch):
+    return np.triu(np.tril(_wavy(*batch, m, m), 1), -1) + 4 * np.eye(m)
+
+
+def _tridiagonal():
+    for m in (1, 2, 3):
+        yield _tridiagonal_case(f"m{m}", _banded(m))
+    yield _tridiagonal_case("m64", _banded(64), right_sides=2)
+    yield _tridiagonal_case("zero-pivot-m2", [[0, 1], [1, 0]])
+    yield _tridiagonal_case("tiny-pivot-m2", [[1e-8, 1], [1, 1]])
+    yield _tridiagonal_case("zero-pivot-m3", [[0, 1, 0], [1, 0, 2], [0, 1, 3]])
+    yield _tridiagonal_case("batch-m2", [[[0, 1], [1, 0]], [[4, 1], [2, 5]], [[1e-8, 1], [1, 1]]])
+    yield _tridiagonal_case("batch-m5", _banded(5, 3))
+
+
+def _cholesky():
+    for name, shape in (("3x3", (3, 3)), ("batch", (2, 4, 4))):
+        root = _wavy(*shape)
+        matrix = np.einsum("...ik,...jk->...ij", root, root) + 2 * np.eye(shape[-1])
+        yield _case(name, jnp.linalg.cholesky, np.linalg.cholesky, matrix)
+
+
+def _covariance(xp, parameters, x):
+    scale, length, noise = xp.exp(parameters)
+    return scale * xp.exp(-0.5 * ((x[:, None] - x) / length) ** 2) + noise * xp.eye(len(x))
+
+
+def _gp_loss(parameters, x, y):
+    """A Gaussian process's negative log likelihood, less its constant."""
+    factor = jnp.linalg.cholesky(_covariance(jnp, parameters, x))
+    white = lax.linalg.triangular_solve(factor, y[:, None], left_side=True, lower=True)
+    return 0.5 * jnp.sum(white**2) + jnp.sum(jnp.log(jnp.diagonal(factor)))
+
+
+def _gp_gradient_by_differences(parameters, x, y):
+    def loss(at):
+        covariance = _covariance(np, at, x)
+        return 0.5 * (y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(covariance)[1])
+
+    return np.array([loss(parameters + h) - loss(parameters - h) for h in 1e-5 * np.eye(3)]) / 2e-5
+
+
+def _gp_gradient():
+    x = np.linspace(-3, 3, 7)
+    functions = jax.grad(_gp_loss), _gp_gradient_by_differences
+    yield _case("7-points", *functions, [0.1, -0.2, -1], x, np.sin(x))
+
+
+_KERNELS = {
+    "solve": _solve,
+    "random": _random,
+    "tridiagonal": _tridiagonal,
+    "cholesky": _cholesky,
+    "gp-gradient": _gp_gradient,
+}
+
+
+def together(cases):
+    """One function and its flat arguments for all the cases, so that they compile as one."""
+
+    def function(*arguments):
+        rest = iter(arguments)
+        return [case.function(*(next(rest) for _ in case.arguments)) for case in cases]
+
+    return function, [argument for case in cases for argument in case.arguments]
+
+
+def compare(cases, results):
+    """The largest error, relative where an answer is above 1. Fails beyond the tolerance."""
+    if len(results) != len(cases):
+        raise Failed(f"{len(results)} results came back for {len(cases)} cases")
+    largest = 0.0
+    for index, case in enumerate(cases):
+        found, expected = np.asarray(results[index]), case.expected
+        if found.shape != expected.shape or found.dtype != np.float32:
+            raise Failed(f"gives {found.dtype}{found.shape}, not float32{expected.shape}")
+        errors = np.abs(found - expected) / np.maximum(1, np.abs(expected))
+        wrong = ~(errors <= ORDER["tolerance"])
+        if wrong.any():
+            shown = (np.round(np.float64(a[wrong][:4]), 7).tolist() for a in (found, expected))
+            raise Failed("gives {}, not {}".format(*shown))
+        largest = max(largest, errors.max())
+    return largest
+
+
+def attempt(kernel, work):
+    """Call `work` on a kernel's cases. Return its result, and a phrase that counts the cases."""
+    every = list(_KERNELS[kernel]())
+    left_out = [
+        case.name
+        for case in every
+        if any(fnmatchcase(f"{kernel}/{case.name}", glob) for glob in ORDER["leave_out"])
+    ]
+    cases = [case for case in every if case.name not in left_out]
+    if not cases:
+        raise NotRun("The recipe leaves out all of its cases.")
+    try:
+        result = work(cases)
+    except NotRun:
+        raise
+    except Exception as error:
+        raise Failed(_blame(cases, work) or describe(error)) from error
+    count = f"{len(cases)} case" + "s" * (len(cases) > 1)
+    return result, count + (f" (not {', '.join(left_out)})" if left_out else "")
+
+
+def _blame(cases, work):
+    """Name the first case that fails alone, and say how."""
+    for case in cases:
+        try:
+            work([case])
+        except Exception as error:
+            return f"{case.name}: {describe(error)}"
+    return None

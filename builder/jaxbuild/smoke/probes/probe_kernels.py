@@ -1,0 +1,35 @@
+"""Run the kernels on one backend, and check their values."""
+
+from functools import partial
+
+from protocol import ORDER, Failed, run_check
+from startup import check_imports, start
+
+
+def run(cases, device):
+    import jax
+    from kernels import compare, together
+
+    function, arguments = together(cases)
+    results = jax.jit(function)(*jax.device_put(arguments, device))
+    for result in results:
+        if result.devices() != {device}:
+            raise Failed(f"ran on {result.devices()}, not on {device}")
+    return compare(cases, results)
+
+
+def check(kernel, device):
+    from kernels import attempt
+
+    error, cases = attempt(kernel, partial(run, device=device))
+    return f"{cases} on {device.device_kind}, largest error {error:.0e}"
+
+
+def main():
+    device = start(ORDER["backend"])
+    for name in ORDER["reports"] if device else ():
+        run_check(name, check_imports if name == "import" else partial(check, name, device))
+
+
+if __name__ == "__main__":
+    main()

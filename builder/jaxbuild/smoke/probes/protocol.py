@@ -1,0 +1,41 @@
+"""How a probe hears from jaxbuild, and answers it. docs/evidence.md describes the format."""
+
+import json
+import os
+import sys
+
+ORDER = json.loads(os.environ["JAXBUILD_PROBE"])
+
+
+class Failed(Exception):
+    """A check has failed, and the message says all that there is to say."""
+
+
+class NotRun(Exception):
+    """A check cannot run here."""
+
+
+def report(name, status, detail, **more):
+    line = json.dumps({"name": name, "status": status, "detail": detail, **more})
+    # One write, on a line of its own: native libraries print to the same pipe.
+    sys.stdout.write(f"\njaxbuild-check {line}\n")
+    sys.stdout.flush()
+
+
+def describe(error):
+    text = " ".join(str(error).split())
+    text = text if len(text) < 400 else text[:400] + "..."
+    return text if isinstance(error, (Failed, NotRun)) else f"{type(error).__name__}: {text}"
+
+
+def run_check(name, work):
+    """`work` returns a detail, or a detail and the evidence if that is less than the most."""
+    try:
+        result = work()
+    except NotRun as error:
+        report(name, "not-run", describe(error))
+    except Exception as error:
+        report(name, "failed", describe(error))
+    else:
+        detail, evidence = result if isinstance(result, tuple) else (result, "hardware")
+        report(name, "passed", detail, evidence=evidence)

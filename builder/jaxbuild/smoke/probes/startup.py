@@ -1,0 +1,61 @@
+"""Importing jax so that a plugin's complaint, or a missing library, becomes a failure."""
+
+import importlib
+import logging
+import re
+import warnings
+
+from protocol import ORDER, Failed, describe, report
+
+_MISMATCH = re.compile(r"not compatible with the installed jaxlib|PJRT API version", re.IGNORECASE)
+
+
+class _Complaints(logging.Handler):
+    """jax only logs it when a plugin does not load."""
+
+    def __init__(self):
+        super().__init__(logging.WARNING)
+        self.texts = []
+
+    def emit(self, record):
+        cause = record.exc_info and record.exc_info[1]
+        self.texts.append(record.getMessage() + (f": {describe(cause)}" if cause else ""))
+
+
+COMPLAINTS = _Complaints()
+
+
+def start(backend):
+    """Import jax and force `backend`, or fail every check and return None."""
+    for name in ("jax", "jax_plugins"):
+        logging.getLogger(name).addHandler(COMPLAINTS)
+    try:
+        return _first_device(backend)
+    except Exception as error:
+        detail = " ".join([describe(error), *COMPLAINTS.texts[:1]])
+        first, *rest = ORDER["reports"]
+        report(first, "failed", detail)
+        for name in rest:
+            report(name, "failed", f"jax does not start on {backend}: see {first}.")
+        return None
+
+
+def _first_device(backend):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        import jax
+
+        jax.config.update("jax_platforms", backend)
+        device = jax.devices()[0]
+    for text in [str(warning.message) for warning in caught] + COMPLAINTS.texts:
+        if _MISMATCH.search(text):
+            raise Failed(text)
+    if device.platform not in (backend, {"cuda": "gpu", "rocm": "gpu"}.get(backend)):
+        raise Failed(f"jax fell back to {device.platform}, though {backend} was asked for")
+    return device
+
+
+def check_imports():
+    for module in ORDER["imports"]:
+        importlib.import_module(module)
+    return ", ".join(ORDER["imports"])

@@ -1,0 +1,121 @@
+"""How this machine starts a Python of a given platform: itself, under Wine, or under QEMU."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from jaxbuild.catalog.platforms import Platform
+from jaxbuild.errors import MachineLacks
+from jaxbuild.fetching.cache import Cache, key_of
+from jaxbuild.fetching.fetcher import Fetcher
+from jaxbuild.fetching.interpreters import conda_interpreter, find_interpreter
+from jaxbuild.sets.report import Evidence
+from jaxbuild.support import processes
+from jaxbuild.support.host import Host, Python
+
+_WINE_SETTINGS = {
+    "WINEDEBUG": "-all",
+    "WINEARCH": "win64",
+    # Microsoft's runtime lies beside python.exe, and Wine's own is too incomplete for jaxlib.
+    # WMI crashes Python 3.12's `platform`; the debugger hangs after a crash; the rest would
+    # offer downloads, or add to the user's menus.
+    "WINEDLLOVERRIDES": "ucrtbase,vcruntime140,vcruntime140_1,msvcp140=n,b;"
+    "wbemprox,winedbg.exe,mscoree,mshtml,winemenubuilder.exe=d",
+    "DISPLAY": "",
+    "WAYLAND_DISPLAY": "",
+}
+
+
+class CannotRun(MachineLacks):
+    """This machine cannot run the wheels. The smoke stage reports that as `not-run`."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    interpreter: Path
+    emulator: tuple[str, ...] = ()
+    """The words before the interpreter in a command. Empty on the target's own system."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    description: str = ""
+    """The emulator and its version."""
+
+    @property
+    def evidence(self) -> Evidence:
+        return Evidence.EMULATED if self.emulator else Evidence.HARDWARE
+
+
+def runner_for(platform: Platform, python: Python, fetcher: Fetcher, host: Host) -> Runner:
+    if platform.runs_natively_on(host):
+        return Runner(find_interpreter(python, fetcher, host))
+    if host.os == "linux" and platform.os == "win" and platform.arch == host.arch == "x86_64":
+        return wine_runner(python, fetcher)
+    if host.os == platform.os == "linux":
+        return qemu_runner(platform.arch, python, fetcher)
+    raise CannotRun(
+        f"{platform} wheels cannot run on {host}.",
+        f"Copy the wheels to a {platform.os} {platform.machine} machine, "
+        "and run `jaxbuild smoke` there.",
+    )
+
+
+def wine_runner(python: Python, fetcher: Fetcher) -> Runner:
+    """Windows Python under Wine, in a prefix of our own. All three streams must be pipes."""
+    wine = shutil.which("wine") or shutil.which("wine64")
+    if not wine:
+        raise CannotRun(
+            "Wine is not installed.",
+            "To run Windows wheels here, install Wine: apt-get install wine wine64",
+        )
+    description = f"Wine {_version(wine)}"
+    interpreter = conda_interpreter(python, "win", "x86_64", fetcher)
+    with fetcher.cache.lock("wine"):
+        prefix = fetcher.cache.folder("wine") / key_of(description)[:16]
+        if not prefix.is_dir():
+            with fetcher.progress.task(f"Setting up {description}"):
+                _make_wine_prefix(wine, prefix, fetcher.cache)
+        os.utime(prefix)  # Pruning goes by the last use.
+    return Runner(interpreter, (wine,), _WINE_SETTINGS | {"WINEPREFIX": str(prefix)}, description)
+
+
+def qemu_runner(arch: str, python: Python, fetcher: Fetcher) -> Runner:
+    qemu = shutil.which(f"qemu-{arch}-static") or shutil.which(f"qemu-{arch}")
+    roots = filter(None, (os.environ.get("QEMU_LD_PREFIX"), f"/usr/{arch}-linux-gnu"))
+    sysroot = next((root for root in roots if any(Path(root).glob("lib*/ld-linux*"))), None)
+    if not qemu or not sysroot:
+        debian = {"aarch64": "arm64", "x86_64": "amd64"}.get(arch, arch)
+        raise CannotRun(
+            f"There is no C library for {arch}." if qemu else "QEMU is not installed.",
+            f"To run {arch} wheels here: apt-get install qemu-user-static libc6-{debian}-cross "
+            "(or name a system root with QEMU_LD_PREFIX)",
+        )
+    interpreter = conda_interpreter(python, "linux", arch, fetcher)
+    return Runner(interpreter, (qemu, "-L", sysroot), {}, f"QEMU {_version(qemu)}")
+
+
+def _version(emulator: str) -> str:
+    finished = processes.run(
+        [emulator, "--version"], cwd=Path.cwd(), env=os.environ | _WINE_SETTINGS, timeout=60
+    )
+    version = re.search(r"(?:wine-|version )(\d+(?:\.\d+)+)", finished.tail)
+    if not finished.ok or not version:
+        raise CannotRun(f"{emulator} does not start: {finished.tail[-200:]}", "Reinstall it.")
+    return version[1]
+
+
+def _make_wine_prefix(wine: str, prefix: Path, cache: Cache) -> None:
+    with cache.scratch() as scratch:
+        draft = scratch / "prefix"
+        env = os.environ | _WINE_SETTINGS | {"WINEPREFIX": str(draft)}
+        finished = processes.run([wine, "wineboot", "--init"], cwd=scratch, env=env, timeout=600)
+        # The server writes the registry as it leaves.
+        if server := shutil.which("wineserver"):
+            processes.run([server, "--wait"], cwd=scratch, env=env, timeout=120)
+        if not finished.ok or not (draft / "drive_c").is_dir():
+            raise CannotRun(
+                f"Wine cannot make a 64-bit prefix: {finished.tail[-200:]}",
+                "Install 64-bit Wine: apt-get install wine wine64",
+            )
+        draft.rename(prefix)

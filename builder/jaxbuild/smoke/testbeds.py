@@ -1,0 +1,187 @@
+"""A testbed: an environment with the wheels under test, and the way to run a script in it."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from jaxbuild.catalog.checks import Checks
+from jaxbuild.catalog.recipes import Recipe
+from jaxbuild.fetching import environments
+from jaxbuild.fetching.artifacts import Artifact
+from jaxbuild.fetching.cache import Cache
+from jaxbuild.fetching.environments import Contents, Target
+from jaxbuild.fetching.fetcher import Fetcher
+from jaxbuild.fetching.interpreters import find_interpreter
+from jaxbuild.sets.report import Evidence
+from jaxbuild.smoke.devices import is_present
+from jaxbuild.smoke.isolation import Enclosure, enclosure_for
+from jaxbuild.smoke.runners import Runner, runner_for
+from jaxbuild.support import processes
+from jaxbuild.support.host import Host, Python
+
+# A user's settings that would change which code runs, or what it computes.
+_SKEWING = (
+    *("JAX_", "JAXLIB_", "XLA_", "PJRT_", "TF_", "IREE_", "LIBTPU_", "TPU_LIBRARY_PATH"),
+    *("PYTHON", "NPY_", "NUMPY_", "SCIPY_", "VIRTUAL_ENV", "WINE", "QEMU_"),
+)
+
+
+@dataclass(frozen=True)
+class Testbed:
+    __test__ = False  # Not for pytest to collect.
+
+    runner: Runner
+    sites: tuple[Path, ...]
+    """The folders that hold its packages."""
+    checks: Checks
+    has_device: bool
+    enclosure: Enclosure
+    cache: Cache
+
+    @property
+    def lacks_device(self) -> bool:
+        return self.checks.device is not None and not self.has_device
+
+    @property
+    def evidence(self) -> Evidence:
+        """What right values show here. The CPU says little of an accelerator that is absent."""
+        return Evidence.LOWERED if self.lacks_device else self.runner.evidence
+
+    @property
+    def description(self) -> str:
+        return self.runner.description
+
+    @property
+    def timeout(self) -> float:
+        return self.checks.timeout * (3 if self.runner.emulator else 1)
+
+    @cached_property
+    def installed(self) -> dict[str, metadata.Distribution]:
+        return distributions_in(self.sites)
+
+    def satisfies(self, requirements: Sequence[str]) -> bool:
+        return all(
+            (found := self.installed.get(canonicalize_name(requirement.name)))
+            and requirement.specifier.contains(found.version, prereleases=True)
+            and not requirement.extras
+            for requirement in map(Requirement, requirements)
+        )
+
+    def run(
+        self,
+        script: Path,
+        *arguments: str,
+        env: Mapping[str, str] | None = None,
+        on_line: Callable[[str], None] | None = None,
+        cancel: threading.Event | None = None,
+    ) -> processes.Finished:
+        python = [*self.runner.emulator, str(self.runner.interpreter), "-X", "faulthandler"]
+        variables = {
+            **neutral_environment(),
+            **self.runner.env,
+            **(self.checks.env_without_device if self.lacks_device else {}),
+            **(env or {}),
+            **self.enclosure.env,
+        }
+        with self.cache.scratch() as scratch:
+            return processes.run(
+                [*self.enclosure.command, *python, script, *arguments],
+                cwd=scratch,
+                env=variables,
+                timeout=self.timeout,
+                on_line=on_line,
+            )
+
+
+def neutral_environment() -> dict[str, str]:
+    kept = {name: text for name, text in os.environ.items() if not name.startswith(_SKEWING)}
+    return kept | {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONUNBUFFERED": "1"}
+
+
+def distributions_in(sites: Sequence[Path]) -> dict[str, metadata.Distribution]:
+    """By project. As on import, an earlier folder hides a later one."""
+    found: dict[str, metadata.Distribution] = {}
+    for site in sites:
+        for folder in sorted((*site.glob("*.dist-info"), *site.glob("*.egg-info"))):
+            distribution = metadata.Distribution.at(folder)
+            if distribution.read_text("METADATA") or distribution.read_text("PKG-INFO"):
+                found.setdefault(canonicalize_name(folder.stem.partition("-")[0]), distribution)
+    return found
+
+
+def has_device(recipe: Recipe, host: Host) -> bool:
+    """An emulator cannot reach the host's accelerator."""
+    device = recipe.checks.device
+    return bool(device and recipe.platform.runs_natively_on(host) and is_present(device))
+
+
+@contextmanager
+def testbed_for(
+    wheels: Sequence[Path | Artifact],
+    *,
+    recipe: Recipe,
+    release: Version,
+    python: Python,
+    fetcher: Fetcher,
+    host: Host,
+    requires: Sequence[str] = (),
+    keep: bool = True,
+) -> Iterator[Testbed]:
+    """Install a set, the project's wheel first. Unless `keep`, it is deleted afterwards.
+
+    Raises CannotRun if this machine cannot run it, and NotInstallable if uv refuses it.
+    """
+    platform = recipe.platform
+    runner = runner_for(platform, python, fetcher, host)
+    device = has_device(recipe, host)
+    probes = recipe.checks.probes_for(platform, release, device).values()
+    contents = Contents(
+        wheels=tuple(Artifact.local(w) if isinstance(w, Path) else w for w in wheels),
+        # The vendor's libraries are gigabytes, and of no use without the device.
+        extra=recipe.extra if device or not recipe.checks.device else None,
+        requires=tuple(sorted({*requires, *(r for probe in probes for r in probe.requires)})),
+        indexes=tuple(sorted({rule.index for rule in recipe.wheels.values() if rule.index})),
+    )
+    target = Target(runner.interpreter, python)
+    if runner.emulator:
+        # uv can be told of another version, but not of free threading.
+        usual = not python.free_threaded and not host.python.free_threaded
+        helper = Path(sys.executable) if usual else find_interpreter(python, fetcher, host)
+        target = Target(helper, python, platform)
+    with _environment(contents, target, fetcher, keep) as folder:
+        if runner.emulator:
+            site = folder
+            alone = {"PYTHONPATH": str(site), "PYTHONNOUSERSITE": "1"}
+            runner = replace(runner, env={**runner.env, **alone})
+        else:
+            site = environments.venv_site(folder, python)
+            runner = replace(runner, interpreter=environments.venv_python(folder))
+        yield Testbed(runner, (site,), recipe.checks, device, enclosure_for([site]), fetcher.cache)
+
+
+testbed_for.__test__ = False  # type: ignore[attr-defined]
+
+
+@contextmanager
+def _environment(
+    contents: Contents, target: Target, fetcher: Fetcher, keep: bool
+) -> Iterator[Path]:
+    if keep:
+        yield environments.cached_environment(contents, target, fetcher)
+        return
+    with fetcher.cache.scratch() as scratch:
+        environments.create_environment(scratch / "env", contents, target, fetcher)
+        try:
+            yield scratch / "env"
+        finally:
+            environments.discard_environment(scratch / "env", contents, fetcher)
