@@ -25,7 +25,7 @@ def subdir_of(system: str, arch: str) -> str:
 
 def network_variables(settings: Settings) -> dict[str, str]:
     """The user's proxy and certificates, as the variables that uv and rattler read."""
-    variables = {}
+    variables: dict[str, str] = {}
     if settings.proxy:
         proxy = settings.proxy if "://" in settings.proxy else f"http://{settings.proxy}"
         names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")

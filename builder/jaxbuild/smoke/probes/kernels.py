@@ -23,7 +23,7 @@ def _wavy(*shape):
 
 def _case(name, function, reference, *arguments):
     arguments = tuple(np.asarray(argument, np.float32) for argument in arguments)
-    return Case(name, function, arguments, reference(*(np.float64(a) for a in arguments)))
+    return Case(name, function, arguments, reference(*(a.astype(float) for a in arguments)))
 
 
 def _solve():
@@ -50,7 +50,7 @@ def _tridiagonal_case(name, matrices, right_sides=1):
     below, diagonal, above = (np.diagonal(a, offset, -2, -1) for offset in (-1, 0, 1))
     b = _wavy(*a.shape[:-1], right_sides) + np.float32(2)
     bands = np.concatenate([corner, below], -1), diagonal, np.concatenate([above, corner], -1)
-    expected = np.linalg.solve(np.float64(a), np.float64(b))
+    expected = np.linalg.solve(a.astype(float), b.astype(float))
     return Case(name, lax.linalg.tridiagonal_solve, (*bands, b), expected)
 
 
@@ -133,7 +133,7 @@ def compare(cases, results):
         errors = np.abs(found - expected) / np.maximum(1, np.abs(expected))
         wrong = ~(errors <= ORDER["tolerance"])
         if wrong.any():
-            shown = (np.round(np.float64(a[wrong][:4]), 7).tolist() for a in (found, expected))
+            shown = (np.round(a[wrong][:4].astype(float), 7).tolist() for a in (found, expected))
             raise Failed("gives {}, not {}".format(*shown))
         largest = max(largest, errors.max())
     return largest
