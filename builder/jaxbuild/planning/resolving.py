@@ -75,6 +75,16 @@ class Resolver:
             reverse=True,
         )
 
+    def nearest_set(self, release: Version) -> tuple[Python, tuple[Chosen, ...]] | Gap:
+        """The release's wheels on the nearest Python that has them, or why none has."""
+        gaps = []
+        for python in self._nearest_pythons():
+            wheels = self._pair(release, python)
+            if not isinstance(wheels, Gap):
+                return python, wheels
+            gaps.append(wheels)
+        return gaps[0]
+
     def _asked_for(self) -> list[Version]:
         """The releases that would do, the most wanted first."""
         text = (self._request.release or "").strip().lower()
