@@ -32,7 +32,7 @@ from jaxbuild.patching.requirements import edit_metadata, identity
 from jaxbuild.patching.rewrites import apply_rewrite, matching_paths
 from jaxbuild.support.trees import Changes, Tree
 
-__all__ = ["Outcome", "PatchConflict", "apply_patches", "paths_read"]
+__all__ = ["Outcome", "PatchConflict", "apply_patches", "paths_named"]
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD(\.\w+)?", re.IGNORECASE)
@@ -71,8 +71,8 @@ def apply_patches(
     return Outcome(changes, tuple(applied), tuple(obsolete))
 
 
-def paths_read(tree: Tree, patch: Patch, edit: Edit) -> list[str]:
-    """The files of the tree that an edit looks at."""
+def paths_named(tree: Tree, patch: Patch, edit: Edit) -> list[str]:
+    """The files that an edit is about, whether or not the tree has them."""
     draft = Draft(tree)
     match edit:
         case DiffEdit():
@@ -83,7 +83,7 @@ def paths_read(tree: Tree, patch: Patch, edit: Edit) -> list[str]:
             return matching_paths(draft, edit)
         case RequirementsEdit():
             return [path for path in draft if _METADATA.fullmatch(path)]
-    return [path for path in named if path and path in draft]
+    return [path for path in named if path]
 
 
 def _apply_patch(
@@ -92,8 +92,8 @@ def _apply_patch(
     fingerprint = json.dumps(patch.fingerprint(target, version), sort_keys=True)
     notice = notice_for(patch.name, hashlib.sha256(fingerprint.encode()).hexdigest())
     draft, subject = Draft(base), f"{target} {version}"
-    named = (path for edit in edits for path in paths_read(base, patch, edit))
-    if any(notice.encode() in base.read(path) for path in named):
+    named = (path for edit in edits for path in paths_named(base, patch, edit))
+    if any(notice.encode() in base.read(path) for path in named if path in base):
         return draft
     idle: list[Edit] = []
     editors: dict[str, Edit] = {}
@@ -143,7 +143,7 @@ def _apply_edit(draft: Draft, patch: Patch, edit: Edit) -> None:
             for path, file in edit.files.items():
                 _add(draft, path, patch.read(file))
         case RequirementsEdit():
-            _edit_requirements(draft, paths_read(draft, patch, edit), edit)
+            _edit_requirements(draft, paths_named(draft, patch, edit), edit)
 
 
 def _add(draft: Draft, path: str, data: bytes) -> None:

@@ -1,17 +1,16 @@
 """Changing what a wheel requires, and nothing else in its METADATA."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Sequence
 from difflib import SequenceMatcher
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import Specifier, SpecifierSet
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
 from jaxbuild.catalog.patches import RequirementsEdit
 from jaxbuild.errors import BadInput
+from jaxbuild.patching.bounds import implies, is_possible
 from jaxbuild.patching.notices import line_ending
 
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']+)["']""")
@@ -142,8 +141,7 @@ def _require(lines: list[str], text: str) -> list[str]:
 
 
 def _tightened(line: str, present: Requirement, wanted: Requirement) -> str:
-    allowed = _allowed([present.specifier], _landmarks([present.specifier, wanted.specifier]))
-    implied = allowed == _allowed([wanted.specifier], allowed)
+    implied = implies(present.specifier, wanted.specifier)
     if implied and wanted.extras <= present.extras and wanted.url in (None, present.url):
         return line
     if present.url or wanted.url:
@@ -156,27 +154,9 @@ def _tightened(line: str, present: Requirement, wanted: Requirement) -> str:
 
 
 def _check_possible(text: str, bounds: list[SpecifierSet]) -> None:
-    if not _allowed(bounds, _landmarks(bounds)):
+    if not is_possible(*bounds):
         together = ",".join(dict.fromkeys(str(bound) for bound in bounds if bound))
         raise BadInput(
             f"With '{text}' the wheel would need {_name(text)}{together}, which no version meets.",
             "Loosen it, or drop the wheel's own line with 'remove'.",
         )
-
-
-def _allowed(bounds: list[SpecifierSet], versions: list[Version]) -> list[Version]:
-    return [v for v in versions if all(bound.contains(v, prereleases=True) for bound in bounds)]
-
-
-def _landmarks(bounds: Iterable[Iterable[Specifier]]) -> list[Version]:
-    """A version at each bound and in each gap between them: enough to compare ranges."""
-    found = {Version("0")}
-    for specifier in (specifier for bound in bounds for specifier in bound):
-        with suppress(InvalidVersion):
-            version = Version(specifier.version.removesuffix(".*"))
-            release = version.release
-            bumped = [(*release[:at], number + 1) for at, number in enumerate(release)]
-            for near in (release, *bumped):
-                text = f"{version.epoch}!{'.'.join(map(str, near))}"
-                found |= {version, Version(text), Version(text + ".0.0.0.0.1")}
-    return sorted(found)
