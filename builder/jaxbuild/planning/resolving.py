@@ -93,7 +93,7 @@ class Resolver:
         ):
             return defaults[:1]
         if text not in ("", "latest", "nightly"):
-            return [_parse_release(text)]
+            return [parse_release(text)]
         nightly = text == "nightly"
         if releases := self.releases(nightly=nightly):
             # An older nightly in place of tonight's would hide that tonight's is broken.
@@ -184,7 +184,7 @@ class Resolver:
         return "\n".join(ways) or "See `jaxbuild list`, and check --index-url and pip's settings."
 
 
-def _parse_release(text: str) -> Version:
+def parse_release(text: str) -> Version:
     try:
         version = Version(text)
     except InvalidVersion as error:
