@@ -19,10 +19,15 @@ def print_json(document: dict[str, object]) -> None:
     click.echo(json.dumps({"schema": 1, **document}, indent=2))
 
 
+def error_as_json(error: JaxbuildError) -> dict[str, object]:
+    message, remedy = redact(error.message), redact(error.remedy)
+    return {"code": int(error.code), "message": message, "remedy": remedy}
+
+
 def print_error(error: JaxbuildError, *, as_json: bool) -> None:
     message, remedy = redact(error.message), redact(error.remedy)
     if as_json:
-        print_json({"error": {"code": int(error.code), "message": message, "remedy": remedy}})
+        print_json({"error": error_as_json(error)})
     click.echo(f"{click.style('error:', fg='red', bold=True)} {message}\n{remedy}", err=True)
 
 
