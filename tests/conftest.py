@@ -10,6 +10,7 @@ from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.fetching.settings import read_settings
 from jaxbuild.support.progress import Progress
 from tests.support.commands import run_jaxbuild
+from tests.support.demo import Demo
 from tests.support.servers import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -71,3 +72,8 @@ def jaxbuild(capsys, tmp_path, monkeypatch):
 def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("served")) as server:
         yield server
+
+
+@pytest.fixture
+def demo(server, tmp_path, jaxbuild):
+    return Demo(server, tmp_path, jaxbuild)

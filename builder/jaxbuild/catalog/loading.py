@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxbuild.catalog.catalog import Catalog
+from jaxbuild.catalog.checks import anchor_scripts
 from jaxbuild.catalog.documents import read_toml, validate
 from jaxbuild.catalog.patches import Patch, PatchFile
 from jaxbuild.catalog.recipes import Recipe
@@ -95,7 +96,7 @@ def _load_recipe(file: Path, folders: Sequence[Path]) -> Recipe:
 
 
 def _with_parts(file: Path, folders: Sequence[Path], chain: tuple[Path, ...]) -> dict[str, Any]:
-    data = read_toml(file)
+    data = anchor_scripts(read_toml(file), file.parent)
     names = data.get("include", [])
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise BadInput(f"{file}: include must be a list.", 'Write: include = ["parts/jax"]')

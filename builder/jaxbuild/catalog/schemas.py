@@ -7,7 +7,7 @@ from jaxbuild.catalog.recipes import Recipe
 
 
 def schema_of(kind: str) -> dict[str, Any]:
-    schema = {"recipe": Recipe, "patch": PatchFile}[kind].model_json_schema()
+    schema = (Recipe if kind == "recipe" else PatchFile).model_json_schema()
     if kind == "recipe":
         # An editor sees one file, and any other key may come from a part that it includes.
         for table in schema["$defs"].values():

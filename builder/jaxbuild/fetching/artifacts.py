@@ -21,6 +21,8 @@ class Artifact:
     """None if its index gives none. Such a file is listed, but never downloaded."""
     urls: tuple[str, ...] = field(default=(), repr=False)
     """Tried in turn. If there are none, the file is looked up on the index by its name."""
+    indexes: tuple[str, ...] = field(default=(), repr=False)
+    """Where else to look it up."""
     requires_python: str | None = None
     yanked: str | None = None
     """The reason, which may be empty, if it is yanked."""
@@ -32,8 +34,8 @@ class Artifact:
         return cls(path.name, sha256_of(path), (path.resolve().as_uri(),))
 
     @classmethod
-    def pinned(cls, pin: PinnedFile) -> Self:
-        return cls(pin.file, pin.sha256, (pin.url,) if pin.url else ())
+    def pinned(cls, pin: PinnedFile, indexes: tuple[str, ...] = ()) -> Self:
+        return cls(pin.file, pin.sha256, (pin.url,) if pin.url else (), indexes)
 
     def is_of(self, project: str) -> bool:
         try:

@@ -45,6 +45,11 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
+def _mark_used(entry: Path) -> None:
+    with suppress(OSError):
+        os.utime(entry)
+
+
 @dataclass(frozen=True)
 class Cache:
     root: Path
@@ -115,10 +120,13 @@ class Cache:
 
     def recall(self, section: str, key: str) -> Any:
         """JSON data stored by `remember`, or None if it is absent or damaged."""
+        path = self.root / section / f"{key}.json"
         try:
-            return json.loads((self.root / section / f"{key}.json").read_bytes())
+            data = json.loads(path.read_bytes())
         except (OSError, ValueError):
             return None
+        _mark_used(path)
+        return data
 
     def remember(self, section: str, key: str, data: object) -> None:
         write_text(self.root / section / f"{key}.json", json.dumps(data))
@@ -134,8 +142,7 @@ class Cache:
                 return None
         except OSError:
             return None
-        with suppress(OSError):
-            os.utime(path.parent)  # Pruning goes by the last use.
+        _mark_used(path.parent)
         return path
 
     def store(self, file: Path, sha256: str, name: str) -> Path:

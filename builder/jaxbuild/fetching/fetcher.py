@@ -105,9 +105,10 @@ class Fetcher:
         return self.cache.store(partial, sha256, file)
 
     def _look_up(self, artifact: Artifact) -> tuple[str, ...]:
-        for listed in self.indexes.files(artifact.project):
-            if listed.file == artifact.file:
-                return listed.urls
+        for indexes in (None, *((index,) for index in artifact.indexes)):
+            for listed in self.indexes.files(artifact.project, indexes):
+                if listed.file == artifact.file:
+                    return listed.urls
         raise DownloadFailed(
             f"No index has {artifact.file}; it may have been deleted.",
             "Name an archive that has it with --index-url, or its folder with --find-links.",

@@ -52,7 +52,9 @@ class Indexes:
         key = key_of(self._settings.mirrored(url))
         stored = self._cache.recall("pages", key)
         try:
-            files = [Artifact(file, sha256, (at,), *rest) for file, sha256, at, *rest in stored[2]]
+            files = [
+                Artifact(file, sha256, (at,), (), *rest) for file, sha256, at, *rest in stored[2]
+            ]
             if self._settings.offline or time.time() < stored[0]:
                 return files
         except (TypeError, ValueError, LookupError):

@@ -121,7 +121,9 @@ def _as_url(location: str) -> str:
         return Path(location).expanduser().resolve().as_uri()
     try:
         parts = urlsplit(location)
-        if parts.scheme == "file" or (parts.scheme in ("http", "https") and parts.port != 0):
+        if parts.scheme == "file" or (
+            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        ):
             return location
     except ValueError:
         pass

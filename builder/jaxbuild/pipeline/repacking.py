@@ -10,7 +10,7 @@ from jaxbuild.catalog.patches import Patch
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.errors import BadInput
 from jaxbuild.fetching.artifacts import Artifact
-from jaxbuild.patching.applying import Outcome, apply_patches, paths_read
+from jaxbuild.patching.applying import Outcome, apply_patches, paths_named
 from jaxbuild.patching.layout import Installed
 from jaxbuild.planning.describing import describe_wheel
 from jaxbuild.planning.metadata import requirements_in
@@ -91,7 +91,7 @@ def _targets(diff: Path, wheels: Sequence[Wheel]) -> Sequence[Wheel]:
     if len(wheels) == 1:
         return wheels
     patch = Patch.from_diff(diff, wheels[0].name)
-    if found := [w for w in wheels if paths_read(Installed(w), patch, patch.spec.edits[0])]:
+    if found := [w for w in wheels if paths_named(Installed(w), patch, patch.spec.edits[0])]:
         return found
     raise BadInput(
         f"{diff} names no file of these wheels, so it is not clear which it is for.",

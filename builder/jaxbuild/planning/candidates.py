@@ -59,7 +59,9 @@ def _by_version(files: list[Artifact]) -> ByVersion:
 
 
 def _pinned(recipe: Recipe, name: str) -> list[Artifact]:
-    files = [Artifact.pinned(pin) for pin in recipe.wheels[name].files]
+    rule = recipe.wheels[name]
+    indexes = (*filter(None, [rule.index]), *rule.archives)
+    files = [Artifact.pinned(pin, indexes) for pin in rule.files]
     for file in files:
         if not file.is_of(name):
             raise BadInput(

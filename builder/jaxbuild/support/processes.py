@@ -1,11 +1,13 @@
 """The one place where jaxbuild starts a process."""
 
+import math
 import os
 import shlex
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -42,11 +44,13 @@ def run(
     log: Path | None = None,
     on_line: Callable[[str], None] | None = None,
     grace: float = 0,
+    cancel: threading.Event | None = None,
 ) -> Finished:
     """Run `command` with no shell and no input, appending its redacted output to `log`.
 
     On a timeout or an interrupt the process is sent SIGINT, given `grace` seconds, and then
-    killed with all that it started.
+    killed with all that it started. Ctrl-C reaches only the main thread, so a call on another
+    needs `cancel`, which acts as a timeout when it is set.
     """
     tail: deque[str] = deque(maxlen=_TAIL_LINES)
     sinks: list[Callable[[str], object]] = [tail.append, *([on_line] if on_line else [])]
@@ -59,11 +63,8 @@ def run(
         faults: list[Exception] = []
         reader = threading.Thread(target=_drain, args=(process.stdout, sinks, faults), daemon=True)
         reader.start()
-        timed_out = False
         try:
-            process.wait(timeout)
-        except subprocess.TimeoutExpired:
-            timed_out = True
+            timed_out = not _wait(process, timeout, cancel)
         finally:
             if process.poll() is None:
                 _stop(process, grace)
@@ -104,6 +105,18 @@ def _start(
             f"Cannot start {command[0]}: {error.strerror}.",
             "Check that it is installed, executable and made for this machine.",
         ) from error
+
+
+def _wait(
+    process: subprocess.Popen[bytes], timeout: float | None, cancel: threading.Event | None
+) -> bool:
+    """Whether the process ended by itself."""
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while time.monotonic() < deadline and not (cancel and cancel.is_set()):
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(0.05)
+            return True
+    return False
 
 
 def _drain(

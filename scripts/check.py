@@ -1,0 +1,22 @@
+"""Run the linters, the type checker and the tests. Any arguments go to pytest."""
+
+import os
+import subprocess
+import sys
+
+from environment import PROGRAMS, ROOT, prepare
+
+STEPS = (
+    ("ruff", "check"),
+    ("ruff", "format", "--check"),
+    ("mypy",),
+    ("lint-imports",),
+    ("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *sys.argv[1:]),
+)
+
+prepare("dev")
+environment = {**os.environ, "PATH": f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"}
+for program, *arguments in STEPS:
+    print(f"$ {program} {' '.join(arguments)}", flush=True)
+    if code := subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT, env=environment):
+        sys.exit(code)

@@ -1,0 +1,52 @@
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (("whel",), "Did you mean 'wheel'?"),
+        (("wheel", "--platfrom", "x"), "--platform"),
+        (("wheel", "--platform", ""), "no recipe for the platform"),
+        (("wheel", "--python", "2.7"), "not a Python version"),
+        (("wheel", "--jax", "newest"), "`latest`"),
+        (("wheel", "--jax", "0.7.2+jb.1"), "upstream's release: 0.7.2"),
+        (("wheel", "--require", "real"), "hardware"),
+        (("wheel", "--revision", "-1"), "--revision"),
+        (("wheel", "--recipes", "absent"), "absent is not a folder"),
+        (("wheel", "--skip-patch", "cusparse"), "Did you mean 'cusparse-gtsv'?"),
+        (("repack", "absent-1-py3-none-any.whl"), "Cannot read"),
+    ],
+)
+def test_bad_input_exits_2_with_the_cause_and_the_next_step(jaxbuild, arguments, expected):
+    result = jaxbuild(*arguments, "--json")
+    error = result.json["error"]
+    assert (result.code, result.json["schema"], error["code"]) == (2, 1, 2)
+    assert expected in error["message"] + error["remedy"]
+    assert error["remedy"] in result.err
+
+
+def test_an_index_that_cannot_be_reached_exits_4(jaxbuild):
+    result = jaxbuild("wheel")
+    assert (result.code, result.out) == (4, "")
+    assert "127.0.0.1:9" in result.err
+
+
+def test_a_fault_of_ours_exits_70_without_a_traceback(jaxbuild, monkeypatch):
+    monkeypatch.setattr("jaxbuild.cli.list.platform_rows", lambda catalog: 1 / 0)
+    result = jaxbuild("list")
+    assert result.code == 70
+    assert "ZeroDivisionError" in result.err
+    assert "Traceback (" not in result.err
+
+
+def test_every_command_in_the_help_has_help_of_its_own(jaxbuild):
+    lines = jaxbuild("--help").out.partition("Commands:\n")[2].splitlines()
+    assert len(lines) >= 12
+    for name in (line.split()[0] for line in lines):
+        assert jaxbuild(name, "--help").out.startswith(f"Usage: jaxbuild {name}")
+
+
+def test_list_names_each_platform_with_its_proof(jaxbuild):
+    platforms = {p["name"]: p for p in jaxbuild("list", "--json").json["platforms"]}
+    assert platforms["linux-cuda12"]["recipes"][0]["proof"]["level"] == "tested"
+    assert {line.split()[0] for line in jaxbuild("list").out.splitlines()[1:]} == set(platforms)

@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.demo import DIFF, SOURCE, write
+from tests.support.wheels import make_wheel, members_of
+
+
+@pytest.fixture
+def wheel(tmp_path):
+    return make_wheel(tmp_path / "mes roués", "demo", "1.0", {"demo/__init__.py": SOURCE})
+
+
+def written():
+    return sorted(Path("dist").glob("*"))
+
+
+def test_a_diff_gives_a_labelled_wheel_and_leaves_the_input(jaxbuild, wheel, tmp_path):
+    before = wheel.read_bytes()
+    [record] = jaxbuild(
+        "repack", wheel, "--patch", write(tmp_path / "my fix.diff", DIFF), "--json"
+    ).json["wheels"]
+    assert [path.name for path in written()] == [record["file"]]
+    assert record["version"].startswith("1.0+jb.")
+    assert b"return 42" in members_of(written()[0])["demo/__init__.py"]
+    assert wheel.read_bytes() == before
+
+
+def test_repack_and_wheel_give_the_same_bytes(demo, jaxbuild):
+    demo.engine("1.0")
+    wheel = demo.publish("1.0")
+    demo.patch()
+    built = demo.build("--json").json["wheels"][0]
+    repacked = jaxbuild("repack", wheel, "--patches", demo.patches, "--json").json["wheels"][0]
+    assert (repacked["file"], repacked["sha256"]) == (built["file"], built["sha256"])
+
+
+def test_where_nothing_applies_it_says_so_and_writes_nothing(jaxbuild, wheel):
+    result = jaxbuild("repack", wheel)
+    assert (result.code, Path("dist").exists()) == (0, False)
+    assert "nothing was written" in result.out
+
+
+def test_a_patch_that_is_already_there_is_obsolete(jaxbuild, wheel, tmp_path):
+    diff = write(tmp_path / "fix.diff", DIFF)
+    jaxbuild("repack", wheel, "--patch", diff)
+    result = jaxbuild("repack", *written(), "--patch", diff)
+    assert "fix is obsolete" in result.out
+    assert len(written()) == 1
+
+
+def test_a_label_that_only_the_file_name_has_is_mended(jaxbuild, wheel):
+    renamed = wheel.rename(wheel.with_name("demo-1.0+cuda12.cudnn89-py3-none-any.whl"))
+    [record] = jaxbuild("repack", renamed, "--json").json["wheels"]
+    version = record["version"]
+    assert version.startswith("1.0+cuda12.cudnn89.jb.")
+    metadata = members_of(written()[0])[f"demo-{version}.dist-info/METADATA"]
+    assert f"Version: {version}\n".encode() in metadata
+
+
+def test_a_diff_goes_to_the_wheel_that_holds_its_files(jaxbuild, wheel, tmp_path):
+    other = make_wheel(tmp_path, "engine", "1.0", {"engine/__init__.py": ""})
+    diff = write(tmp_path / "fix.diff", DIFF)
+    assert jaxbuild("repack", other, wheel, "--patch", diff).code == 0
+    assert [path.name[:5] for path in written()] == ["demo-"]
+    write(diff, DIFF.replace("demo/", "absent/"))
+    assert jaxbuild("repack", other, wheel, "--patch", diff).code == 2
+
+
+def test_if_one_wheel_fails_none_is_written(jaxbuild, wheel, tmp_path):
+    stale = make_wheel(tmp_path, "demo", "2.0", {"demo/__init__.py": "answer = 7\n"})
+    result = jaxbuild("repack", wheel, stale, "--patch", write(tmp_path / "fix.diff", DIFF))
+    assert (result.code, written()) == (2, [])
+
+
+@pytest.mark.parametrize(
+    ("platforms", "tag", "more", "applied"),
+    [
+        ("win-*", "py3-none-win_amd64", (), True),
+        ("win-*", "py3-none-manylinux2014_x86_64", (), False),
+        ("*", "py3-none-musllinux_1_2_riscv64", (), True),
+        ("linux-tpu", "py3-none-any", (), False),
+        ("linux-tpu", "py3-none-any", ("--platform", "linux-tpu"), True),
+    ],
+)
+def test_a_platforms_patch_goes_only_to_its_wheels(demo, jaxbuild, platforms, tag, more, applied):
+    demo.patch()
+    spec = demo.patches / "answer/patch.toml"
+    write(spec, f'platforms = ["{platforms}"]\n' + spec.read_text())
+    result = jaxbuild("repack", demo.publish("1.0", tag=tag), "--patches", demo.patches, *more)
+    assert (result.code, bool(written())) == (0, applied)
