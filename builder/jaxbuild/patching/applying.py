@@ -65,7 +65,7 @@ def apply_patches(
         if edits:
             draft = _apply_patch(result, patch, edits, target, version)
             (applied if draft.changes else obsolete).append(patch.name)
-            result.take(draft)
+            result.take(draft.changes)
     stored_path = installed.stored_path if installed else str
     changes = {stored_path(path): result.changes[path] for path in sorted(result.changes)}
     return Outcome(changes, tuple(applied), tuple(obsolete))
@@ -103,7 +103,7 @@ def _apply_patch(
             _apply_edit(step, patch, edit)
             if not target.startswith(SOURCE_PREFIX):
                 _guard_wheel(step, draft)
-            draft.take(step)
+            draft.take(step.changes)
         idle += [] if step.changes else [edit]
         editors |= dict.fromkeys(step.changes, edit)
     if idle and draft.changes:

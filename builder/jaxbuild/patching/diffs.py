@@ -15,7 +15,7 @@ from jaxbuild.support.text import nearest
 def apply_diff(draft: Draft, files: Sequence[FileDiff]) -> None:
     """Apply all of a diff, or nothing if the tree shows that it has been applied already."""
     try:
-        draft.take(_applied(draft, files))
+        draft.take(_applied(draft, files).changes)
     except Misfit:
         with suppress(Misfit):
             if _applied(draft, [file.reversed() for file in reversed(files)]).changes:
@@ -33,7 +33,7 @@ def _applied(base: Draft, files: Sequence[FileDiff]) -> Draft:
                 draft.delete(file.source)
         for file in sorted(commit, key=lambda file: not file.deletes):
             _apply_file(draft, result, file)
-        result.take(draft)
+        result.take(draft.changes)
     return result
 
 

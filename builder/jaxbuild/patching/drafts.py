@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath, PureWindowsPath
 
 from jaxbuild.patching.conflicts import Misfit
-from jaxbuild.support.trees import Content, Tree
+from jaxbuild.support.trees import Changes, Content, Tree
 
 
 def is_inside(path: str) -> bool:
@@ -67,11 +67,11 @@ class Draft:
         if path in self._base_paths:
             self.changes[path] = None
 
-    def take(self, other: "Draft") -> None:
-        """Adopt the changes of a draft that lies on top of this one."""
-        for path in [path for path, content in other.changes.items() if content is None]:
+    def take(self, changes: Changes) -> None:
+        """Adopt changes that were made on top of this draft."""
+        for path in [path for path, content in changes.items() if content is None]:
             self.delete(path)
-        for path, content in other.changes.items():
+        for path, content in changes.items():
             if content:
                 self.write(path, content.data, content.executable)
 

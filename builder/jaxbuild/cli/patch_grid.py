@@ -1,0 +1,106 @@
+"""Printing the results of `patch check`: a grid, the same in words, then what to do."""
+
+import shutil
+from collections.abc import Sequence
+from itertools import groupby, zip_longest
+
+import click
+from packaging.version import Version
+
+from jaxbuild.cli.output import print_table
+from jaxbuild.proving.results import Result, Verdict
+
+_MARKS = {
+    Verdict.PROVEN: "#",
+    Verdict.APPLIES: "+",
+    Verdict.OBSOLETE: "o",
+    Verdict.UNAVAILABLE: ".",
+    Verdict.CONFLICT: "C",
+    Verdict.INEFFECTIVE: "I",
+    Verdict.NEEDED: "N",
+}
+_NEXT_EDIT = "`jaxbuild patch new {patch} --jax {release}`"
+_REMEDIES = {
+    Verdict.CONFLICT: f"Write the next edit: {_NEXT_EDIT}.",
+    Verdict.OBSOLETE: "Take it out of the range in patch.toml.",
+    Verdict.INEFFECTIVE: f"Mend the edits, or add one: {_NEXT_EDIT}.",
+    Verdict.NEEDED: f"Widen the range in patch.toml, or write the next edit: {_NEXT_EDIT}.",
+    Verdict.APPLIES: "Mend the reproducer, or its signature in patch.toml.",
+}
+
+
+def print_results(results: Sequence[Result]) -> None:
+    if len(results) > 1:
+        click.echo("\n".join(_grid(results)) + "\n")
+    runs = [list(run) for _, run in groupby(results, _likeness)]
+    print_table(
+        ("Patch", "Releases", "Verdict", "Detail"),
+        ((r[0].patch, _span(r), r[0].finding.verdict, r[0].finding.detail) for r in runs),
+    )
+    for run in runs:
+        first = run[0]
+        if first.needs_action:
+            click.echo(f"\n{first.patch}, {_span(run)}: {first.finding.verdict}.")
+            print_beside(first.finding.hunk, first.finding.found)
+            remedy = _REMEDIES[first.finding.verdict]
+            click.echo(remedy.format(patch=first.patch, release=first.release))
+
+
+def print_beside(hunk: str, found: str) -> None:
+    """A hunk beside the code that is there now, or above it where the screen is too narrow."""
+    blocks = [
+        [title, *code.expandtabs().splitlines()]
+        for title, code in (("The hunk", hunk), ("The code there now", found))
+        if code
+    ]
+    widths = [max(map(len, block)) for block in blocks]
+    if len(blocks) == 2 and sum(widths) + 5 <= shutil.get_terminal_size((200, 0)).columns:
+        blocks = [[f"{a:{widths[0]}} | {b}" for a, b in zip_longest(*blocks, fillvalue="")]]
+    for line in (line for block in blocks for line in block):
+        click.echo(f"  {line}".rstrip())
+
+
+def _likeness(result: Result) -> tuple[object, ...]:
+    """Neighbours that are outside the range share no line: releases may lie between them."""
+    finding = result.finding
+    apart = None if result.in_range else result.release
+    return result.patch, finding.verdict, finding.detail, finding.hunk, apart
+
+
+def _span(run: Sequence[Result]) -> str:
+    if len(run) <= 2:
+        return ", ".join(str(result.release) for result in run)
+    return f"{run[0].release} to {run[-1].release} ({len(run)})"
+
+
+def _grid(results: Sequence[Result]) -> list[str]:
+    """One column for each release. Its last number reads downwards, under its series."""
+    releases = sorted({result.release for result in results})
+    series = {name: list(group) for name, group in groupby(releases, _series)}
+    margin = max(len(result.patch) for result in results)
+
+    def row(title: str, cells: dict[Version, str]) -> str:
+        groups = (
+            "".join(cells.get(release, " ") for release in group) + " " * (len(name) - len(group))
+            for name, group in series.items()
+        )
+        return f"{title:{margin}}  {' '.join(groups)}".rstrip()
+
+    names = " ".join(f"{name:{len(group)}}" for name, group in series.items())
+    lines = [f"{'':{margin}}  {names}".rstrip()]
+    depth = max(len(str(release.micro)) for release in releases)
+    lines += [row("", {r: f"{r.micro:{depth}}"[at] for r in releases}) for at in range(depth)]
+    for patch, own in groupby(results, lambda result: result.patch):
+        lines.append(row(patch, {result.release: _mark(result) for result in own}))
+    seen = {result.finding.verdict for result in results}
+    return [*lines, "", "  ".join(f"{mark} {v}" for v, mark in _MARKS.items() if v in seen)]
+
+
+def _series(release: Version) -> str:
+    return f"{release.major}.{release.minor}"
+
+
+def _mark(result: Result) -> str:
+    verdict = result.finding.verdict
+    colour = "red" if result.needs_action else "green" if verdict == Verdict.PROVEN else None
+    return click.style(_MARKS[verdict], fg=colour)
