@@ -1,0 +1,123 @@
+"""Reading a set's folder, and refusing what must not be published."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from jaxbuild.catalog.platforms import Platform
+from jaxbuild.errors import BadInput, CheckFailed
+from jaxbuild.index.records import Entry, File, version_of
+from jaxbuild.sets.folder import FAILED_REPORT, REPORT, read_set
+from jaxbuild.sets.report import Evidence, Report, WheelRecord, shortfall
+from jaxbuild.support.host import Python
+from jaxbuild.wheels.reading import Wheel, headers_of
+
+_REBUILD = "Build the set again with `jaxbuild wheel`; do not rename or edit its files."
+
+
+@dataclass(frozen=True)
+class Offered:
+    """A wheel that matches its report."""
+
+    record: WheelRecord
+    path: Path
+    metadata: bytes
+
+    @property
+    def requires_python(self) -> str | None:
+        return headers_of(self.metadata).get("Requires-Python", "").strip() or None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    report: Report
+    wheels: tuple[Offered, ...] = ()
+    """None, if the set failed."""
+
+
+def reports_in(folder: Path) -> list[Path]:
+    """A folder has both if a build failed after a good one. With neither, reading says so."""
+    found = [folder / name for name in (REPORT, FAILED_REPORT) if (folder / name).is_file()]
+    return found or [folder / REPORT]
+
+
+def admit(path: Path, require: Evidence | None) -> Candidate:
+    if path.name == FAILED_REPORT:
+        return Candidate(_normalised(Report.read(path), path))
+    report, paths = read_set(path.parent)
+    failed = report.status == "failed"
+    # The status and the evidence are worked out again: the checks are what was seen.
+    report = _normalised(report, path).with_checks(report.checks)
+    if failed or report.status == "failed":
+        return Candidate(report)
+    if not report.wheels:
+        raise BadInput(f"{path} lists no wheels.", _REBUILD)
+    hashes = {wheel.file: wheel.sha256 for wheel in report.wheels}
+    for check in report.checks:
+        if other := [file for file, seen in check.wheels.items() if hashes.get(file) != seen]:
+            raise BadInput(f"In {path}, `{check.name}` was run on another {other[0]}.", _REBUILD)
+    for short in shortfall(report.checks, require):
+        raise CheckFailed(
+            f"{path.parent} is held back: {short.detail}.",
+            "Test it with `jaxbuild smoke` on the target's own hardware, or lower --require.",
+        )
+    platform = Platform.parse(report.platform)
+    pairs = zip(report.wheels, paths, strict=True)
+    return Candidate(report, tuple(_offered(record, wheel, platform) for record, wheel in pairs))
+
+
+def refuse_changed_file(wheel: WheelRecord, published: File | None) -> None:
+    if published and published.sha256 != wheel.sha256:
+        raise BadInput(
+            f"{wheel.file} is already published with other content, and a published file "
+            "never changes.",
+            "Build it again with a higher --revision.",
+        )
+
+
+def refuse_unless_higher(wheels: Sequence[WheelRecord], earlier: Iterable[Entry]) -> None:
+    """Installers take the highest label, so a rebuild that sorts lower would never be chosen."""
+    versions = {wheel.name: version_of(wheel.version) for wheel in wheels}
+    for entry in earlier:
+        pairs = [(f, versions[f.name]) for f in entry.files if f.name in versions]
+        lower = [(f, new) for f, new in pairs if new < version_of(f.version)]
+        if lower or (pairs and all(new == version_of(f.version) for f, new in pairs)):
+            old, new = (lower or pairs)[0]
+            raise BadInput(
+                f"This rebuild does not sort above {entry.name}: it has {old.name} {new}, "
+                f"and that has {old.version}.",
+                "Build it again with a higher --revision, or withdraw the earlier one with "
+                "`jaxbuild index yank`.",
+            )
+
+
+def _normalised(report: Report, path: Path) -> Report:
+    """These three become parts of paths."""
+    try:
+        names = {
+            "platform": Platform.parse(report.platform).name,
+            "jax": Version(report.jax).public,
+            "python": str(Python.parse(report.python)),
+        }
+    except (ValueError, BadInput) as error:
+        raise BadInput(f"{path} does not name a set: {error}", _REBUILD) from error
+    return report.model_copy(update=names)
+
+
+def _offered(record: WheelRecord, path: Path, platform: Platform) -> Offered:
+    if record.closed and record.route != "pin":
+        raise BadInput(f"{path.name} is closed source, and was changed.", _REBUILD)
+    with Wheel(path) as wheel:
+        if wheel.mislabelled:
+            raise BadInput(
+                f"{path.name} has the version {wheel.metadata_version} in its METADATA, "
+                "so pip would discard it.",
+                "`jaxbuild repack` mends such a wheel.",
+            )
+        if (wheel.name, str(wheel.version)) != (record.name, record.version):
+            raise BadInput(f"{path.name} is not {record.name} {record.version}.", _REBUILD)
+        if not any(platform.accepts(tag.platform) for tag in wheel.tags):
+            raise BadInput(f"{path.name} is not a wheel for {platform}.", _REBUILD)
+        return Offered(record, path, wheel.metadata)

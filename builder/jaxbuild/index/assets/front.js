@@ -1,0 +1,242 @@
+"use strict";
+
+const MARKS = { passed: "✓", failed: "✗", yanked: "⊘" };
+const KERNELS = ["solve", "random", "tridiagonal"];
+const EVIDENCE = {
+  hardware: "The kernels gave right values on the target's own system and hardware.",
+  emulated: "The kernels gave right values from the target's real binaries, under an emulator.",
+  compiled: "The target's real compiler accepted the kernels. Nothing ran on the device.",
+  lowered: "The kernels were lowered for the target. Nothing was compiled or run on it.",
+  inspected: "The files were read. The kernels were not all run.",
+};
+const COLUMNS = 14;
+
+const byId = (id) => document.getElementById(id);
+const unique = (items) => [...new Set(items)];
+const natural = (a, b) => a.localeCompare(b, "en", { numeric: true });
+const sets = JSON.parse(byId("sets").textContent); // Newest first.
+// The address bar may hold a login, which must not reach a line that people share.
+const root = location.href.replace(/[?#].*/, "").replace(/[^/]*$/, "").replace(/\/\/[^/]*@/, "//");
+let current;
+
+/** Strings among `children` become text, never markup. */
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+function table(headings, rows, className = "") {
+  const head = element("tr", {}, ...headings.map((text) => element("th", { scope: "col" }, text)));
+  const cell = (content) => (content.tagName === "TH" ? content : element("td", {}, content));
+  const body = rows.map((row) => element("tr", {}, ...row.map(cell)));
+  const parts = [element("thead", {}, head), element("tbody", {}, ...body)];
+  return element("div", { className: "scroll" }, element("table", { className }, ...parts));
+}
+
+const chip = (state) => element("span", { className: `chip ${state}` }, state);
+const quiet = (text) => element("p", { className: "quiet" }, text);
+
+// Install lines. Each pins every wheel in full: a looser line silently gives stock jax.
+
+const projectOf = (pin) => pin.match(/^[\w.-]+/)[0];
+const quoted = (pins) => pins.map((pin) => `"${pin}"`).join(" ");
+const indexName = (set) => `jaxbuild-${set.platform}${set.night ? "-nightly" : ""}`;
+
+function indexUrl(set) {
+  const url = `${root}${set.platform}/${set.night ? "nightly/" : ""}simple/`;
+  // Percent-encoding is the one quoting that every shell reads alike.
+  return url.replace(/[!$&'()*;`|]/g, (c) => `%${c.charCodeAt(0).toString(16).toUpperCase()}`);
+}
+
+/** A wheel that is patched for each Python has a version for each, and uv locks them all. */
+function pinsForEveryPython(set) {
+  const peers = sets.filter(
+    (s) => s.platform === set.platform && s.release === set.release && s.state === "passed",
+  );
+  // A marker cannot tell a free-threaded Python from the usual one.
+  const number = (s) => s.python.replace("t", "");
+  const newest = unique([set, ...peers].map(number)).sort(natural)
+    .map((python) => [set, ...peers].find((s) => number(s) === python));
+  return set.pins.flatMap((pin) => {
+    const others = newest.map((s) => [s.pins.find((p) => projectOf(p) === projectOf(pin)), s]);
+    if (others.every(([other]) => other === pin)) return [pin];
+    return others.filter(([other]) => other)
+      .map(([other, s]) => `${other}; python_version == '${number(s)}'`);
+  });
+}
+
+const STEPS = {
+  pip: (set) => [["", `pip install --extra-index-url ${indexUrl(set)} ${quoted(set.pins)}`]],
+  uv: (set) => [
+    ["Add this to pyproject.toml:", [
+      "[[tool.uv.index]]", `name = "${indexName(set)}"`, `url = "${indexUrl(set)}"`, "explicit = true",
+      "", "[tool.uv.sources]", ...set.ours.map((name) => `${name} = { index = "${indexName(set)}" }`),
+    ].join("\n")],
+    ["Then run:", `uv add ${quoted(pinsForEveryPython(set))}`],
+  ],
+  poetry: (set) => {
+    const ours = set.pins.filter((pin) => set.ours.includes(projectOf(pin)));
+    const rest = set.pins.filter((pin) => !ours.includes(pin));
+    return [["", [
+      `poetry source add --priority=explicit ${indexName(set)} ${indexUrl(set)}`,
+      ours.length && `poetry add --source ${indexName(set)} ${quoted(ours)}`,
+      rest.length && `poetry add ${quoted(rest)}`,
+    ].filter(Boolean).join("\n")]];
+  },
+};
+
+function copyable(text) {
+  const code = element("pre", {}, text);
+  const button = element("button", { type: "button" }, "Copy");
+  button.onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(text);
+      button.textContent = "Copied";
+    } catch {
+      // Browsers give no clipboard to a page on plain HTTP.
+      getSelection().selectAllChildren(code);
+      button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    }
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  };
+  return element("div", { className: "code" }, code, button);
+}
+
+function showSteps() {
+  const offered = current.state === "passed";
+  const tool = document.querySelector("#tools :checked").value;
+  byId("tools").hidden = !offered;
+  byId("steps").replaceChildren(...(offered
+    ? [
+      ...STEPS[tool](current).flatMap(([say, text]) => [...(say && [quiet(say)]), copyable(text)]),
+      quiet("Keep the full versions: without them, a newer stock release wins."),
+    ]
+    : [element("p", {}, `This set ${current.state === "failed" ? "failed" : "was yanked"}, so there is nothing to install. Choose another release.`)]));
+}
+
+// The chosen set's wheels and checks, from its record.
+
+function checksTable(checks) {
+  const row = (c) => [c.name, chip(c.status), c.evidence ?? "–", [c.detail, c.remedy ?? []].flat().join("\n")];
+  return table(["Check", "Status", "Evidence", "Detail"], checks.map(row));
+}
+
+function describe(record) {
+  const first = record.checks.filter((c) => KERNELS.includes(c.name) || c.status === "failed");
+  const rest = record.checks.filter((c) => !first.includes(c));
+  const wheel = (f) => [
+    f.name,
+    element("code", {}, f.version),
+    f.patches.join(", ") || (f.third_party ? `none; a third party's binary, from ${f.third_party}` : "none"),
+  ];
+  return [
+    record.yanked !== null && element("p", {}, `Yanked: ${record.yanked}`),
+    ...record.notes.map(quiet),
+    record.files.length && table(["Wheel", "Version", "Patches"], record.files.map(wheel)),
+    first.length && checksTable(first),
+    rest.length && element("details", {}, element("summary", {}, `Other checks (${rest.length})`), checksTable(rest)),
+  ].filter(Boolean);
+}
+
+async function showDetails(set) {
+  const href = `${root}records/${set.name}.json`;
+  const heading = [element("h2", {}, `${set.release} for ${set.platform}, Python ${set.python} `, chip(set.state))];
+  if (set.state === "passed") {
+    heading.push(element("p", {}, element("strong", {}, `Evidence: ${set.evidence}. `), EVIDENCE[set.evidence] ?? ""));
+  }
+  byId("details").replaceChildren(...heading);
+  let parts;
+  try {
+    parts = describe(await (await fetch(href)).json());
+  } catch {
+    parts = [quiet("The record could not be loaded. A browser reads it only from a web server.")];
+  }
+  const link = element("p", {}, element("a", { href }, "The full record"));
+  if (set === current) byId("details").replaceChildren(...heading, ...parts, link);
+}
+
+// Choosing.
+
+function fill(id, options, chosen) {
+  byId(id).replaceChildren(...options.map(([value, text]) => new Option(text, value, false, value === chosen)));
+}
+
+function releaseLabel(set, siblings) {
+  const rebuilt = siblings.find((s) => s.release === set.release && s.state === "passed") !== set;
+  const note = set.state !== "passed" ? set.state : rebuilt ? `earlier build ${set.name.split("-").pop()}` : "";
+  return set.release + (note && ` (${note})`);
+}
+
+function show(set) {
+  current = set;
+  const same = sets.filter((s) => s.platform === set.platform);
+  const siblings = same.filter((s) => s.python === set.python);
+  const plain = (values) => unique(values).sort(natural).map((value) => [value, value]);
+  fill("platform", plain(sets.map((s) => s.platform)), set.platform);
+  fill("python", plain(same.map((s) => s.python)), set.python);
+  const releasesFirst = [...siblings.filter((s) => !s.night), ...siblings.filter((s) => s.night)];
+  fill("release", releasesFirst.map((s) => [s.name, releaseLabel(s, siblings)]), set.name);
+  for (const link of document.querySelectorAll(".grid a")) {
+    link.ariaCurrent = link.hash === `#${set.name}` ? "true" : null;
+  }
+  showSteps();
+  showDetails(set);
+}
+
+/** Narrow `candidates` by each wish in turn, skipping any that none of them meets. */
+function best(candidates, ...wishes) {
+  const all = [(s) => s.state === "passed", ...wishes, (s) => !s.night];
+  return all.reduce((left, wish) => (left.some(wish) ? left.filter(wish) : left), candidates)[0];
+}
+
+function choose(set) {
+  history.replaceState(null, "", `${location.href.replace(/#.*/, "")}#${set.name}`);
+  show(set);
+}
+
+function drawGrid(id, members, columnOf, columns) {
+  const rows = unique(members.map((s) => s.platform)).sort(natural).map((platform) => [
+    element("th", { scope: "row" }, platform),
+    ...columns.map((column) => {
+      const here = members.filter((s) => s.platform === platform && columnOf(s) === column);
+      const links = unique(here.map((s) => s.python)).sort(natural).map((python) => {
+        const set = here.find((s) => s.python === python);
+        const title = `${set.release} on Python ${python}: ${set.state}`;
+        const properties = { className: `chip ${set.state}`, href: `#${set.name}`, title, ariaLabel: title };
+        const link = element("a", properties, `${MARKS[set.state]} ${python}`);
+        link.onclick = () => byId("chosen").scrollIntoView();
+        return link;
+      });
+      return links.length ? element("span", {}, ...links) : element("span", { className: "quiet" }, "–");
+    }),
+  ]);
+  byId(id).append(table(["Platform", ...columns], rows, "grid"));
+  byId(id).hidden = !members.length;
+}
+
+function start() {
+  const nightlies = sets.filter((s) => s.night);
+  const releases = sets.filter((s) => !s.night);
+  const nights = unique(nightlies.map((s) => s.night)).sort().reverse();
+  drawGrid("nightlies", nightlies, (s) => s.night, nights.slice(0, COLUMNS));
+  drawGrid("releases", releases, (s) => s.release, unique(releases.map((s) => s.release)).slice(0, COLUMNS));
+
+  const sameRelease = (s) => s.release === current.release;
+  byId("platform").onchange = ({ target }) => choose(
+    best(sets.filter((s) => s.platform === target.value), (s) => s.python === current.python, sameRelease),
+  );
+  byId("python").onchange = ({ target }) => choose(
+    best(sets.filter((s) => s.platform === current.platform && s.python === target.value), sameRelease),
+  );
+  byId("release").onchange = ({ target }) => choose(sets.find((s) => s.name === target.value));
+  byId("tools").onchange = showSteps;
+
+  const system = /Windows/.test(navigator.userAgent) ? "win" : /Mac OS/.test(navigator.userAgent) ? "mac-arm64" : "linux";
+  const named = () => sets.find((s) => `#${s.name}` === location.hash);
+  onhashchange = () => show(named() ?? best(sets, (s) => s.platform === `${system}-cpu`));
+  onhashchange();
+  byId("chosen").hidden = false;
+}
+
+if (sets.length) start();

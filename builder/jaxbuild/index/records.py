@@ -1,0 +1,114 @@
+"""What the index remembers of a set."""
+
+import re
+from datetime import date, datetime
+from functools import lru_cache
+from typing import Annotated, Literal
+
+from packaging.version import Version
+from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints
+
+from jaxbuild.catalog.fields import FileName, Sha256
+from jaxbuild.sets.report import Check, Evidence, Route
+
+version_of = lru_cache(maxsize=None)(Version)
+"""Thousands of records name the same few versions."""
+
+
+def _is_version(text: str) -> str:
+    version_of(text)
+    return text
+
+
+_VersionText = Annotated[FileName, AfterValidator(_is_version)]
+_Slug = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")]
+_Key = Annotated[str, StringConstraints(pattern=r"^\w[\w.!]*/\w[\w.+!-]*$")]
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
+
+
+class File(_Stored):
+    name: _Slug
+    version: _VersionText
+    file: FileName
+    sha256: Sha256
+    route: Route
+    patches: tuple[str, ...] = ()
+    third_party: str | None = None
+    size: int
+    requires_python: str | None
+    uploaded: str
+    url: str | None
+    """Absolute, or from the site's root. None for a closed wheel whose address is not known."""
+    stored_as: _Key | None = None
+    """Its key in the store. None if it is only linked to."""
+    metadata_sha256: Sha256 | None = None
+    """Of the METADATA that is stored beside it (PEP 658)."""
+
+
+class Entry(_Stored):
+    """The part of a record that the pages need, which is quick to read."""
+
+    format_version: Literal[1] = Field(default=1, alias="schema")
+    platform: _Slug
+    release: _VersionText
+    python: Annotated[str, StringConstraints(pattern=r"^3\.\d+t?$")]
+    build: _Slug
+    """A digest of the wheels' hashes, or `failed`."""
+    status: Literal["passed", "failed"]
+    evidence: Evidence | None
+    added: AwareDatetime
+    pins: tuple[str, ...] = ()
+    files: tuple[File, ...] = ()
+    yanked: str | None = None
+    """The reason."""
+    pruned: AwareDatetime | None = None
+    """When it left the pages. The record stays until its files are deleted."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.platform}/{self.release}-cp{self.python.replace('.', '')}-{self.build}"
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        """What the builds of one set have in common."""
+        return self.platform, self.release, self.python
+
+    @property
+    def on_offer(self) -> bool:
+        return self.status == "passed" and self.yanked is None and not self.pruned
+
+    @property
+    def is_nightly(self) -> bool:
+        return version_of(self.release).is_devrelease
+
+    @property
+    def channel(self) -> str:
+        """The folder that holds this set's `simple/`."""
+        return f"{self.platform}/nightly" if self.is_nightly else self.platform
+
+    @property
+    def night(self) -> date:
+        """The date in a nightly's version, else the day on which the set was added."""
+        if stamp := re.search(r"\.dev(20\d\d(0[1-9]|1[0-2])[0-3]\d)", self.release):
+            try:
+                return date.fromisoformat(stamp[1])
+            except ValueError:
+                pass
+        return self.added.date()
+
+
+class Record(Entry):
+    """Keys that a later jaxbuild has added are kept."""
+
+    model_config = ConfigDict(extra="allow")
+
+    checks: tuple[Check, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def timestamp(moment: datetime) -> str:
+    """As PEP 700 spells an upload time. `moment` is in UTC."""
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")

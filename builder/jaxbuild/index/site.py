@@ -1,0 +1,157 @@
+"""The site's folder: its lock, its records, and bringing its pages up to date."""
+
+import fnmatch
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from filelock import FileLock
+from pydantic import ValidationError
+
+from jaxbuild.errors import BadInput
+from jaxbuild.index.pages import PAGE_PATTERNS, render_pages
+from jaxbuild.index.records import Entry, Record
+from jaxbuild.support.files import TEMPORARY, write_text
+from jaxbuild.support.redaction import redact
+
+E = TypeVar("E", bound=Entry)
+
+_MARKER = "jaxbuild-index.json"
+
+
+@dataclass(frozen=True)
+class Site:
+    root: Path
+
+    @property
+    def exists(self) -> bool:
+        return (self.root / _MARKER).is_file()
+
+    def create(self) -> None:
+        """Make an empty index, unless there is one. Somebody else's files are never taken over."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        foreign = [path.name for path in self.root.iterdir() if not path.name.startswith(".")]
+        # The marker is written before all else, so this order is safe beside another writer.
+        if self.exists:
+            return
+        if foreign:
+            raise BadInput(
+                f"{self.root} is not an index, and already holds {min(foreign)}.",
+                "Name a new or empty folder. SITE comes before the sets' folders.",
+            )
+        with self._lock():
+            # Without this, GitHub Pages runs a branch through Jekyll.
+            (self.root / ".nojekyll").touch()
+            write_text(self.root / _MARKER, '{"schema": 1}\n')
+
+    def require(self) -> None:
+        if not self.exists:
+            raise BadInput(
+                f"{self.root} is not an index: it has no {_MARKER}.",
+                "Check the path. `jaxbuild index add` makes a new index.",
+            )
+        with suppress(ValueError, TypeError, KeyError):
+            if json.loads((self.root / _MARKER).read_bytes())["schema"] == 1:
+                return
+        raise BadInput(
+            f"{self.root / _MARKER} is not of the format that this jaxbuild reads.",
+            "Upgrade jaxbuild, or restore that file.",
+        )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Exclude other writers. The system frees the lock of one that is killed."""
+        self.require()
+        with self._lock():
+            yield
+
+    def entries(self) -> dict[str, Entry]:
+        """Every record by its name, pruned ones too."""
+        found = {}
+        for folder in sorted((self.root / "records").glob("*/")):
+            for file in sorted(os.listdir(folder)):  # noqa: PTH208 (twice as quick as a glob)
+                if file.endswith(".json") and not file.startswith("."):
+                    name = f"{folder.name}/{file.removesuffix('.json')}"
+                    found[name] = self._read(Entry, name)
+        return found
+
+    def record(self, name: str) -> Record:
+        return self._read(Record, name)
+
+    def save(self, record: Record) -> None:
+        data = _redacted(record.model_dump(mode="json", by_alias=True))
+        write_text(Path(self._path(record.name)), json.dumps(data, indent=1) + "\n")
+
+    def forget(self, name: str) -> None:
+        Path(self._path(name)).unlink()
+
+    def write_pages(self, entries: Iterable[Entry]) -> None:
+        """Make every page match `entries`, and clear up after any writer that was killed."""
+        pages = render_pages(entries)
+        for name, text in pages.items():
+            if not self.page_is(name, text):
+                write_text(self.root / name, text)
+        for name in self.page_names() - pages.keys():
+            remove_with_empty_folders(self.root, name)
+        for folder, inner, files in os.walk(self.root):
+            inner[:] = [name for name in inner if not name.startswith(".")]
+            for file in fnmatch.filter(files, TEMPORARY.format("*")):
+                Path(folder, file).unlink(missing_ok=True)
+
+    def page_is(self, name: str, text: str) -> bool:
+        try:
+            # A checkout on Windows may have changed the line endings.
+            return (self.root / name).read_bytes().replace(b"\r\n", b"\n") == text.encode()
+        except FileNotFoundError:
+            return False
+
+    def page_names(self) -> set[str]:
+        """The pages that are there, of the platforms that have or had records."""
+        return {
+            page.relative_to(self.root).as_posix()
+            for platform in (self.root / "records").glob("*/")
+            for pattern in PAGE_PATTERNS
+            for page in (self.root / platform.name).glob(pattern)
+        }
+
+    def _lock(self) -> FileLock:
+        return FileLock(self.root / ".lock")
+
+    def _path(self, name: str) -> str:
+        return f"{self.root}/records/{name}.json"
+
+    def _read(self, model: type[E], name: str) -> E:
+        path = self._path(name)
+        remedy = "Restore it from a backup, or upgrade jaxbuild if a newer one wrote it."
+        try:
+            with open(path, "rb", buffering=0) as stream:  # noqa: PTH123
+                record = model.model_validate_json(stream.read())
+        except ValidationError as error:
+            problem = error.errors()[0]
+            where = ".".join(map(str, problem["loc"])) or "the file"
+            raise BadInput(f"{path} is damaged ({where}: {problem['msg']}).", remedy) from error
+        if record.name != name:
+            raise BadInput(f"{path} holds the record of {record.name}.", remedy)
+        return record
+
+
+def remove_with_empty_folders(root: Path, name: str) -> None:
+    (root / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        for folder in Path(name).parents[:-1]:
+            (root / folder).rmdir()
+
+
+def _redacted(data: object) -> object:
+    match data:
+        case str():
+            return redact(data)
+        case list():
+            return [_redacted(item) for item in data]
+        case dict():
+            return {key: _redacted(value) for key, value in data.items()}
+    return data
