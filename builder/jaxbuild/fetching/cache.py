@@ -122,14 +122,16 @@ class Cache:
         """JSON data stored by `remember`, or None if it is absent or damaged."""
         path = self.root / section / f"{key}.json"
         try:
-            data = json.loads(path.read_bytes())
-        except (OSError, ValueError):
+            check, data = json.loads(path.read_bytes())
+        except (OSError, ValueError, TypeError):
+            return None
+        if check != key_of(data):
             return None
         _mark_used(path)
         return data
 
     def remember(self, section: str, key: str, data: object) -> None:
-        write_text(self.root / section / f"{key}.json", json.dumps(data))
+        write_text(self.root / section / f"{key}.json", json.dumps([key_of(data), data]))
 
     def holds(self, sha256: str, name: str) -> bool:
         return self._path(sha256, name).is_file()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Self, TypeVar, cast
@@ -24,12 +24,30 @@ R = TypeVar("R")
 
 
 def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = 8) -> list[R]:
-    """`map` on threads. After a fault or Ctrl-C it starts no more, and does not wait."""
-    pool = ThreadPoolExecutor(threads)
+    """`map` on threads. After a fault or Ctrl-C it starts no more, and does not wait.
+
+    They are daemons, unlike an executor's, so one that a server has stalled cannot delay the exit.
+    """
+    jobs = [(item, Future[R]()) for item in items]
+    if len(jobs) == 1:
+        return [work(jobs[0][0])]
+    waiting = iter(jobs)
+
+    def serve() -> None:
+        for item, future in waiting:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(work(item))
+                except BaseException as error:
+                    future.set_exception(error)
+
     try:
-        return list(pool.map(work, items))
+        for _ in jobs[:threads]:
+            threading.Thread(target=serve, daemon=True).start()
+        return [future.result() for _, future in jobs]
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        for _, future in jobs:
+            future.cancel()
 
 
 class Fetcher:

@@ -91,7 +91,8 @@ def _targets(diff: Path, wheels: Sequence[Wheel]) -> Sequence[Wheel]:
     if len(wheels) == 1:
         return wheels
     patch = Patch.from_diff(diff, wheels[0].name)
-    if found := [w for w in wheels if paths_named(Installed(w), patch, patch.spec.edits[0])]:
+    named = set(paths_named(wheels[0], patch, patch.spec.edits[0]))
+    if found := [wheel for wheel in wheels if named & set(Installed(wheel).paths())]:
         return found
     raise BadInput(
         f"{diff} names no file of these wheels, so it is not clear which it is for.",

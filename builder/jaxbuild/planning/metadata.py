@@ -11,7 +11,7 @@ from jaxbuild.fetching.indexes import with_hash
 def requirements_of(artifact: Artifact, fetcher: Fetcher) -> tuple[str, ...]:
     artifact, sha256 = with_hash(artifact)
     lines = fetcher.cache.recall("requirements", sha256)
-    if not isinstance(lines, list):
+    if lines is None:
         lines = (_of_wheel if artifact.is_wheel else _of_sdist)(artifact, fetcher)
         fetcher.cache.remember("requirements", sha256, lines)
     return tuple(lines)

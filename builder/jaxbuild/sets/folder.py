@@ -10,11 +10,13 @@ from pathlib import Path
 from jaxbuild.errors import BadInput
 from jaxbuild.sets.installing import HEADER, constraints_file, requirements_file
 from jaxbuild.sets.report import Report, WheelRecord
-from jaxbuild.support.files import TEMPORARY, replacing, sha256_of, write_text
+from jaxbuild.support.files import remove_leftovers, replacing, sha256_of, write_text
 from jaxbuild.support.text import read_text
 
 REPORT = "report.json"
 FAILED_REPORT = "failed-report.json"
+# While a set is being replaced, this lists the wheels that a kill could leave in no report.
+_JOURNAL = ".jaxbuild-writing.json"
 _PIP_FILES = {"requirements.txt": requirements_file, "constraints.txt": constraints_file}
 
 
@@ -61,9 +63,9 @@ def check_destination(folder: Path) -> None:
 def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> None:
     """Replace any earlier set. All is written before anything is renamed; the report is last."""
     check_destination(folder)
-    earlier = Report.read(folder / REPORT).wheels if (folder / REPORT).exists() else ()
-    for leftover in folder.glob(TEMPORARY.format("*")):
-        leftover.unlink(missing_ok=True)
+    remove_leftovers(folder)
+    ours = [*_written_before(folder), *report.wheels]
+    write_report(folder / _JOURNAL, report.model_copy(update={"wheels": tuple(ours)}))
     with ExitStack() as renames:  # They happen in reverse order.
         renames.enter_context(replacing(folder / REPORT)).write_bytes(_as_text(report).encode())
         for name, text_of in _PIP_FILES.items():
@@ -72,14 +74,20 @@ def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> None:
             if not _holds(folder, record):
                 shutil.copyfile(wheel, renames.enter_context(replacing(folder / record.file)))
     current = {record.file for record in report.wheels}
-    for record in earlier:
+    for record in ours:
         if record.file not in current and _holds(folder, record):
             (folder / record.file).unlink()
     (folder / FAILED_REPORT).unlink(missing_ok=True)
+    (folder / _JOURNAL).unlink()
 
 
 def write_report(path: Path, report: Report) -> None:
     write_text(path, _as_text(report))
+
+
+def _written_before(folder: Path) -> list[WheelRecord]:
+    reports = (folder / name for name in (REPORT, _JOURNAL))
+    return [wheel for path in reports if _is_ours(path) for wheel in Report.read(path).wheels]
 
 
 def _as_text(report: Report) -> str:

@@ -26,6 +26,12 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)
 
 
+def remove_leftovers(folder: Path) -> None:
+    """Delete what `replacing` left when it was killed. Nothing may be writing here."""
+    for leftover in folder.glob(TEMPORARY.format("*")):
+        leftover.unlink(missing_ok=True)
+
+
 def write_text(path: Path, text: str) -> None:
     """Write UTF-8 with the line endings of `text`, whole or not at all."""
     with replacing(path) as temporary:
