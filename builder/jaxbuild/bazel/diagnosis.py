@@ -123,14 +123,15 @@ class _Reader:
 
     def _is_alarming(self, rough: bytes) -> bool:
         marks = (p for p, mark in self._phrases if isinstance(mark, _Mark) and self._matters(mark))
-        return _hints_at_error(rough) or any(phrase.clue in rough for phrase in marks)
+        return _hints_at_error(rough) or any(phrase.may_be_in(rough) for phrase in marks)
 
     def _examine(self, block: bytes) -> None:
         # A phrase may begin in the block before.
         before, self._before = self._before, block[-_OVERLAP:]
         rough = sieved(before + block)
-        clues = {phrase.clue for phrase, meaning in self._phrases if self._matters(meaning)}
-        if (self.build.wants_error and _hints_at_error(rough)) or any(c in rough for c in clues):
+        sought = (phrase for phrase, meaning in self._phrases if self._matters(meaning))
+        new_error = self.build.wants_error and _hints_at_error(rough)
+        if new_error or any(phrase.may_be_in(rough) for phrase in sought):
             self._parse(logs.messages(before)[-1:], logs.messages(block))
 
     def _matters(self, meaning: str | _Mark) -> bool:
@@ -158,7 +159,7 @@ class _Reader:
         text = b"".join(pieces)
         rough = sieved(text)
         for phrase, meaning in self._phrases:
-            for match in phrase.pattern.finditer(text) if phrase.clue in rough else ():
+            for match in phrase.pattern.finditer(text) if phrase.may_be_in(rough) else ():
                 first, last = (bisect_right(ends, at) for at in (match.start(), match.end() - 1))
                 yield last - len(before), meaning, b" ".join(messages[first : last + 1])
 

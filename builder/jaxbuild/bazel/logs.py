@@ -26,7 +26,7 @@ _TIMESTAMP = re.compile(
     re.VERBOSE,
 )
 _NEW_MESSAGE = re.compile(
-    rb"\s|[A-Z]{4,}: |\[[\d,]+ / |At line:|Target |Use --|\S+(?:\(\d+\)|:\d+): |\S+ : |\w+Error: "
+    rb"  |[A-Z]{4,}: |\[[\d,]+ / |At line:|Target |Use --|\S+(?:\(\d+\)|:\d+): |\S+ : |\w+Error: "
 )
 _REMARK = re.compile(
     rb"""[ ]*(?:\S+[ ]:[ ])?(?:WARNING|DEBUG|INFO(?!:[ ](?:Build[ ]completed|Analyzed))):
@@ -45,8 +45,10 @@ def blocks(stream: IO[bytes]) -> Iterator[bytes]:
     rest = b""
     for data in _without_utf16(stream):
         data = rest + data
-        end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r") + 1) or (data.rfind(b" ") + 1)
-        end = end if len(data) - end < BLOCK else len(data)
+        end = data.rfind(b"\n") + 1
+        if len(data) - end > BLOCK:
+            ends = (data.rfind(gap, -BLOCK) + 1 for gap in (b"\r", b" "))
+            end = next(filter(None, ends), len(data))
         yield data[:end]
         rest = data[end:]
     yield rest
@@ -69,8 +71,7 @@ def messages(block: bytes) -> list[bytes]:
     block = _BYTE_ORDER_MARK.sub(b"", block.replace(b"\0", b""))
     block = _ESCAPE.sub(b"", block).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines = _TIMESTAMP.sub(b"\n", b"\n" + block).split(b"\n")
-    width = max(map(len, lines))
-    if width in _CONSOLE_WIDTHS or (width <= 300 and b"NativeCommandError" in block):
+    if (width := max(map(len, lines))) <= max(_CONSOLE_WIDTHS):
         lines = _unwrapped(lines, width)
     # A line that is longer than any remark is many messages that have lost their line breaks.
     kept = (line for line in lines if len(line) > _LONGEST_REMARK or not _REMARK.match(line))
@@ -78,17 +79,23 @@ def messages(block: bytes) -> list[bytes]:
 
 
 def _unwrapped(lines: list[bytes], width: int) -> list[bytes]:
-    """Undo a console's wrapping: a line goes on if its next word would not have fitted."""
+    """Undo wrapping. A console fills each line; PowerShell ends one with a word and its space."""
     joined: list[bytes] = []
     last = b""
     for line in lines:
-        overflows = last and line and len(last) + len(line.partition(b" ")[0]) >= width
-        if overflows and not _NEW_MESSAGE.match(line):
-            joined[-1] += line if len(last) == width or last.endswith(b" ") else b" " + line
+        overflows = last.endswith(b" ") and len(last) + len(line.partition(b" ")[0]) >= width
+        full = len(last) == width and width in _CONSOLE_WIDTHS
+        if (overflows or full) and _can_continue(joined[-1], line):
+            joined[-1] += line
         else:
             joined.append(line)
         last = line
     return joined
+
+
+def _can_continue(message: bytes, line: bytes) -> bool:
+    # A warning that fills its line by chance must not hide an error on the next.
+    return not _NEW_MESSAGE.match(line) and not (b"rror" in line and _REMARK.match(message))
 
 
 def quoted(message: bytes) -> str:

@@ -16,14 +16,13 @@ def squeezed(text: bytes) -> bytes:
 
 
 def sieved(text: bytes) -> bytes:
-    """A rough form of raw log text, in which a phrase's `clue` is sure to be if the phrase is."""
+    """A rough form of raw log text, for `Phrase.may_be_in`."""
     return text.translate(None, _DECORATION)
 
 
 @dataclass(frozen=True)
 class Phrase:
-    clue: bytes
-    """For sieved text."""
+    clues: tuple[bytes, ...]
     pattern: re.Pattern[bytes]
     """For squeezed text."""
 
@@ -31,4 +30,7 @@ class Phrase:
     def parse(cls, text: str) -> Self:
         parts = [squeezed(part.encode()) for part in text.split("...")]
         pattern = re.compile(b".{0,160}?".join(map(re.escape, parts)))
-        return cls(max(map(sieved, parts), key=len), pattern)
+        return cls(tuple(sorted(map(sieved, parts), key=len, reverse=True)), pattern)
+
+    def may_be_in(self, rough: bytes) -> bool:
+        return all(clue in rough for clue in self.clues)

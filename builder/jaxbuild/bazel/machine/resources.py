@@ -38,8 +38,8 @@ def check_memory(machine: Machine, computer: Computer) -> Finding:
 
 
 def check_disk(needed_gb: float, root: Path) -> Finding:
-    existing = next((path for path in (root, *root.parents) if path.is_dir()), None)
-    if not existing or (existing != root and root.exists()):
+    existing = next((path for path in (root, *root.parents) if path.exists()), None)
+    if not existing or not existing.is_dir():
         remedy = f"Correct that, or {_MOVE} another folder."
         return Finding("disk", "lacking", f"{root} cannot be a folder", remedy)
     free = shutil.disk_usage(existing).free / GB
