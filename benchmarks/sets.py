@@ -1,0 +1,21 @@
+"""A whole set without the smoke stage, beside `pip download` of the same wheels."""
+
+import sys
+
+from benchmarks.timing import JAXBUILD, cost, row
+
+PROJECTS = ("jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda12-pjrt")
+
+
+def measure(scratch):
+    cache, out = scratch / "cache", scratch / "out"
+    build = [JAXBUILD, "wheel", "--platform", "linux-cuda12", "--jax", "0.7.2", "--no-smoke"]
+    build += ["--python", "3.11", "--out", out]
+    env = {"JAXBUILD_CACHE": str(cache)}
+    download = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-cache-dir"]
+    download += ["--platform", "manylinux_2_27_x86_64", "--python-version", "3.11", "--dest", out]
+    pip = cost([*download, *(f"{project}==0.7.2" for project in PROJECTS)], clear=[out])
+    cold = cost(build, clear=[cache, out], env=env)
+    warm = cost(build, env=env, runs=5)
+    work = "The linux-cuda12 0.7.2 set, audited, from an empty cache"
+    return [row(work, cold.seconds, pip.seconds, "`pip download`"), row("Again", warm.seconds)]

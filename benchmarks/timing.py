@@ -1,0 +1,52 @@
+"""Timing whole commands, as a user waits for them."""
+
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+JAXBUILD = Path(sys.executable).with_name("jaxbuild")
+RUNS = 3
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    megabytes: float
+
+
+def cost(*commands, clear=(), env=None, runs=RUNS):
+    """The median time of the commands together, and their peak memory.
+
+    The folders in `clear` are deleted before each run.
+    """
+    times, peak = [], 0
+    for _ in range(runs):
+        for folder in clear:
+            shutil.rmtree(folder, ignore_errors=True)
+        start = time.perf_counter()
+        peak = max(peak, *(_run(command, env) for command in commands))
+        times.append(time.perf_counter() - start)
+    return Cost(statistics.median(times), peak)
+
+
+def row(work, ours, peer=None, peer_name="", unit="s"):
+    return {"work": work, "ours": ours, "peer": peer, "peer_name": peer_name, "unit": unit}
+
+
+def _run(command, env):
+    # Through a small parent: a child's peak memory starts at that of the process that forked it.
+    parent = (
+        "import resource, subprocess, sys\n"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    words = [sys.executable, "-S", "-c", parent, *map(str, command)]
+    done = subprocess.run(words, env=os.environ | (env or {}), capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    return int(done.stdout) * (1 if sys.platform == "darwin" else 1024) / 1e6
