@@ -1,5 +1,7 @@
 import pytest
 
+from tests.index.browser import chromium
+
 
 @pytest.fixture
 def site(tmp_path):
@@ -9,3 +11,9 @@ def site(tmp_path):
 @pytest.fixture
 def add(jaxbuild, site):
     return lambda *arguments: jaxbuild("index", "add", site, *arguments)
+
+
+@pytest.fixture(scope="module")
+def page(tmp_path_factory):
+    with chromium(tmp_path_factory.mktemp("profile")) as page:
+        yield page

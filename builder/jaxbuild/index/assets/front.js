@@ -169,6 +169,7 @@ function releaseLabel(set, siblings) {
 }
 
 function show(set) {
+  if (set === current) return;
   current = set;
   const same = sets.filter((s) => s.platform === set.platform);
   const siblings = same.filter((s) => s.python === set.python);
@@ -191,8 +192,8 @@ function best(candidates, ...wishes) {
 }
 
 function choose(set) {
-  history.replaceState(null, "", `${location.href.replace(/#.*/, "")}#${set.name}`);
   show(set);
+  location.hash = set.name;
 }
 
 function drawGrid(id, members, columnOf, columns) {
