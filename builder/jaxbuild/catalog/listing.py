@@ -30,4 +30,4 @@ def _describe(recipe: Recipe) -> dict[str, object]:
 def _made_from(recipe: Recipe) -> str:
     if any(rule.third_party for rule in recipe.wheels.values()):
         return "third-party wheels"
-    return "published wheels"
+    return "source" if any(map(recipe.builds_always, recipe.wheels)) else "published wheels"

@@ -1,7 +1,8 @@
 """Loading our recipes and patches, with a user's own on top."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import filter as matching
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,17 @@ _DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[
 RECIPES = _DATA / "recipes"
 PATCHES = _DATA / "patches"
 
+_Reader = Callable[[Path], dict[str, Any]]
+
 
 def load_catalog(recipes: Sequence[Path] = (), patches: Sequence[Path] = ()) -> Catalog:
     """A user's recipe wins for the releases it covers; a user's patch replaces ours by name."""
     recipe_folders = [*reversed(recipes), RECIPES]
     recipe_files = [file for folder in recipe_folders for file in _recipe_files(folder)]
     patch_folders = [found for folder in (PATCHES, *patches) for found in _patch_folders(folder)]
+    read = cache(_read)  # Most parts are included by every recipe.
     catalog = Catalog(
-        recipes=tuple(_load_recipe(file, recipe_folders) for file in recipe_files),
+        recipes=tuple(_load_recipe(file, recipe_folders, read) for file in recipe_files),
         patches={patch.name: patch for patch in map(load_patch, patch_folders)},
         revision=read_toml(RECIPES / "parts" / "revision.toml")["revision"],
     )
@@ -89,21 +93,27 @@ def _patch_folders(folder: Path) -> list[Path]:
     return [path for path in entries if path.is_dir() and any(path.iterdir())]
 
 
-def _load_recipe(file: Path, folders: Sequence[Path]) -> Recipe:
-    data = _with_parts(file, folders, ())
+def _read(file: Path) -> dict[str, Any]:
+    return anchor_scripts(read_toml(file), file.parent)
+
+
+def _load_recipe(file: Path, folders: Sequence[Path], read: _Reader) -> Recipe:
+    data = _with_parts(file, folders, (), read)
     parts = f" (with {', '.join(map(str, data['include']))})" if data.get("include") else ""
     return validate(Recipe, data, f"{file}{parts}")
 
 
-def _with_parts(file: Path, folders: Sequence[Path], chain: tuple[Path, ...]) -> dict[str, Any]:
-    data = anchor_scripts(read_toml(file), file.parent)
+def _with_parts(
+    file: Path, folders: Sequence[Path], chain: tuple[Path, ...], read: _Reader
+) -> dict[str, Any]:
+    data = read(file)
     names = data.get("include", [])
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise BadInput(f"{file}: include must be a list.", 'Write: include = ["parts/jax"]')
     merged: dict[str, Any] = {}
     for name in names:
         part = _find_part(name, folders, (*chain, file))
-        merged = _merge(merged, _with_parts(part, folders, (*chain, file)))
+        merged = _merge(merged, _with_parts(part, folders, (*chain, file), read))
     return _merge(merged, data)
 
 

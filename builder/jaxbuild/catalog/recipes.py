@@ -72,6 +72,12 @@ class Recipe(Document):
     promises: Promises = Field(default_factory=Promises)
     checks: Checks = Field(default_factory=Checks)
     source: Source | None = None
+    otherwise: str = Field("", description="Advice for a user who asks for another release.")
+
+    def builds_always(self, name: str) -> bool:
+        """Whether this wheel comes from source because nobody publishes it."""
+        built = self.source.wheels.get(name) if self.source else None
+        return bool(built and not built.published)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -85,6 +91,8 @@ class Recipe(Document):
                         f"wheels.{name}: '{other}' is not an earlier wheel. "
                         + suggest(other, earlier)
                     )
+            if rule.follows and not rule.matches and self.builds_always(rule.follows):
+                raise ValueError(f"wheels.{name}: '{rule.follows}' is not built yet; use 'matches'")
             earlier.append(name)
         if self.default_release and self.default_release not in self.releases:
             raise ValueError(f"default_release is outside releases ({self.releases})")

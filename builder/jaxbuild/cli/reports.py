@@ -25,8 +25,8 @@ def print_plan(report: Report) -> None:
         click.echo(f"\n{wheel.file}")
         for source in wheel.inputs:
             click.echo(f"  from {source.file}" + (f"  {source.sha256}" if source.sha256 else ""))
-        if wheel.command:
-            click.echo(f"  runs {quote(wheel.command, report.platform.startswith('win-'))}")
+    if built := next((wheel for wheel in report.wheels if wheel.source), None):
+        _print_source_build(built, windows=report.platform.startswith("win-"))
     click.echo("\nThis is a dry run: nothing was built.")
 
 
@@ -40,6 +40,25 @@ def print_set(report: Report, folder: Path) -> None:
     click.echo(f"\nThe set is in {folder}, with the evidence `{report.evidence}`.")
     click.echo(f"Install it on {report.platform}, with Python {report.python}:\n")
     click.echo(install_line(report, folder))
+
+
+def _print_source_build(wheel: WheelRecord, *, windows: bool) -> None:
+    assert wheel.source and wheel.command
+    build = wheel.source
+    variables = [f"{name}={value}" for name, value in build.environment.items()]
+    sections = {
+        "Sources": [f"{name}: {place}" for name, place in build.repositories.items()],
+        "The machine needs": [f"{name}: {need}" for name, need in build.needs.items()],
+        "Bazel": [build.bazel or "the version in the source's .bazelversion"],
+        "Python packages": build.packages and [", ".join(build.packages)],
+        "Environment": variables,
+        "Added to .bazelrc": build.bazelrc,
+        "Command": [quote(wheel.command, windows)],
+    }
+    click.echo()
+    for title, lines in sections.items():
+        if lines:
+            click.echo("\n  ".join([f"{title}:", *lines]))
 
 
 def _print_contents(report: Report) -> None:

@@ -18,11 +18,13 @@ from jaxbuild.cli.options import (
 )
 from jaxbuild.cli.output import print_json
 from jaxbuild.cli.reports import print_plan, print_set
+from jaxbuild.cli.source_options import source_options
 from jaxbuild.errors import ExitCode
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.planning.describing import describe
 from jaxbuild.planning.planner import plan_for
 from jaxbuild.planning.request import Request
+from jaxbuild.planning.source_build import SourceOptions
 from jaxbuild.sets.report import Evidence
 from jaxbuild.support.host import Host, Python
 
@@ -38,6 +40,7 @@ from jaxbuild.support.host import Host, Python
 @revision_option
 @skip_patch_option
 @nightly_index_option
+@source_options
 @json_option
 @catalog_options
 @fetch_options
@@ -52,6 +55,7 @@ def command(
     revision: int | None,
     skip_patches: tuple[str, ...],
     nightly_index: str | None,
+    source: SourceOptions,
     as_json: bool,
     catalog: Catalog,
     fetcher: Fetcher,
@@ -65,6 +69,7 @@ def command(
         revision=revision,
         skip_patches=frozenset(skip_patches),
         nightly_index=nightly_index,
+        source=source,
     )
     plan = plan_for(request, catalog, fetcher, host)
     if dry_run:

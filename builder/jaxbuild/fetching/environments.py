@@ -123,7 +123,8 @@ def create_environment(folder: Path, contents: Contents, target: Target, fetcher
         where += [] if fetcher.indexes.usual else ["--no-index"]
         wanted = [*requirements, *contents.requires]
         install = ["pip", "install", "--only-binary", ":all:", *where, "--", *wanted]
-        _uv(fetcher, *install, indexes=contents.indexes)
+        if wanted:
+            _uv(fetcher, *install, indexes=contents.indexes)
     if target.foreign and not (folder / "sitecustomize.py").exists():
         (folder / "sitecustomize.py").write_text(_SITE_HOOK, encoding="utf-8")
 

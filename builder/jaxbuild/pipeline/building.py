@@ -32,7 +32,7 @@ def build_set(
     wheels = [wheel.path for wheel in made]
     planned = describe(plan)
     records = tuple(
-        record.model_copy(update={"sha256": wheel.sha256})
+        record.model_copy(update={"sha256": wheel.sha256, **wheel.seen})
         for record, wheel in zip(planned.wheels, made, strict=True)
     )
     report = planned.model_copy(update={"wheels": records})

@@ -23,6 +23,8 @@ class Candidates:
 
     def of(self, recipe: Recipe, name: str, *, nightly: bool = False) -> ByVersion:
         rule = recipe.wheels[name]
+        if recipe.source and recipe.builds_always(name):
+            return {tree.version: [_promised(name, tree.version)] for tree in recipe.source.trees}
         if rule.files:
             return _by_version(_pinned(recipe, name))
         if rule.index and not self.fetcher.settings.index_was_given:
@@ -56,6 +58,11 @@ def _by_version(files: list[Artifact]) -> ByVersion:
     for file in files:
         grouped[file.version].append(file)
     return dict(grouped)
+
+
+def _promised(name: str, version: Version) -> Artifact:
+    """Stands for a wheel that is yet to be built, and so fits any platform and Python."""
+    return Artifact(f"{name.replace('-', '_')}-{version}-py3-none-any.whl", "0" * 64)
 
 
 def _pinned(recipe: Recipe, name: str) -> list[Artifact]:

@@ -8,9 +8,11 @@ from jaxbuild.support.redaction import public_url
 
 def describe(plan: Plan) -> Report:
     """What a dry run prints: no checks, and no hashes of outputs."""
+    built = {"source": plan.source.describe()} if plan.source else {}
     wheels = [
         describe_wheel(wheel).model_copy(
             update=plan.recipe.wheels[wheel.name].model_dump(include={"closed", "third_party"})
+            | (built if wheel.route == "source" else {})
         )
         for wheel in plan.wheels
     ]

@@ -73,6 +73,8 @@ class Pairing:
             return Chosen(name, file.version, file)
         if file := self._best(name, files):
             raise Gap(f"{name} {version} was yanked" + (f" ({file.yanked})" if file.yanked else ""))
+        if self.recipe.builds_always(name):
+            raise Gap(f"its recipe pins no source for {name} {version}")
         if files:
             raise Gap(f"{name} {version} has no wheel for this platform and Python")
         raise Gap(f"{name} {version} is not on the index (deleted, or never published)")

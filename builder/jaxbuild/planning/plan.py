@@ -7,6 +7,7 @@ from packaging.version import Version
 from jaxbuild.catalog.patches import Patch
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.fetching.artifacts import Artifact
+from jaxbuild.planning.source_build import SourceBuild
 from jaxbuild.sets.report import Route
 from jaxbuild.support.host import Python
 
@@ -34,3 +35,4 @@ class Plan:
     wheels: tuple[PlannedWheel, ...]
     notes: tuple[str, ...] = ()
     """Choices that the user should know of, such as another Python than the running one."""
+    source: SourceBuild | None = None

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from jaxbuild.bazel.local import LocalTree
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.patches import Patch, PatchFile
 from jaxbuild.catalog.recipes import Recipe
@@ -15,25 +16,36 @@ from jaxbuild.planning.pairing import Chosen, parse_requirements
 from jaxbuild.planning.plan import Plan, PlannedWheel
 from jaxbuild.planning.request import Request
 from jaxbuild.planning.resolving import Resolution, resolve
+from jaxbuild.planning.source import plan_source, with_local_tree
+from jaxbuild.planning.source_build import SourceOptions
 from jaxbuild.support.host import Host
 from jaxbuild.wheels.labels import labelled, with_version
 
 
 def plan_for(request: Request, catalog: Catalog, fetcher: Fetcher, host: Host) -> Plan:
     revision = catalog.revision if request.revision is None else request.revision
-    return make_plan(resolve(request, catalog, fetcher, host), revision)
+    request, local = with_local_tree(request, catalog, fetcher.cache.root)
+    return make_plan(resolve(request, catalog, fetcher, host), revision, request.source, local)
 
 
-def make_plan(resolution: Resolution, revision: int) -> Plan:
+def make_plan(
+    resolution: Resolution,
+    revision: int,
+    options: SourceOptions | None = None,
+    local: LocalTree | None = None,
+) -> Plan:
     recipe = resolution.recipe
     overridden = [wheel for wheel in resolution.wheels if wheel.unmet_pin is not None]
     patches = [*resolution.patches, *(_override(recipe, wheel) for wheel in overridden)]
     own = {
         w.name: [p for p in patches if p.edits_for(w.name, w.version)] for w in resolution.wheels
     }
-    peers = stale_pins(resolution.requirements, {name for name in own if own[name]})
+    compiled = plan_source(resolution, own, revision, options or SourceOptions(), local)
+    changed = {name for name in own if own[name] or name in compiled.wheels}
+    peers = stale_pins(resolution.requirements, changed)
     wheels = tuple(
-        _plan_wheel(recipe, wheel, own[wheel.name], peers.get(wheel.name, ()), revision)
+        compiled.wheels.get(wheel.name)
+        or _plan_wheel(recipe, wheel, own[wheel.name], peers.get(wheel.name, ()), revision)
         for wheel in resolution.wheels
     )
     notes = [*resolution.notes, *(_override_note(recipe, wheel) for wheel in overridden)]
@@ -42,7 +54,9 @@ def make_plan(resolution: Resolution, revision: int) -> Plan:
         for name, rule in recipe.wheels.items()
         if rule.third_party
     ]
-    return Plan(recipe, resolution.release, resolution.python, wheels, tuple(notes))
+    notes += compiled.notes
+    release, python = resolution.release, resolution.python
+    return Plan(compiled.recipe, release, python, wheels, tuple(notes), compiled.build)
 
 
 def plan_change(

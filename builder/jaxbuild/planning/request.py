@@ -1,8 +1,9 @@
 """What the user asks for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jaxbuild.catalog.platforms import Platform
+from jaxbuild.planning.source_build import SourceOptions
 from jaxbuild.support.host import Python
 
 
@@ -16,3 +17,4 @@ class Request:
     revision: int | None = None
     skip_patches: frozenset[str] = frozenset()
     nightly_index: str | None = None
+    source: SourceOptions = field(default_factory=SourceOptions)

@@ -181,6 +181,7 @@ class Resolver:
                     break
         except DownloadFailed:
             pass  # The advice is not worth hiding the cause for.
+        ways += dict.fromkeys(recipe.otherwise for recipe in self._recipes if recipe.otherwise)
         return "\n".join(ways) or "See `jaxbuild list`, and check --index-url and pip's settings."
 
 

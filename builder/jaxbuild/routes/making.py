@@ -1,25 +1,29 @@
 """Making a plan's wheels, each by its route, or finding them in the cache."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from jaxbuild.fetching.cache import key_of
 from jaxbuild.fetching.fetcher import Fetcher, in_parallel
 from jaxbuild.fetching.indexes import with_hash
 from jaxbuild.planning.plan import Plan, PlannedWheel
-
-
-@dataclass(frozen=True)
-class Made:
-    path: Path
-    """In the cache, under the planned name."""
-    sha256: str
+from jaxbuild.routes.made import Made
 
 
 def make_wheels(plan: Plan, fetcher: Fetcher) -> list[Made]:
     """In the plan's order. One wheel is patched while the others download."""
-    return in_parallel(lambda wheel: _make(wheel, fetcher), plan.wheels)
+    if not plan.source:
+        return in_parallel(lambda wheel: _make(wheel, fetcher), plan.wheels)
+    from jaxbuild.bazel.machine.computer import Computer
+    from jaxbuild.routes.source import SourceRoute
+
+    # What takes seconds comes before what takes hours, so that it fails first.
+    route = SourceRoute(plan, fetcher, Computer.current())
+    quick = [wheel for wheel in plan.wheels if wheel.route != "source"]
+    slow = [wheel for wheel in plan.wheels if wheel.route == "source"]
+    made = in_parallel(lambda wheel: _make(wheel, fetcher), quick) + route.make(slow)
+    by_name = {wheel.name: result for wheel, result in zip(quick + slow, made, strict=True)}
+    return [by_name[wheel.name] for wheel in plan.wheels]
 
 
 def _make(wheel: PlannedWheel, fetcher: Fetcher) -> Made:
@@ -33,7 +37,7 @@ def _make(wheel: PlannedWheel, fetcher: Fetcher) -> Made:
     key = key_of(wheel.file, [file.sha256 for file in wheel.inputs], fingerprints)
     with cache.lock(key):
         known = cache.recall("built", key)
-        if isinstance(known, str) and (path := cache.find(known, wheel.file)):
+        if known and (path := cache.find(known, wheel.file)):
             return Made(path, known)
         inputs = fetcher.fetch_all(wheel.inputs)
         with cache.scratch() as scratch, fetcher.progress.task(f"Making {wheel.file}"):

@@ -63,6 +63,24 @@ class InputRecord(Record):
     """Without credentials, and None for a local file."""
 
 
+class SourceRecord(Record):
+    """How Bazel builds a wheel. Paths on the building machine are `{placeholders}`."""
+
+    era: str | None
+    bazel: str | None
+    """In a plan, None where the source's `.bazelversion` decides."""
+    repositories: dict[str, str]
+    bazelrc: tuple[str, ...]
+    environment: dict[str, str]
+    packages: tuple[str, ...]
+    gpu_architectures: tuple[str, ...]
+    """If empty, upstream's."""
+    cpu_baseline: str
+    needs: dict[str, Any]
+    actions: dict[str, int] | None = None
+    """How many Bazel ran in each way, or took from each cache."""
+
+
 class WheelRecord(Record):
     name: str
     version: str
@@ -72,6 +90,7 @@ class WheelRecord(Record):
     patches: tuple[str, ...] = ()
     inputs: tuple[InputRecord, ...] = ()
     command: tuple[str, ...] | None = None
+    source: SourceRecord | None = None
     closed: bool = False
     """Closed source: link to it, and never rehost it."""
     third_party: str | None = None

@@ -20,7 +20,7 @@ _PATCH_PROPERTY = "jaxbuild:patch"
 @dataclass(frozen=True)
 class Provenance:
     inputs: tuple[tuple[str, str], ...]
-    """The name and sha256 of each file that the wheel was made from."""
+    """The name and sha256 of each file that the wheel was made from. A git commit has no sha256."""
     patches: tuple[Patch, ...]
 
 
@@ -35,7 +35,8 @@ def sbom_of(name: str, version: Version, provenance: Provenance) -> bytes:
     """It has no time, serial number or tool version, so that a rebuild gives the same bytes."""
     purl = f"pkg:pypi/{name}@{quote(str(version), safe='')}"
     ancestors = [
-        {"type": "file", "name": file, "hashes": [{"alg": "SHA-256", "content": sha256}]}
+        {"type": "file", "name": file}
+        | ({"hashes": [{"alg": "SHA-256", "content": sha256}]} if sha256 else {})
         for file, sha256 in provenance.inputs
     ]
     component = {
