@@ -1,28 +1,120 @@
-"""The audit of a set of wheels."""
+"""The audit of a set: each wheel's own findings, which are cached, then those of the whole."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import cache as once
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
+from jaxbuild.audit.findings import Finding, Inspection
+from jaxbuild.audit.fit import fit_findings
+from jaxbuild.audit.libraries import library_findings
+from jaxbuild.audit.promised import promise_findings
+from jaxbuild.catalog.documents import read_toml, validate
+from jaxbuild.catalog.loading import RECIPES
+from jaxbuild.catalog.promises import Promises
 from jaxbuild.catalog.recipes import Recipe
-from jaxbuild.fetching.cache import Cache
+from jaxbuild.fetching.cache import Cache, key_of
 from jaxbuild.sets.report import Check, Evidence
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.progress import Progress
 from jaxbuild.wheels.reading import Wheel
 
+_REBUILD = "Build the wheel again, or ask whoever made it for a sound one."
+# Each check: what a pass means (None if it is left out when it has nothing to say), and the remedy.
+_CHECKS = {
+    "record": ("Every member matches RECORD", "Download or build the wheel again."),
+    "metadata": ("File names, METADATA and WHEEL agree", _REBUILD),
+    "layout": ("Every member installs where it works", _REBUILD),
+    "tags": ("The binaries are what the tags say", "Retag the wheel, or build it for its tag."),
+    "loading": ("The binaries are whole", _REBUILD),
+    "libraries": (
+        "Each library is bundled, declared or the system's",
+        "Bundle that library beside the binary, or link it statically. If users must install it, "
+        "name it under [promises.libraries] in a recipe.",
+    ),
+    "members": ("No required member is missing", _REBUILD),
+    "gpu": (None, "Build for those GPUs too, or change gpu_architectures in the recipe."),
+    "cpu": (None, "Build for the recipe's baseline, or change cpu_features in the recipe."),
+    "set": (
+        "The wheels fit each other",
+        "Use the wheels of one release, Python and platform, as `jaxbuild wheel` chooses them. "
+        "Audit each set apart.",
+    ),
+}
+_LISTED = 20
+
 
 def audit_set(
-    wheels: Sequence[Path], *, recipe: Recipe | None, cache: Cache, progress: Progress
+    wheels: Sequence[Path],
+    *,
+    recipe: Recipe | None,
+    cache: Cache,
+    progress: Progress,
+    hashes: Mapping[Path, str] | None = None,
 ) -> list[Check]:
-    problems = []
-    for path in wheels:
-        with progress.task(f"Auditing {path.name}"), Wheel(path) as wheel:
-            problems += [f"{wheel.name}: {problem}" for problem in wheel.record_problems()]
-    check = Check(
-        name="audit-record",
-        status="failed" if problems else "passed",
-        evidence=Evidence.INSPECTED,
-        detail="; ".join(problems) or "Every member matches RECORD",
-        wheels={path.name: sha256_of(path) for path in wheels},
+    """`hashes` spares a reading of the wheels whose sha256 the caller has just taken."""
+    known = {path: (hashes or {}).get(path) or _sha256(path) for path in wheels}
+    inspections = [_inspect(path, sha256, cache, progress) for path, sha256 in known.items()]
+    findings = list(_judge(inspections, recipe))
+    files = {path.name: sha256 for path, sha256 in known.items()}
+    return [check.model_copy(update={"wheels": files}) for check in _checks(findings)]
+
+
+def _sha256(path: Path) -> str:
+    with Wheel(path):  # This refuses what is no wheel, before it is read to its end.
+        return sha256_of(path)
+
+
+def _inspect(path: Path, sha256: str, cache: Cache, progress: Progress) -> Inspection:
+    key = key_of(_logic(), path.name, sha256)
+    try:
+        return TypeAdapter(Inspection).validate_python(cache.recall("audit", key))
+    except ValidationError:
+        from jaxbuild.audit.inspecting import inspect_wheel
+    with Wheel(path) as wheel, progress.task(f"Auditing {path.name}", "bytes") as advance:
+        inspection = inspect_wheel(wheel, cache.folder("scratch"), advance)
+    cache.remember("audit", key, asdict(inspection))
+    return inspection
+
+
+@once
+def _logic() -> str:
+    """The version of the code that inspects, so that no change to it can meet an old finding."""
+    package = Path(__file__).parents[1]
+    sources = sorted(
+        path for part in ("audit", "wheels") for path in (package / part).rglob("*.py")
     )
-    return [check]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def _judge(wheels: Sequence[Inspection], recipe: Recipe | None) -> Iterator[Finding]:
+    common = RECIPES / "parts" / "promises-common.toml"
+    promises = validate(Promises, read_toml(common)["promises"], common)
+    promises = recipe.promises.on_top_of(promises) if recipe else promises
+    for wheel in wheels:
+        made = promises.made_of(wheel.project, wheel.version)
+        tolerated = [pattern for promise in made for pattern in promise.tolerated]
+        for finding in (*wheel.findings, *promise_findings(wheel, promises)):
+            if finding.fails and any(pattern.search(finding.text) for pattern in tolerated):
+                finding = Finding(finding.check, f"{finding.text}, a known fault", fails=False)
+            yield replace(finding, text=f"{wheel.project}: {finding.text}")
+    yield from library_findings(wheels, promises, recipe.platform if recipe else None)
+    yield from fit_findings(wheels, promises, recipe)
+
+
+def _checks(findings: Sequence[Finding]) -> Iterator[Check]:
+    for name, (sound, remedy) in _CHECKS.items():
+        faults = [finding.text for finding in findings if finding.check == name and finding.fails]
+        notes = [finding.text for finding in findings if finding.check == name]
+        if texts := list(dict.fromkeys(faults or filter(None, [sound, *notes]))):
+            more = [f"and {len(texts) - _LISTED} more"] if len(texts) > _LISTED else []
+            yield Check(
+                name=f"audit-{name}",
+                status="failed" if faults else "passed",
+                evidence=Evidence.INSPECTED,
+                detail="; ".join(texts[:_LISTED] + more),
+                remedy=remedy if faults else None,
+            )

@@ -1,11 +1,68 @@
 """A recipe's `[promises]` table: what the audit holds the wheels to."""
 
-from pydantic import Field
+import re
+from fnmatch import fnmatchcase
+from typing import Annotated, Literal, Self
 
-from jaxbuild.catalog.fields import Model
+from packaging.version import Version
+from pydantic import Field, StringConstraints
+
+from jaxbuild.catalog.fields import Model, ProjectName, RangeField
+
+_Gpu = Annotated[str, StringConstraints(pattern=r"^sm_\d{2,3}$")]
+_Upper = Annotated[str, StringConstraints(to_upper=True)]
+
+
+class WheelPromise(Model):
+    """What some wheels hold. A wheel must keep every promise that is made of it."""
+
+    projects: tuple[str, ...] = Field(min_length=1, description="Globs of the wheels' projects.")
+    versions: RangeField | None = Field(None, description="Their versions; all if left out.")
+    members: tuple[str, ...] = Field((), description="Globs that must each match a file.")
+    binaries: tuple[str, ...] = Field((), description="Globs that must each match a binary.")
+    version_file: str | None = Field(None, description="A glob of the version.py that jax reads.")
+    same_release_as: ProjectName | None = Field(None, description="Another wheel of the set.")
+    gpu_architectures: tuple[_Gpu, ...] = Field((), description="GPUs that it runs on: sm_75.")
+    cpu_features: tuple[_Upper, ...] | None = Field(
+        None, description="All that it may ask of the CPU, such as AVX."
+    )
+
+    tolerated: tuple[re.Pattern[str], ...] = Field(
+        (), description="Faults that match are reported, and fail no check."
+    )
+
+    def is_made_of(self, project: str, version: Version) -> bool:
+        in_range = self.versions is None or version in self.versions
+        return in_range and any(fnmatchcase(project, pattern) for pattern in self.projects)
+
+
+class Libraries(Model):
+    """Libraries that a binary may need though no wheel bundles them."""
+
+    os: tuple[Literal["linux", "win", "mac"], ...] = Field(min_length=1)
+    names: tuple[str, ...] = Field(description="Globs of their names, in any letter case.")
+    part_of: str | None = Field(
+        None, description="What a user must install to have them. Leave out for the system's own."
+    )
+    project: str | None = Field(None, description="A glob of the requirement that brings them.")
+    accelerator: str | None = Field(None, description="Only a set for this may need them: cuda.")
 
 
 class Promises(Model):
-    """What the audit holds the wheels to."""
+    """What the audit holds the wheels to, on top of parts/promises-common."""
 
-    gpu_architectures: tuple[str, ...] = Field((), description="Such as sm_75.")
+    wheels: dict[str, WheelPromise] = Field(default_factory=dict, description="By any name.")
+    libraries: dict[str, Libraries] = Field(default_factory=dict, description="By any name.")
+    embedded_gpus: tuple[_Gpu, ...] = Field((), description="These run no other's machine code.")
+
+    def on_top_of(self, base: Self) -> Self:
+        """An entry replaces the one of the same name in `base`."""
+        merged = {
+            "wheels": base.wheels | self.wheels,
+            "libraries": base.libraries | self.libraries,
+            "embedded_gpus": base.embedded_gpus + self.embedded_gpus,
+        }
+        return self.model_copy(update=merged)
+
+    def made_of(self, project: str, version: Version) -> list[WheelPromise]:
+        return [p for p in self.wheels.values() if p.is_made_of(project, version)]

@@ -2,7 +2,8 @@
 
 import re
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from email.message import Message
@@ -19,6 +20,8 @@ from jaxbuild.errors import BadInput
 from jaxbuild.wheels.limits import MAX_HEADER_BYTES, MAX_READ_BYTES, Damaged, size_text
 from jaxbuild.wheels.records import ALGORITHMS, SIGNATURES, Row, parse_record
 from jaxbuild.wheels.unzipping import Entry, ZipReader
+
+Watch = Callable[[str, Iterator[bytes]], Iterator[bytes]]
 
 _REMEDY = "Download or build it again, or ask whoever made it for a sound one."
 
@@ -99,24 +102,30 @@ class Wheel:
             listed = "".join(f"\n  {problem}" for problem in problems)
             raise BadInput(f"{self.path.name} does not match its RECORD:{listed}", _REMEDY)
 
-    def record_problems(self) -> list[str]:
+    def record_problems(self, watch: Watch = lambda path, content: content) -> list[str]:
+        """Each member's content passes through `watch`, so that others need not inflate it too."""
         exempt = self.unrecorded
+        paths = [path for path in self.entries if path not in exempt]
         absent = [path for path in self.record if path not in self.entries and path not in exempt]
         with ThreadPoolExecutor(1) as thread:
-            found = [self._problem(path, thread) for path in self.entries if path not in exempt]
+            found = [self._problem(path, watch, thread) for path in paths]
         return [*filter(None, found), *(f"{path} is in RECORD but missing" for path in absent)]
 
-    def _problem(self, path: str, thread: Executor) -> str | None:
+    def _problem(self, path: str, watch: Watch, thread: Executor) -> str | None:
         row = self.record.get(path)
-        if not row:
-            return f"{path} is not in RECORD"
-        if row.algorithm not in ALGORITHMS:
-            return f"{path} has no sha256 or stronger hash in RECORD"
+        content = watch(path, self._zip.content(self.entries[path]))
         try:
-            sound = row.matches(self._zip.content(self.entries[path]), thread)
+            if row and row.algorithm in ALGORITHMS:
+                sound = row.matches(content, thread)
+                return None if sound else f"{path} differs from its hash or size in RECORD"
+            deque(content, maxlen=0)
         except Damaged as damage:
             return str(damage)
-        return None if sound else f"{path} differs from its hash or size in RECORD"
+        return (
+            f"{path} has no sha256 or stronger hash in RECORD"
+            if row
+            else f"{path} is not in RECORD"
+        )
 
     def _find_dist_info(self) -> str:
         tops = {path.partition("/")[0] for path in self.entries if "/" in path}

@@ -1,0 +1,70 @@
+"""What is found in a wheel. None of it depends on a recipe, so it is cached by the wheel's hash."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.requirements import Requirement
+from packaging.tags import Tag, parse_tag
+from packaging.version import Version
+
+_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    """The check's name, without `audit-`."""
+    text: str
+    fails: bool = True
+    """If not, it is something that a user should know of a sound wheel."""
+
+
+@dataclass(frozen=True)
+class Need:
+    """A library that some of a wheel's binaries need, and that the wheel does not give them."""
+
+    os: str
+    library: str
+    needed_by: str
+    places: list[str]
+    """Where the loader looks for it among installed files."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """Paths are as installed, from site-packages."""
+
+    project: str
+    version_text: str
+    tag_text: str
+    requires_python: str
+    requires: list[str]
+    files: dict[str, str]
+    """Each with the start of its hash."""
+    binaries: list[str]
+    needs: list[Need]
+    gpu_code: dict[str, list[str]]
+    cpu_features: list[str] | None
+    """None if the wheel has no guard that states them."""
+    stated_versions: dict[str, str]
+    """What each version.py says."""
+    findings: list[Finding]
+
+    @property
+    def version(self) -> Version:
+        return Version(self.version_text)
+
+    @property
+    def tags(self) -> frozenset[Tag]:
+        return parse_tag(self.tag_text)
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement(text) for text in self.requires]
+
+
+def some(names: Iterable[str]) -> str:
+    """A list short enough for one line."""
+    unique = list(dict.fromkeys(names))
+    more = f" and {len(unique) - _NAMED} more" if len(unique) > _NAMED else ""
+    return ", ".join(unique[:_NAMED]) + more
