@@ -13,6 +13,8 @@ extern "C" {
 void* dlopen(const char* path, int flags);
 void* dlsym(void* library, const char* name);
 int dlclose(void* library);
+/* This thread's last failure, once; NULL if there is none. */
+char* dlerror(void);
 
 #ifdef __cplusplus
 }

@@ -3,6 +3,7 @@
  * <windows.h> and its macros stay out of TensorFlow's code. This is valid C and valid C++. */
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wchar.h>
@@ -125,6 +126,14 @@ int closedir(DIR* dir) {
 
 /* dlfcn.h */
 
+#ifdef _MSC_VER
+#define PER_THREAD __declspec(thread)
+#else
+#define PER_THREAD __thread
+#endif
+
+static PER_THREAD DWORD loader_error;
+
 void* dlopen(const char* path, int flags) {
   wchar_t* wide = path ? widen(path, 0) : NULL;
   HMODULE library = NULL;
@@ -134,16 +143,31 @@ void* dlopen(const char* path, int flags) {
   SetThreadErrorMode(SEM_FAILCRITICALERRORS, &mode);
   if (wide) library = LoadLibraryW(wide);
   if (!path) GetModuleHandleExW(0, NULL, &library);
+  if (!library) loader_error = wide ? GetLastError() : ERROR_NO_UNICODE_TRANSLATION;
   SetThreadErrorMode(mode, NULL);
   free(wide);
   return library;
 }
 
 void* dlsym(void* library, const char* name) {
-  return (void*)(intptr_t)GetProcAddress((HMODULE)library, name);
+  FARPROC symbol = GetProcAddress((HMODULE)library, name);
+  if (!symbol) loader_error = GetLastError();
+  return (void*)(intptr_t)symbol;
 }
 
-int dlclose(void* library) { return FreeLibrary((HMODULE)library) ? 0 : -1; }
+int dlclose(void* library) {
+  if (FreeLibrary((HMODULE)library)) return 0;
+  loader_error = GetLastError();
+  return -1;
+}
+
+char* dlerror(void) {
+  static PER_THREAD char text[32];
+  if (!loader_error) return NULL;
+  snprintf(text, sizeof text, "Windows error %lu", loader_error);
+  loader_error = 0;
+  return text;
+}
 
 /* sys/mman.h */
 
