@@ -1,0 +1,167 @@
+"""Runs in a patched jax: Cholesky and triangular solve on IREE's CPU backend, against NumPy."""
+
+import itertools
+
+import jax
+import jax.export
+import jax.numpy as jnp
+import numpy as np
+from iree import compiler, runtime
+from jax.lax import linalg
+from running import case, main
+
+OPTIONS = ("left_side", "lower", "transpose_a", "conjugate_a", "unit_diagonal")
+GENERATOR = np.random.default_rng(0)
+
+
+def run_on_iree(function, *args):
+    module = jax.export.export(jax.jit(function), platforms=["iree"])(*args)
+    flags = [
+        "--iree-hal-target-device=local",
+        "--iree-hal-local-target-device-backends=llvm-cpu",
+        "--iree-llvmcpu-target-cpu=generic",
+    ]
+    binary = compiler.compile_str(module.mlir_module(), input_type="stablehlo", extra_args=flags)
+    results = runtime.load_vm_flatbuffer(binary, driver="local-sync").main(*args)
+    return [np.array(result.to_host()) for result in results]
+
+
+def run_rules_on_cpu(function, *args):
+    """The module that IREE would get, compiled by XLA, which is far quicker."""
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    exporter = jax.export.export(jax.jit(function), platforms=["iree"], disabled_checks=anywhere)
+    module = exporter(*args)
+    assert "stablehlo.cholesky" not in module.mlir_module()
+    assert "stablehlo.triangular_solve" not in module.mlir_module()
+    return module.call(*args)
+
+
+def draw(*shape, dtype=np.float32):
+    real, imaginary = GENERATOR.uniform(-0.5, 0.5, (2, *shape))
+    return (real + 1j * imaginary if dtype == np.complex64 else real).astype(dtype)
+
+
+def adjoint(a):
+    return a.conj().swapaxes(-1, -2)
+
+
+def positive_definite(*batch, n=4, dtype=np.float32):
+    a = draw(*batch, n, n, dtype=dtype)
+    return a @ adjoint(a) + np.eye(n, dtype=dtype)
+
+
+def check_triangular_solve(run, dtype, combinations):
+    """Every entry that the options say is unused holds NaN."""
+    full, right = (
+        draw(2, 4, 4, dtype=dtype) + 2 * np.eye(4, dtype=dtype),
+        draw(2, 4, 3, dtype=dtype),
+    )
+    inputs, expected = [], []
+    for left_side, lower, transpose_a, conjugate_a, unit_diagonal in combinations:
+        used = np.tri(4, k=-unit_diagonal, dtype=bool)
+        used = used if lower else used.T
+        a = np.where(used, full, np.eye(4))
+        a = a.swapaxes(-1, -2) if transpose_a else a
+        inverse = np.linalg.inv(a.conj() if conjugate_a else a)
+        b = right if left_side else right.swapaxes(-1, -2).copy()
+        inputs += [np.where(used, full, np.nan), b]
+        expected.append(inverse @ b if left_side else b @ inverse)
+
+    def solve_all(*inputs):
+        return [
+            linalg.triangular_solve(
+                *inputs[2 * i : 2 * i + 2], **dict(zip(OPTIONS, values, strict=True))
+            )
+            for i, values in enumerate(combinations)
+        ]
+
+    for values, found, wanted in zip(combinations, run(solve_all, *inputs), expected, strict=True):
+        np.testing.assert_allclose(found, wanted, atol=1e-5, err_msg=str(values))
+
+
+@case()
+def triangular_solve_with_every_real_option():
+    combinations = [c for c in itertools.product((False, True), repeat=5) if not c[3]]
+    check_triangular_solve(run_on_iree, np.float32, combinations)
+
+
+@case()
+def complex_rules_with_every_option():
+    combinations = list(itertools.product((False, True), repeat=5))
+    check_triangular_solve(run_rules_on_cpu, np.complex64, combinations)
+    a = positive_definite(3, dtype=np.complex64)
+    found = run_rules_on_cpu(jnp.linalg.cholesky, a)
+    np.testing.assert_allclose(found, np.linalg.cholesky(a), atol=1e-5)
+
+
+@case()
+def cholesky_of_batches_and_failures():
+    def factors(a, lower_only, single):
+        return (
+            jnp.linalg.cholesky(a),
+            jax.vmap(jax.scipy.linalg.cholesky)(a),
+            linalg.cholesky(lower_only, symmetrize_input=False),
+            jnp.linalg.cholesky(single),
+        )
+
+    a = positive_definite(3)
+    expected = np.linalg.cholesky(a)
+    a[1, 3, 3] = -1
+    expected[1] = np.where(np.tri(4), np.nan, 0)
+    found = run_on_iree(factors, a, np.where(np.tri(4), a, np.nan), np.float32([[9]]))
+    for factor, wanted in zip(found, (expected, adjoint(expected), expected, [[3]]), strict=True):
+        np.testing.assert_allclose(factor, wanted, atol=1e-5)
+
+
+@case()
+def gradient_of_a_gaussian_likelihood():
+    def loss(k, y):
+        factor = jnp.linalg.cholesky(k)
+        white = linalg.triangular_solve(factor, y, left_side=True, lower=True)
+        return (white**2).sum() / 2 + jnp.log(jnp.diagonal(factor, 0, -2, -1)).sum()
+
+    k, y = positive_definite(2), draw(2, 4, 1)
+    by_k, by_y = run_on_iree(jax.grad(loss, (0, 1)), k, y)
+    alpha = np.linalg.solve(k, y)
+    np.testing.assert_allclose(by_k, (np.linalg.inv(k) - alpha @ adjoint(alpha)) / 2, atol=1e-5)
+    np.testing.assert_allclose(by_y, alpha, atol=1e-5)
+
+
+@case()
+def scatter_add_keeps_its_meaning():
+    a, i, j = draw(2, 3, 4, 5), np.int32([0, 2, 2]), np.int32([4, 1, 1])
+    for index in (np.s_[:, i, :, j], np.s_[..., i, j], np.s_[i % 2], np.s_[:, i, 1:3]):
+        updates, expected = draw(*a[index].shape), a.copy()
+        np.add.at(expected, index, updates)
+        found = run_rules_on_cpu(lambda a, u, index=index: a.at[index].add(u), a, updates)
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@case()
+def empty_and_symbolic_shapes():
+    def solve(a, b):
+        return jax.scipy.linalg.cho_solve((jnp.linalg.cholesky(a), True), b)
+
+    empty = np.ones((0, 0), np.float32)
+    assert run_rules_on_cpu(solve, empty, empty).shape == (0, 0)
+    (n,) = jax.export.symbolic_shape("n")
+    shapes = [jax.ShapeDtypeStruct(shape, np.float32) for shape in ((n, n), (n, 1))]
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    exporter = jax.export.export(jax.jit(solve), platforms=["iree"], disabled_checks=anywhere)
+    a, b = positive_definite(), draw(4, 1)
+    np.testing.assert_allclose(exporter(*shapes).call(a, b), np.linalg.solve(a, b), atol=1e-5)
+
+
+@case()
+def other_platforms_keep_their_lowering():
+    def solve(a):
+        return linalg.triangular_solve(linalg.cholesky(a), a)
+
+    traced = jax.jit(solve).trace(positive_definite())
+    cpu, tpu = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("cpu", "tpu"))
+    assert "lapack_spotrf" in cpu
+    assert "stablehlo.cholesky" in tpu
+    assert "stablehlo.triangular_solve" in tpu
+
+
+main()

@@ -1,0 +1,88 @@
+"""What real releases compute once the catalogue has patched them. The cases are in cases/."""
+
+import json
+from pathlib import Path
+
+import pytest
+from packaging.version import Version
+
+from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.sets.folder import read_set
+from jaxbuild.smoke.testbeds import testbed_for
+from jaxbuild.support.host import Host, Python
+
+CASES = Path(__file__).parent / "cases"
+HOST = Host.current()
+CATALOG = load_catalog()
+
+pytestmark = [
+    pytest.mark.registry,
+    pytest.mark.skipif(
+        not CATALOG.platform("linux-cpu").runs_natively_on(HOST), reason="runs Linux x86-64 wheels"
+    ),
+]
+
+
+@pytest.fixture
+def passed_cases(jaxbuild, fetcher, tmp_path):
+    """Builds a set, runs one script of cases in it, and gives the names if none of them failed."""
+
+    def run(script, platform, release, python="3.11"):
+        request = ("--platform", platform, "--jax", release, "--python", python)
+        built = jaxbuild("wheel", *request, "--no-smoke", "--out", tmp_path / "set")
+        assert built.code == 0, built.err
+        with testbed_for(
+            read_set(tmp_path / "set")[1],
+            recipe=CATALOG.recipe_for(CATALOG.platform(platform), Version(release)),
+            release=Version(release),
+            python=Python.parse(python),
+            fetcher=fetcher,
+            host=HOST,
+        ) as bed:
+            finished = bed.run(CASES / script, env={"PYTHONDONTWRITEBYTECODE": "1"})
+        assert finished.ok, finished.tail
+        failures = json.loads(finished.tail.splitlines()[-1])
+        assert not any(failures.values()), "\n".join(filter(None, failures.values()))
+        return set(failures)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("release", "python", "newest_case"),
+    [
+        pytest.param("0.4.13", "3.11", "zero_and_tiny_pivots", marks=pytest.mark.optin),
+        ("0.4.23", "3.11", "vmap"),
+        ("0.7.2", "3.11", "gradient_at_a_zero_pivot"),
+        ("0.10.2", "3.11", "perturb_singular_stays_upstreams"),
+        pytest.param("0.12.1", "3.13", "perturb_singular_stays_upstreams", marks=pytest.mark.optin),
+    ],
+)
+def test_small_tridiagonal_systems_match_numpy(passed_cases, release, python, newest_case):
+    assert newest_case in passed_cases("tridiagonal.py", "linux-cpu", release, python)
+
+
+@pytest.mark.parametrize(
+    ("release", "python"),
+    [
+        pytest.param("0.6.2", "3.11", marks=pytest.mark.optin),
+        ("0.10.2", "3.11"),
+        pytest.param("0.12.1", "3.12", marks=pytest.mark.optin),
+    ],
+)
+def test_iree_factors_and_solves_with_every_option(passed_cases, release, python):
+    cases = passed_cases("iree_linalg.py", "linux-iree", release, python)
+    assert "triangular_solve_with_every_real_option" in cases
+
+
+@pytest.mark.needs("unshare")
+@pytest.mark.parametrize(
+    "release",
+    [
+        pytest.param("0.5.1", marks=pytest.mark.optin),
+        "0.7.2",
+        pytest.param("0.8.0", marks=pytest.mark.optin),
+    ],
+)
+def test_libtpu_compiles_unit_attributes_and_the_module_is_unchanged(passed_cases, release):
+    assert "on_an_argument" in passed_cases("unit_attributes.py", "linux-tpu", release)
