@@ -15,6 +15,15 @@ def implies(tight: SpecifierSet, loose: SpecifierSet) -> bool:
     return all(_meets(v, loose) for v in _landmarks([tight, loose]) if _meets(v, tight))
 
 
+def simplified(bound: SpecifierSet) -> SpecifierSet:
+    """The same bound, less each part that the others imply."""
+    parts = sorted(map(str, bound))
+    for part in list(parts):
+        if implies(SpecifierSet(",".join(p for p in parts if p != part)), SpecifierSet(part)):
+            parts.remove(part)
+    return SpecifierSet(",".join(parts))
+
+
 def _meets(version: Version, bound: SpecifierSet) -> bool:
     return bound.contains(version, prereleases=True)
 

@@ -28,8 +28,10 @@ class Folder:
     def __iter__(self) -> Iterator[str]:
         for folder, folders, names in os.walk(self.root):
             folders[:] = sorted(name for name in folders if name != ".git")
-            files = (Path(folder, name) for name in sorted(names) if name != ".git")
-            yield from (f.relative_to(self.root).as_posix() for f in files if not f.is_symlink())
+            prefix = "".join(f"{part}/" for part in Path(folder).relative_to(self.root).parts)
+            for name in sorted(names):
+                if name != ".git" and not Path(folder, name).is_symlink():
+                    yield prefix + name
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

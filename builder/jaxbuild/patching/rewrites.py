@@ -43,8 +43,9 @@ def apply_rewrite(draft: Draft, patch: Patch, edit: RewriteEdit) -> None:
                 result = module.rewrite(tree)
                 if not isinstance(result, libcst.Module):
                     raise TypeError(f"rewrite() returned {type(result).__name__}, not a Module")
-                if result.bytes != tree.bytes:
-                    draft.write(path, join_notices(result.bytes, notices))
+                rewritten = result.bytes
+            if rewritten != body and rewritten != tree.bytes:
+                draft.write(path, join_notices(rewritten, notices))
 
 
 @contextmanager

@@ -23,6 +23,14 @@ def requirements_in(metadata: bytes) -> list[str]:
     return parse_email(metadata)[0].get("requires_dist", [])
 
 
+def requirements_in_sdist(root: Path) -> list[str]:
+    from importlib.metadata import Distribution
+
+    # Old setuptools wrote the requirements only into the egg-info folder.
+    folders = [root, *sorted(root.glob("*.egg-info")), *sorted(root.glob("*/*.egg-info"))]
+    return next(filter(None, (Distribution.at(folder).requires for folder in folders)), [])
+
+
 def _of_wheel(artifact: Artifact, fetcher: Fetcher) -> list[str]:
     from jaxbuild.wheels.reading import Wheel
 
@@ -39,12 +47,7 @@ def _of_wheel(artifact: Artifact, fetcher: Fetcher) -> list[str]:
 
 
 def _of_sdist(artifact: Artifact, fetcher: Fetcher) -> list[str]:
-    from importlib.metadata import Distribution
-
     from jaxbuild.wheels.archives import unpack
 
     with fetcher.cache.scratch() as scratch:
-        root = unpack(fetcher.fetch(artifact), scratch)
-        # Old setuptools wrote the requirements only into the egg-info folder.
-        folders = [root, *sorted(root.glob("*.egg-info")), *sorted(root.glob("*/*.egg-info"))]
-        return next(filter(None, (Distribution.at(folder).requires for folder in folders)), [])
+        return requirements_in_sdist(unpack(fetcher.fetch(artifact), scratch))

@@ -14,7 +14,7 @@ from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.fetching.indexes import with_hash
 from jaxbuild.patching.drafts import Draft
 from jaxbuild.patching.folders import Folder
-from jaxbuild.planning.metadata import requirements_of
+from jaxbuild.planning.metadata import requirements_in_sdist
 from jaxbuild.support.trees import Tree
 
 _SECTION = "members"
@@ -70,8 +70,9 @@ class Members:
 
         artifact, fetcher = self._artifact, self._fetcher
         scratch = self._open.enter_context(fetcher.cache.scratch())
-        tree = Draft(Folder(unpack(fetcher.fetch(artifact), scratch)))
+        root = unpack(fetcher.fetch(artifact), scratch)
+        tree = Draft(Folder(root))
         fields = [f"Name: {artifact.project}", f"Version: {artifact.version}"]
-        fields += [f"Requires-Dist: {line}" for line in requirements_of(artifact, fetcher)]
+        fields += [f"Requires-Dist: {line}" for line in requirements_in_sdist(root)]
         tree.write(f"{artifact.project}.dist-info/METADATA", "\n".join([*fields, ""]).encode())
         return tree

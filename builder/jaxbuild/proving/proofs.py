@@ -101,7 +101,7 @@ def _judge(
         return _stopped(quick, without.detail, broken=without.verdict == Fault.BROKEN)
     if not after:
         return Finding(
-            Verdict.NEEDED, f"outside its range, and the fault is there: {without.detail}"
+            Verdict.NEEDED, f"the fault is there too: {without.detail}"
         )
     patched = _run(patch, after, published)
     if patched.verdict == Fault.ABSENT:

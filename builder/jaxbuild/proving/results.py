@@ -1,7 +1,8 @@
 """What a check says of one patch on one release."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from enum import StrEnum
+from typing import Any
 
 from packaging.version import Version
 
@@ -28,12 +29,10 @@ class Finding:
     broken_reproducer: bool = False
 
     @classmethod
-    def recalled(cls, data: object) -> "Finding | None":
+    def recalled(cls, data: Any) -> "Finding | None":
         """None if `data` is not what `asdict` gave."""
-        if not isinstance(data, dict):
-            return None
         try:
-            return cls(**data | {"verdict": Verdict(data["verdict"])})
+            return replace(cls(**data), verdict=Verdict(data["verdict"]))
         except (KeyError, TypeError, ValueError):
             return None
 
