@@ -74,5 +74,8 @@ KNOWN = [
     ("dll-load", "ImportError: DLL load failed while importing xla_extension: module not found."),
     ("bazel-heap", "FATAL: bazel ran out of memory and crashed."),
     ("server-vanished", "Server terminated abruptly (error code: 14, error message: 'closed')"),
+    ("killed", "ERROR: The build script was killed by signal 9."),
+    ("killed", "subprocess.CalledProcessError: Command '['bazel']' died with <Signals.SIGKILL: 9>."),
+    ("killed", "RuntimeError: Command failed with return code 137"),
     ("download", "Error in download: Error downloading [a, b] to c: GET returned 404 Not Found"),
 ]  # fmt: skip
