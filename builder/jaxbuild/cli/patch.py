@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.patches import SOURCE_PREFIX, Patch
+from jaxbuild.cli import patch_new
 from jaxbuild.cli.options import catalog_options, fetch_options, json_option, nightly_index_option
 from jaxbuild.cli.output import print_json, print_table
 from jaxbuild.errors import BadInput, ExitCode
@@ -18,6 +19,9 @@ from jaxbuild.support.text import suggest
 @click.group("patch")
 def command() -> None:
     """List, check and write patches."""
+
+
+command.add_command(patch_new.command)
 
 
 @command.command("list")

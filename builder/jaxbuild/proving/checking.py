@@ -54,6 +54,12 @@ def check_patches(sweep: Sweep, catalog: Catalog, fetcher: Fetcher, host: Host) 
     return results
 
 
+def check_one(patch: Patch, release: Version, published: Published) -> Result:
+    """Prove a patch on one release of a given platform."""
+    cell = _Cell(patch, release, published)
+    return _proven(cell, _quick(cell, {}))
+
+
 def nearest_in_range(patch: Patch, release: Version, published: Published) -> Version | None:
     """The last release before this one that the patch covers, or else the first after it."""
     covered = [other for other in published.releases if edits_at(patch, other, published)]

@@ -63,6 +63,24 @@ def after_patches(tree: Tree, patches: Sequence[Patch], target: str, version: Ve
     return draft
 
 
+def as_found_by(
+    patches: Sequence[Patch], tree: Tree, earlier: list[Patch], target: str, version: Version
+) -> Draft:
+    """The tree after those earlier patches that share a file with these. No other can matter."""
+    stock = after_patches(tree, [], target, version)
+
+    def paths(of: Patch) -> set[str]:
+        return {p for edit in of.edits_for(target, version) for p in paths_named(stock, of, edit)}
+
+    shared = {path for patch in patches for path in paths(patch)}
+    in_the_way: list[Patch] = []
+    for other in reversed(earlier):
+        if shared & (theirs := paths(other)):
+            shared |= theirs
+            in_the_way.insert(0, other)
+    return after_patches(stock, in_the_way, target, version)
+
+
 def _fit_file(
     earlier: list[Patch], patch: Patch, target: str, release: Version, published: Published
 ) -> Finding:
@@ -84,10 +102,7 @@ def _fit_file(
 def _fit_tree(
     tree: Tree, earlier: list[Patch], patch: Patch, target: str, version: Version
 ) -> Finding:
-    stock = after_patches(tree, [], target, version)
-    base = after_patches(
-        stock, _in_the_way(stock, earlier, patch, target, version), target, version
-    )
+    base = as_found_by([patch], tree, earlier, target, version)
     try:
         outcome = apply_patches(base, [patch], target, version)
     except PatchConflict as conflict:
@@ -95,23 +110,6 @@ def _fit_tree(
     if outcome.obsolete:
         return Finding(Verdict.OBSOLETE, f"its edits change nothing in {target}")
     return Finding(Verdict.APPLIES)
-
-
-def _in_the_way(
-    tree: Tree, earlier: list[Patch], patch: Patch, target: str, version: Version
-) -> list[Patch]:
-    """The earlier patches that share a file with this one. The others cannot affect it."""
-
-    def paths(of: Patch) -> set[str]:
-        return {p for edit in of.edits_for(target, version) for p in paths_named(tree, of, edit)}
-
-    shared = paths(patch)
-    found: list[Patch] = []
-    for other in reversed(earlier):
-        if shared & (theirs := paths(other)):
-            shared |= theirs
-            found.insert(0, other)
-    return found
 
 
 @cache

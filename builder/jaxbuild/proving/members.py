@@ -21,9 +21,12 @@ _SECTION = "members"
 
 
 class Members:
-    """What has been read once is cached, and opens nothing again."""
+    """What has been read once is cached. With `whole`, the file is fetched and checked instead."""
 
-    def __init__(self, artifact: Artifact, fetcher: Fetcher) -> None:
+    def __init__(self, artifact: Artifact, fetcher: Fetcher, *, whole: bool = False) -> None:
+        self._whole = whole
+        if whole:
+            fetcher.fetch(artifact)
         self._artifact, self._sha256 = with_hash(artifact)
         self._fetcher = fetcher
         self._open = ExitStack()
@@ -38,6 +41,8 @@ class Members:
         return self._paths
 
     def read(self, path: str) -> bytes:
+        if self._whole:
+            return self._tree.read(path)
         cache, key = self._fetcher.cache, key_of(self._sha256, path)
         with suppress(TypeError, ValueError, zlib.error):
             return zlib.decompress(base64.b64decode(cache.recall(_SECTION, key)))

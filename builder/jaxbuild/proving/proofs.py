@@ -100,9 +100,7 @@ def _judge(
     if without.verdict != Fault.PRESENT:
         return _stopped(quick, without.detail, broken=without.verdict == Fault.BROKEN)
     if not after:
-        return Finding(
-            Verdict.NEEDED, f"the fault is there too: {without.detail}"
-        )
+        return Finding(Verdict.NEEDED, f"the fault is there too: {without.detail}")
     patched = _run(patch, after, published)
     if patched.verdict == Fault.ABSENT:
         return Finding(Verdict.PROVEN, where)

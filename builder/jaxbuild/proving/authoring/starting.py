@@ -1,0 +1,196 @@
+"""The first step of `patch new`: a release, unpacked as the patch would find it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from packaging.version import Version
+
+from jaxbuild.catalog.catalog import Catalog
+from jaxbuild.catalog.patches import DiffEdit, Patch
+from jaxbuild.catalog.platforms import Platform
+from jaxbuild.errors import BadInput
+from jaxbuild.patching.conflicts import Misfit
+from jaxbuild.patching.diff_parsing import FileDiff, parse_diff
+from jaxbuild.patching.diffs import apply_diff
+from jaxbuild.patching.drafts import Draft
+from jaxbuild.patching.notices import split_notices
+from jaxbuild.proving.authoring.standing import Standing, apply_fitting
+from jaxbuild.proving.authoring.upstream import in_wheel, refuse_compiled, subject_of
+from jaxbuild.proving.authoring.workspace import REPRODUCER, TEMPLATE, State, Workspace
+from jaxbuild.proving.checking import nearest_in_range
+from jaxbuild.proving.fitting import after_patches, edits_at
+from jaxbuild.proving.members import Members
+from jaxbuild.proving.published import Published, home_platform, nearest_platform
+from jaxbuild.support.host import Host
+from jaxbuild.support.text import suggest
+from jaxbuild.support.trees import Content
+
+_NOT_EDITABLE = re.compile(r"\.(a|dll|dylib|exe|lib|pyd|so(\.\d+)*)$|^[^/]+\.(dist|egg)-info/")
+
+
+@dataclass(frozen=True)
+class Start:
+    name: str
+    release: Version
+    target: str | None
+    """None for the wheel that the diff or the patch is about, or else the project's own."""
+    diff: Path | None
+    work: Path
+    patches: Path
+
+
+@dataclass(frozen=True)
+class Started:
+    workspace: Workspace
+    misfits: list[Misfit]
+    """What was to be carried over from a diff or an earlier edit, and is left for the user."""
+
+
+def choose_platform(name: str, target: str | None, catalog: Catalog, host: Host) -> Platform:
+    if name in catalog.patches and not target:
+        return home_platform(catalog.patches[name], catalog, host)
+    return nearest_platform(catalog.recipes, [target] if target else [], host)
+
+
+def start_patch(start: Start, published: Published) -> Started:
+    present = published.catalog.patches.get(start.name)
+    if not published.file(published.project, start.release):
+        raise published.no_such(start.release)
+    text = Patch.from_diff(start.diff, "diff").read(start.diff.name) if start.diff else b""
+    given = parse_diff(text, str(start.diff)) if start.diff else []
+    refuse_compiled(given)
+    target = _choose_target(start, given, present, published)
+    with _release(start, target, published) as tree:
+        version = published.version(target, start.release)
+        standing = apply_fitting(tree, present, target, version)
+        files = {p: split_notices(tree.read(p))[0] for p in tree if not _NOT_EDITABLE.search(p)}
+        head_start = Draft(_InMemory(files))
+    if start.diff:
+        carried = _from_diff(given, head_start, target, published)
+    else:
+        carried = _from_patch(present, standing, target, start.release, published)
+    misfits = [misfit for file in carried for misfit in _apply_what_fits(head_start, file)]
+    if start.diff and not misfits and not head_start.changes:
+        raise BadInput(
+            f"{target} {version} has the changes of {start.diff} already.",
+            "Name an older release with --jax.",
+        )
+    if not (present and present.spec.reproducer):
+        head_start.changes[REPRODUCER] = Content(TEMPLATE.encode())
+    state = State.model_validate(
+        {
+            "schema": 1,
+            "platform": published.platform.name,
+            "release": str(start.release),
+            "target": target,
+            "patches": start.patches.resolve(),
+            "summary": subject_of(text),
+        }
+    )
+    return Started(Workspace.create(start.work, state, files, head_start.changes), misfits)
+
+
+@dataclass(frozen=True)
+class _InMemory:
+    files: dict[str, bytes]
+
+    def paths(self) -> dict[str, bytes]:
+        return self.files
+
+    def read(self, path: str) -> bytes:
+        return self.files[path]
+
+
+@contextmanager
+def _release(start: Start, target: str, published: Published) -> Iterator[Draft]:
+    file = published.file(target, start.release)
+    if not file:
+        raise BadInput(
+            f"The index has no {target} for {published.platform} in release {start.release}.",
+            "Choose another with --jax or --platform.",
+        )
+    with Members(file, published.fetcher, whole=True) as members:
+        earlier = published.patches_before(start.name, start.release)
+        yield after_patches(members, earlier, target, file.version)
+
+
+def _choose_target(
+    start: Start, given: Sequence[FileDiff], present: Patch | None, published: Published
+) -> str:
+    wheels = published.recipe(start.release).wheels
+    editable = [name for name, rule in wheels.items() if not rule.closed]
+    wanted = start.target or (present.spec.edits[0].target if present and not given else None)
+    if wanted and wanted not in editable:
+        raise BadInput(
+            f"'{wanted}' is not a wheel of {published.platform} that can be unpacked and patched.",
+            suggest(wanted, editable),
+        )
+    if wanted or not given:
+        return wanted or published.project
+    touched = [name for name in editable if _holds_any(given, name, start.release, published)]
+    if len(touched) > 1:
+        raise BadInput(
+            f"The diff changes {' and '.join(touched)}.",
+            "Run this once for each, with --target and a --work folder of its own.",
+        )
+    return touched[0] if touched else published.project
+
+
+def _holds_any(
+    given: Sequence[FileDiff], target: str, release: Version, published: Published
+) -> bool:
+    if not (file := published.file(target, release)):
+        return False
+    with Members(file, published.fetcher) as members:
+        return any(in_wheel(given, after_patches(members, [], target, file.version)))
+
+
+def _from_diff(
+    given: Sequence[FileDiff], tree: Draft, target: str, published: Published
+) -> list[FileDiff]:
+    mapped = in_wheel(given, tree)
+    if not any(mapped):
+        raise BadInput(
+            f"The diff changes no file of {target}: it begins with {given[0].paths[0]}.",
+            "Name the wheel that holds its files with --target and --platform.",
+        )
+    progress = published.fetcher.progress
+    for file, found in zip(given, mapped, strict=True):
+        if not found:
+            progress.warn(f"{file.paths[0]} is left out: it is not in {target}'s wheel.")
+        elif found.paths != file.paths:
+            progress.note(f"{file.paths[0]} is {found.paths[0]} in the wheel.")
+    return [file for file in mapped if file]
+
+
+def _from_patch(
+    patch: Patch | None, standing: Standing, target: str, release: Version, published: Published
+) -> list[FileDiff]:
+    """The diffs that the new edit replaces: those that fail here, or else the nearest release's."""
+    if not patch:
+        return []
+    edits = [patch.spec.edits[position] for position in standing.failing]
+    if standing == Standing() and (inside := nearest_in_range(patch, release, published)):
+        edits = [edit for edit in edits_at(patch, inside, published) if edit.target == target]
+    for edit in edits:
+        if not isinstance(edit, DiffEdit):
+            published.fetcher.progress.warn(
+                f"The patch's '{edit.kind}' edit for {edit.versions} is not carried over: "
+                "make its change here, or mend it in patch.toml."
+            )
+    diffs = [edit.file for edit in edits if isinstance(edit, DiffEdit)]
+    return [file for diff in diffs for file in parse_diff(patch.read(diff), diff)]
+
+
+def _apply_what_fits(tree: Draft, file: FileDiff) -> list[Misfit]:
+    try:
+        apply_diff(tree, [file])
+    except Misfit as misfit:
+        if len(file.hunks) < 2 or file.source or not misfit.hunk:
+            return [misfit]
+        parts = (replace(file, hunks=(hunk,)) for hunk in file.hunks)
+        return [misfit for part in parts for misfit in _apply_what_fits(tree, part)]
+    return []
