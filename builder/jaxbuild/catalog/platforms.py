@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from jaxbuild.support.host import Host
+from jaxbuild.support.host import Host, Python
 
 _SYSTEMS = {
     "linux": "linux",
@@ -58,6 +58,11 @@ class Platform:
         if self.os == "win":
             return {"x86_64": "amd64", "aarch64": "arm64"}.get(self.arch, self.arch)
         return "arm64" if (self.os, self.arch) == ("mac", "aarch64") else self.arch
+
+    def identifier(self, python: Python) -> str:
+        """cibuildwheel's name for this Python and system, such as cp312-manylinux_x86_64."""
+        system = {"linux": "manylinux", "mac": "macosx"}.get(self.os, self.os)
+        return f"{python.abi}-{system}_{self.machine}"
 
     def accepts(self, platform_tag: str) -> bool:
         """Whether a wheel with this platform tag is meant for this system and architecture."""

@@ -27,6 +27,7 @@ _COMMANDS = {
     "patch": "List, check and write patches.",
     "index": "Publish sets as a static package index.",
     "matrix": "Print a GitHub Actions matrix.",
+    "workflow": "Steps of jaxbuild's own GitHub workflows.",
     "cache": "Show or prune the cache.",
     "schema": "Print the JSON Schema of recipes or patches.",
 }

@@ -1,0 +1,1 @@
+"""What the GitHub workflows decide, so that their steps stay short."""
