@@ -95,8 +95,12 @@ class Checks(Model):
     """What the smoke stage runs."""
 
     device: Device | None = Field(None, description="The accelerator, if there is one.")
-    env_without_device: _Variables = Field(
-        default_factory=dict, description="For probes and reproducers, if the device is absent."
+    env_with_device: _Variables = Field(
+        default_factory=dict, description="For probes and reproducers, if the device is present."
+    )
+    env_without_device: _Variables = Field(default_factory=dict, description="If it is not.")
+    device_packages: tuple[str, ...] = Field(
+        (), description="Globs of dependencies that are installed only if the device is present."
     )
     timeout: float = Field(600, gt=0, description="Seconds for one script; tripled if emulated.")
     probes: dict[str, Probe] = Field(default_factory=dict)

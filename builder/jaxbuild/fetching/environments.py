@@ -42,6 +42,8 @@ class Contents:
     requires: tuple[str, ...] = ()
     indexes: tuple[str, ...] = ()
     """Searched besides the user's."""
+    without: tuple[str, ...] = ()
+    """Dependencies to leave out."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def cached_environment(contents: Contents, target: Target, fetcher: Fetcher) -> 
     settings, cache = fetcher.settings, fetcher.cache
     key = key_of(
         [(wheel.file, wheel.sha256) for wheel in contents.wheels],
-        [contents.extra, sorted(contents.requires), contents.indexes],
+        [contents.extra, sorted(contents.requires), contents.indexes, contents.without],
         [str(target.interpreter.resolve()), str(target.python), str(target.foreign)],
         [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
     )[:16]
@@ -120,6 +122,10 @@ def create_environment(folder: Path, contents: Contents, target: Target, fetcher
         else:
             _uv(fetcher, "venv", "--relocatable", "--python", target.interpreter, folder)
             where = ["--python", venv_python(folder)]
+        if contents.without:
+            folder.mkdir(exist_ok=True)
+            (folder / "left-out.txt").write_text("\n".join(contents.without), encoding="utf-8")
+            where += ["--excludes", (folder / "left-out.txt").as_uri()]
         where += [] if fetcher.indexes.usual else ["--no-index"]
         wanted = [*requirements, *contents.requires]
         install = ["pip", "install", "--only-binary", ":all:", *where, "--", *wanted]

@@ -29,15 +29,14 @@ def enclosure_for(sites: Sequence[Path]) -> Enclosure:
 
     It goes by what is installed, so that no recipe or option can leave it out.
     """
-    path = RECIPES / "parts" / "isolation.toml"
     enclosed = {
         module: rule
-        for module, rule in validate(Isolation, read_toml(path), path).modules.items()
+        for module, rule in load_isolation().modules.items()
         if any(any(site.glob(f"{module}*")) for site in sites) and not is_present(rule.device)
     }
     if not enclosed:
         return Enclosure()
-    command = _namespace_command()
+    command = namespace_command()
     if not command:
         module, rule = next(iter(enclosed.items()))
         raise CannotRun(
@@ -48,7 +47,13 @@ def enclosure_for(sites: Sequence[Path]) -> Enclosure:
     return Enclosure(command, {k: v for rule in enclosed.values() for k, v in rule.env.items()})
 
 
-def _namespace_command() -> tuple[str, ...]:
+def load_isolation() -> Isolation:
+    path = RECIPES / "parts" / "isolation.toml"
+    return validate(Isolation, read_toml(path), path)
+
+
+def namespace_command() -> tuple[str, ...]:
+    """The words that put a command in an empty network namespace; none if that cannot be done."""
     unshare = shutil.which("unshare")
     for options in _UNSHARE_OPTIONS if unshare else ():
         command = (str(unshare), *options, "--")

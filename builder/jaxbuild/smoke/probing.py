@@ -44,8 +44,15 @@ def run_probe(
                 if line.name not in lines or lines[line.name].status != "failed":
                     lines[line.name] = line
 
-    order = {"reports": probe.reports, "leave_out": probe.leave_out, **probe.options}
-    env = probe.env | {"JAXBUILD_PROBE": json.dumps({"schema": 1, **order})}
+    order = {
+        "schema": 1,
+        "reports": probe.reports,
+        "leave_out": probe.leave_out,
+        "device": bed.has_device,
+        "emulated": bool(bed.runner.emulator),
+        "lacks": bed.lacking(probe.requires),
+    }
+    env = probe.env | {"JAXBUILD_PROBE": json.dumps({**probe.options, **order})}
     finished = bed.run(probe.path, env=env, on_line=read, cancel=cancel)
     missing = [check for check in probe.reports if check not in lines]
     for line in _from_ending(name, missing, bool(lines), finished, bed.timeout):

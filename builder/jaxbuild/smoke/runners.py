@@ -47,40 +47,63 @@ class Runner:
         return Evidence.EMULATED if self.emulator else Evidence.HARDWARE
 
 
+def describe_runner(platform: Platform, host: Host) -> str:
+    """The emulator that `platform` needs here, or "" for none. It sets nothing up."""
+    if platform.runs_natively_on(host):
+        return ""
+    return (_find_wine() if _needs_wine(platform, host) else _find_qemu(platform.arch))[1]
+
+
 def runner_for(platform: Platform, python: Python, fetcher: Fetcher, host: Host) -> Runner:
     if platform.runs_natively_on(host):
         return Runner(find_interpreter(python, fetcher, host))
-    if host.os == "linux" and platform.os == "win" and platform.arch == host.arch == "x86_64":
+    if _needs_wine(platform, host):
         return wine_runner(python, fetcher)
-    if host.os == platform.os == "linux":
-        return qemu_runner(platform.arch, python, fetcher)
-    raise CannotRun(
-        f"{platform} wheels cannot run on {host}.",
-        f"Copy the wheels to a {platform.os} {platform.machine} machine, "
-        "and run `jaxbuild smoke` there.",
-    )
+    qemu, description = _find_qemu(platform.arch)
+    return Runner(_foreign_python(python, "linux", platform.arch, fetcher), qemu, {}, description)
 
 
 def wine_runner(python: Python, fetcher: Fetcher) -> Runner:
-    """Windows Python under Wine, in a prefix of our own. All three streams must be pipes."""
-    wine = shutil.which("wine") or shutil.which("wine64")
-    if not wine:
-        raise CannotRun(
-            "Wine is not installed.",
-            "To run Windows wheels here, install Wine: apt-get install wine wine64",
-        )
-    description = f"Wine {_version(wine)}"
-    interpreter = conda_interpreter(python, "win", "x86_64", fetcher)
+    """Windows Python under Wine, in a prefix of our own. No stream of it may be a plain file."""
+    wine, description = _find_wine()
+    interpreter = _foreign_python(python, "win", "x86_64", fetcher)
     with fetcher.cache.lock("wine"):
         prefix = fetcher.cache.folder("wine") / key_of(description)[:16]
         if not prefix.is_dir():
             with fetcher.progress.task(f"Setting up {description}"):
-                _make_wine_prefix(wine, prefix, fetcher.cache)
+                _make_wine_prefix(wine[0], prefix, fetcher.cache)
         os.utime(prefix)  # Pruning goes by the last use.
-    return Runner(interpreter, (wine,), _WINE_SETTINGS | {"WINEPREFIX": str(prefix)}, description)
+    return Runner(interpreter, wine, _WINE_SETTINGS | {"WINEPREFIX": str(prefix)}, description)
 
 
-def qemu_runner(arch: str, python: Python, fetcher: Fetcher) -> Runner:
+def _needs_wine(platform: Platform, host: Host) -> bool:
+    """True for Wine and False for QEMU. Raises CannotRun where neither would do."""
+    wine = platform.os == "win" and platform.arch == host.arch == "x86_64"
+    if host.os == "linux" and (wine or platform.os == "linux"):
+        return wine
+    raise CannotRun(
+        f"{platform} wheels cannot run on {host}.",
+        f"For stronger evidence, run `jaxbuild smoke` on these wheels on a {platform} machine.",
+    )
+
+
+def _foreign_python(python: Python, system: str, arch: str, fetcher: Fetcher) -> Path:
+    try:
+        return conda_interpreter(python, system, arch, fetcher)
+    except MachineLacks as error:
+        raise CannotRun(error.message, "Run `jaxbuild smoke` on the wheels' own system.") from error
+
+
+def _find_wine() -> tuple[tuple[str, ...], str]:
+    wine = shutil.which("wine") or shutil.which("wine64")
+    if not wine:
+        raise CannotRun(
+            "Wine is not installed.", "To run Windows wheels here: apt-get install wine wine64"
+        )
+    return (wine,), f"Wine {_version(wine)}"
+
+
+def _find_qemu(arch: str) -> tuple[tuple[str, ...], str]:
     qemu = shutil.which(f"qemu-{arch}-static") or shutil.which(f"qemu-{arch}")
     roots = filter(None, (os.environ.get("QEMU_LD_PREFIX"), f"/usr/{arch}-linux-gnu"))
     sysroot = next((root for root in roots if any(Path(root).glob("lib*/ld-linux*"))), None)
@@ -91,8 +114,7 @@ def qemu_runner(arch: str, python: Python, fetcher: Fetcher) -> Runner:
             f"To run {arch} wheels here: apt-get install qemu-user-static libc6-{debian}-cross "
             "(or name a system root with QEMU_LD_PREFIX)",
         )
-    interpreter = conda_interpreter(python, "linux", arch, fetcher)
-    return Runner(interpreter, (qemu, "-L", sysroot), {}, f"QEMU {_version(qemu)}")
+    return (qemu, "-L", str(Path(sysroot).resolve())), f"QEMU {_version(qemu)}"
 
 
 def _version(emulator: str) -> str:

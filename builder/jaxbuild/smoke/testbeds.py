@@ -6,9 +6,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
+from typing import Self
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -17,17 +19,21 @@ from packaging.version import Version
 from jaxbuild.catalog.checks import Checks
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.fetching import environments
-from jaxbuild.fetching.artifacts import Artifact
+from jaxbuild.fetching.artifacts import Artifact, local_path
 from jaxbuild.fetching.cache import Cache
 from jaxbuild.fetching.environments import Contents, Target
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.fetching.interpreters import find_interpreter
+from jaxbuild.planning import compatibility
+from jaxbuild.planning.metadata import requirements_in
+from jaxbuild.planning.pairing import parse_requirements
 from jaxbuild.sets.report import Evidence
 from jaxbuild.smoke.devices import is_present
 from jaxbuild.smoke.isolation import Enclosure, enclosure_for
 from jaxbuild.smoke.runners import Runner, runner_for
 from jaxbuild.support import processes
 from jaxbuild.support.host import Host, Python
+from jaxbuild.wheels.reading import Wheel
 
 # A user's settings that would change which code runs, or what it computes.
 _SKEWING = (
@@ -43,10 +49,24 @@ class Testbed:
     runner: Runner
     sites: tuple[Path, ...]
     """The folders that hold its packages."""
+    target: compatibility.Target
     checks: Checks
     has_device: bool
     enclosure: Enclosure
     cache: Cache
+
+    @classmethod
+    def of(
+        cls,
+        runner: Runner,
+        sites: Sequence[Path],
+        recipe: Recipe,
+        python: Python,
+        cache: Cache,
+        device: bool,
+    ) -> Self:
+        target = compatibility.Target(recipe.platform, python)
+        return cls(runner, tuple(sites), target, recipe.checks, device, enclosure_for(sites), cache)
 
     @property
     def lacks_device(self) -> bool:
@@ -69,13 +89,18 @@ class Testbed:
     def installed(self) -> dict[str, metadata.Distribution]:
         return distributions_in(self.sites)
 
-    def satisfies(self, requirements: Sequence[str]) -> bool:
-        return all(
-            (found := self.installed.get(canonicalize_name(requirement.name)))
-            and requirement.specifier.contains(found.version, prereleases=True)
-            and not requirement.extras
-            for requirement in map(Requirement, requirements)
-        )
+    def lacking(self, requirements: Sequence[str]) -> list[str]:
+        """Those of the requirements that apply here, and that nothing installed meets."""
+        return [
+            text
+            for text in requirements
+            if self.target.needs(Requirement(text), None) and not self._meets(Requirement(text))
+        ]
+
+    def _meets(self, requirement: Requirement) -> bool:
+        found = self.installed.get(canonicalize_name(requirement.name))
+        fits = found and requirement.specifier.contains(found.version, prereleases=True)
+        return bool(fits) and not requirement.extras
 
     def run(
         self,
@@ -89,7 +114,7 @@ class Testbed:
         variables = {
             **neutral_environment(),
             **self.runner.env,
-            **(self.checks.env_without_device if self.lacks_device else {}),
+            **(self.checks.env_with_device if self.has_device else self.checks.env_without_device),
             **(env or {}),
             **self.enclosure.env,
         }
@@ -100,6 +125,7 @@ class Testbed:
                 env=variables,
                 timeout=self.timeout,
                 on_line=on_line,
+                cancel=cancel,
             )
 
 
@@ -144,14 +170,8 @@ def testbed_for(
     platform = recipe.platform
     runner = runner_for(platform, python, fetcher, host)
     device = has_device(recipe, host)
-    probes = recipe.checks.probes_for(platform, release, device).values()
-    contents = Contents(
-        wheels=tuple(Artifact.local(w) if isinstance(w, Path) else w for w in wheels),
-        # The vendor's libraries are gigabytes, and of no use without the device.
-        extra=recipe.extra if device or not recipe.checks.device else None,
-        requires=tuple(sorted({*requires, *(r for probe in probes for r in probe.requires)})),
-        indexes=tuple(sorted({rule.index for rule in recipe.wheels.values() if rule.index})),
-    )
+    artifacts = tuple(Artifact.local(w) if isinstance(w, Path) else w for w in wheels)
+    contents = _contents(artifacts, recipe, release, device, requires)
     target = Target(runner.interpreter, python)
     if runner.emulator:
         # uv can be told of another version, but not of free threading.
@@ -166,10 +186,41 @@ def testbed_for(
         else:
             site = environments.venv_site(folder, python)
             runner = replace(runner, interpreter=environments.venv_python(folder))
-        yield Testbed(runner, (site,), recipe.checks, device, enclosure_for([site]), fetcher.cache)
+        yield Testbed.of(runner, [site], recipe, python, fetcher.cache, device)
 
 
 testbed_for.__test__ = False  # type: ignore[attr-defined]
+
+
+def _contents(
+    wheels: tuple[Artifact, ...],
+    recipe: Recipe,
+    release: Version,
+    device: bool,
+    requires: Sequence[str],
+) -> Contents:
+    probes = recipe.checks.probes_for(recipe.platform, release, device).values()
+    wanted = {*requires, *(text for probe in probes for text in probe.requires)}
+    rules = ((recipe.wheels[w.project], w.version) for w in wheels if w.project in recipe.wheels)
+    # A vendor's wheel may depend on others that only its index has. A placeholder does not.
+    indexes = {r.index for r, version in rules if r.index and version in (r.versions or [version])}
+    contents = Contents(wheels, recipe.extra, tuple(sorted(wanted)), tuple(sorted(indexes)))
+    if device or not recipe.checks.device:
+        return contents
+    # The vendor's libraries are gigabytes, and of no use without the device.
+    needless = _dependencies(wheels, recipe.checks.device_packages)
+    needless -= {canonicalize_name(Requirement(text).name) for text in wanted}
+    needless -= {wheel.project for wheel in wheels}
+    return replace(contents, extra=None, without=tuple(sorted(needless)))
+
+
+def _dependencies(wheels: Sequence[Artifact], globs: Sequence[str]) -> set[str]:
+    names: set[str] = set()
+    for path in filter(None, (local_path(wheel.urls[0]) for wheel in wheels if globs)):
+        with Wheel(path) as wheel:
+            lines = parse_requirements(requirements_in(wheel.metadata))
+            names |= {canonicalize_name(line.name) for line in lines}
+    return {name for name in names if any(fnmatchcase(name, glob) for glob in globs)}
 
 
 @contextmanager

@@ -28,14 +28,14 @@ def describe(error):
     return text if isinstance(error, (Failed, NotRun)) else f"{type(error).__name__}: {text}"
 
 
-def run_check(name, work):
-    """`work` returns a detail, or a detail and the evidence if that is less than the most."""
+def run_check(name, work, evidence="hardware"):
+    """`work` returns a detail, or a detail and an evidence of its own."""
     try:
         result = work()
     except NotRun as error:
         report(name, "not-run", describe(error))
     except Exception as error:
-        report(name, "failed", describe(error))
+        report(name, "failed", describe(error), evidence=evidence)
     else:
-        detail, evidence = result if isinstance(result, tuple) else (result, "hardware")
+        detail, evidence = result if isinstance(result, tuple) else (result, evidence)
         report(name, "passed", detail, evidence=evidence)

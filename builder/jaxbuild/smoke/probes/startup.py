@@ -22,17 +22,22 @@ class _Complaints(logging.Handler):
         self.texts.append(record.getMessage() + (f": {describe(cause)}" if cause else ""))
 
 
-COMPLAINTS = _Complaints()
+_COMPLAINTS = _Complaints()
+
+
+def complaints():
+    """The first thing that jax logged, if any: the rest usually follows from it."""
+    return _COMPLAINTS.texts[:1]
 
 
 def start(backend):
     """Import jax and force `backend`, or fail every check and return None."""
     for name in ("jax", "jax_plugins"):
-        logging.getLogger(name).addHandler(COMPLAINTS)
+        logging.getLogger(name).addHandler(_COMPLAINTS)
     try:
         return _first_device(backend)
     except Exception as error:
-        detail = " ".join([describe(error), *COMPLAINTS.texts[:1]])
+        detail = " ".join([describe(error), *complaints()])
         first, *rest = ORDER["reports"]
         report(first, "failed", detail)
         for name in rest:
@@ -47,7 +52,7 @@ def _first_device(backend):
 
         jax.config.update("jax_platforms", backend)
         device = jax.devices()[0]
-    for text in [str(warning.message) for warning in caught] + COMPLAINTS.texts:
+    for text in [str(warning.message) for warning in caught] + _COMPLAINTS.texts:
         if _MISMATCH.search(text):
             raise Failed(text)
     if device.platform not in (backend, {"cuda": "gpu", "rocm": "gpu"}.get(backend)):

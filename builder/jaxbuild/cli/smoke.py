@@ -1,0 +1,91 @@
+"""`jaxbuild smoke`."""
+
+from pathlib import Path
+
+import click
+
+from jaxbuild.catalog.catalog import Catalog
+from jaxbuild.cli.options import catalog_options, fetch_options, json_option, require_option
+from jaxbuild.cli.output import print_checks, print_json
+from jaxbuild.errors import BadInput, ExitCode
+from jaxbuild.fetching.fetcher import Fetcher
+from jaxbuild.pipeline.smoking import Smoked, Smoker
+from jaxbuild.sets.report import Check, Evidence, evidence_of, shortfall
+from jaxbuild.support.host import Host, Python
+
+
+@click.command("smoke")
+@click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[SET_DIR | WHEEL...]")
+@click.option("--env", metavar="PYTHON", help="Test this environment, and leave it untouched.")
+@click.option("--platform", metavar="P", help="[default: what the wheels are for]")
+@click.option("--python", metavar="X.Y[t]", help="For loose wheels that suit several.")
+@require_option
+@json_option
+@catalog_options
+@fetch_options
+def command(
+    paths: tuple[Path, ...],
+    env: str | None,
+    platform: str | None,
+    python: str | None,
+    require: Evidence | None,
+    as_json: bool,
+    catalog: Catalog,
+    fetcher: Fetcher,
+) -> int:
+    """Test a set, loose wheels or an environment.
+
+    It is run as well as this machine allows: on the hardware, under Wine or QEMU, or through the
+    accelerator's compiler. For a set, stronger evidence joins its report.json.
+    """
+    smoker = Smoker(
+        catalog,
+        fetcher,
+        Host.current(),
+        platform=None if platform is None else catalog.platform(platform),
+        python=None if python is None else Python.parse(python),
+    )
+    smoked = _smoke(smoker, paths, env)
+    seen = {"host": str(smoker.host), "wheels": smoked.checks[0].wheels}
+    lacking = [check.model_copy(update=seen) for check in shortfall(smoked.checks, require)]
+    checks = [*smoked.checks, *lacking]
+    failed = any(check.status == "failed" for check in checks)
+    (_print_json if as_json else _print_text)(smoked, checks, "failed" if failed else "passed")
+    return ExitCode.CHECK_FAILED if failed else ExitCode.DONE
+
+
+def _smoke(smoker: Smoker, paths: tuple[Path, ...], env: str | None) -> Smoked:
+    folders = [path for path in paths if path.is_dir()]
+    if bool(paths) == (env is not None) or (folders and len(paths) > 1):
+        raise BadInput(
+            "Name one thing to test: a set's folder, some wheels, or --env.",
+            "See `jaxbuild smoke --help`.",
+        )
+    if env is not None:
+        return smoker.environment(env)
+    return smoker.folder(folders[0]) if folders else smoker.wheels(paths)
+
+
+def _print_json(smoked: Smoked, checks: list[Check], status: str) -> None:
+    print_json(
+        {
+            "platform": smoked.recipe.platform.name,
+            "jax": str(smoked.release),
+            "python": str(smoked.python),
+            "status": status,
+            "evidence": evidence_of(checks),
+            "patches": list(smoked.patches),
+            "checks": [check.as_json() for check in checks],
+            "notes": list(smoked.notes),
+        }
+    )
+
+
+def _print_text(smoked: Smoked, checks: list[Check], status: str) -> None:
+    recipe = smoked.recipe
+    click.echo(f"{recipe.platform}, {recipe.project} {smoked.release}, Python {smoked.python}")
+    click.echo(f"Patches: {', '.join(smoked.patches) or 'none of ours'}\n")
+    print_checks(checks)
+    click.echo(f"\nThis run {status}, with the evidence `{evidence_of(checks)}`.")
+    for note in smoked.notes:
+        click.echo(note)

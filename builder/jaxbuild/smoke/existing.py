@@ -1,0 +1,86 @@
+"""An environment that the user already has. It is read and run, and never written to."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Self
+
+from packaging.version import InvalidVersion, Version
+
+from jaxbuild.catalog.checks import PROBES
+from jaxbuild.catalog.recipes import Recipe
+from jaxbuild.errors import BadInput
+from jaxbuild.fetching.cache import Cache
+from jaxbuild.fetching.interpreters import identify
+from jaxbuild.smoke.endings import last_line
+from jaxbuild.smoke.runners import Runner
+from jaxbuild.smoke.testbeds import Testbed, distributions_in, has_device, neutral_environment
+from jaxbuild.support import processes
+from jaxbuild.support.host import Host
+from jaxbuild.wheels.sbom import SBOM_GLOB, patches_in
+
+_INSIDE = ("bin/python", "Scripts/python.exe", "python.exe")
+_NAME_ONE = "Give --env an environment's folder or its interpreter, such as .venv/bin/python."
+
+
+@dataclass(frozen=True)
+class Existing:
+    interpreter: Path
+    host: Host
+    """The system and the Python that the interpreter is."""
+    sites: tuple[Path, ...]
+    installed: dict[str, metadata.Distribution]
+
+    @classmethod
+    def find(cls, text: str) -> Self:
+        """`text` is an interpreter's path or name, or an environment's folder."""
+        path = Path(text).expanduser()
+        places = [str(path / name) for name in _INSIDE] if path.is_dir() else [text, str(path)]
+        program = next(filter(None, map(shutil.which, places)), None)
+        if not program:
+            raise BadInput(f"There is no Python at {text}.", _NAME_ONE)
+        # Not resolved: a venv's interpreter is a link to one that knows nothing of the venv.
+        found = identify(Path(program).absolute())
+        if not found:
+            raise BadInput(f"{text} is not a 64-bit CPython that runs here.", _NAME_ONE)
+        host, interpreter = found
+        sites = _site_folders(interpreter)
+        return cls(interpreter, host, sites, distributions_in(sites))
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        versions = {}
+        for name, distribution in self.installed.items():
+            try:
+                versions[name] = Version(distribution.version)
+            except (InvalidVersion, TypeError):
+                continue  # Some unrelated package of long ago.
+        return versions
+
+    def patches_of(self, project: str) -> list[str]:
+        """The patches that the project's SBOMs name."""
+        files = self.installed[project].files or ()
+        sboms = [Path(str(file.locate())) for file in files if file.match(SBOM_GLOB)]
+        return [name for sbom in sboms if sbom.is_file() for name in patches_in(sbom.read_bytes())]
+
+    def testbed(self, recipe: Recipe, cache: Cache) -> Testbed:
+        runner = Runner(self.interpreter, env={"PYTHONDONTWRITEBYTECODE": "1"})
+        device = has_device(recipe, self.host)
+        return Testbed.of(runner, self.sites, recipe, self.host.python, cache, device)
+
+
+def _site_folders(interpreter: Path) -> tuple[Path, ...]:
+    finished = processes.run(
+        [interpreter, "-S", "-B", PROBES / "site_folders.py"],
+        cwd=Path.cwd(),
+        env=neutral_environment(),
+        timeout=60,
+    )
+    if not finished.ok:
+        raise BadInput(
+            f"Cannot list the packages of {interpreter}: {last_line(finished.tail)}",
+            "It must be Python 3.8 or newer.",
+        )
+    return tuple(map(Path, json.loads(finished.tail.strip().rpartition("\n")[2])))

@@ -1,0 +1,62 @@
+"""Holding a module's library calls to their contracts, which a compiler does not check."""
+
+import re
+
+from jaxlib.mlir import ir
+from protocol import ORDER, Failed
+
+
+def library_calls(operation):
+    """Each custom call inside `operation`, with the name of its target."""
+    for region in operation.regions:
+        for block in region.blocks:
+            for inner in list(block.operations):
+                if inner.operation.name == "stablehlo.custom_call":
+                    yield ir.StringAttr(inner.attributes["call_target_name"]).value, inner
+                yield from library_calls(inner.operation)
+
+
+def shapes_of(call):
+    return [tuple(ir.RankedTensorType(operand.type).shape) for operand in call.operands]
+
+
+def check_contracts(module):
+    """Return a phrase that names the calls checked, and any that the recipe has no contract for."""
+    kept, unknown = set(), set()
+    for target, call in library_calls(module.operation):
+        contracts = [c for c in ORDER.get("contracts", ()) if re.fullmatch(c["call"], target)]
+        (kept if contracts else unknown).add(target)
+        for contract in contracts:
+            _check_sizes(target, shapes_of(call), contract)
+            _check_layouts(target, call, contract)
+    phrases = [f"contract kept by {', '.join(sorted(kept))}"] if kept else []
+    phrases += [f"no contract known for {', '.join(sorted(unknown))}"] if unknown else []
+    return "; ".join(phrases) or "no library call"
+
+
+def _check_sizes(target, shapes, contract):
+    """Each of `operands` names an operand's last axes by letter. Axes before them are a batch."""
+    sizes = {}
+    for position, letters in enumerate(contract["operands"]):
+        shape = shapes[position] if position < len(shapes) else ()
+        split = max(0, len(shape) - len(letters))
+        found = [("batch", shape[:split])]
+        found += [(letters[axis], size) for axis, size in enumerate(shape[split:])]
+        if len(shape) < len(letters) or any(sizes.setdefault(k, v) != v for k, v in found):
+            raise Failed(f"{target} is called with shapes {shapes}, not {contract['operands']}")
+    for letter, least in contract.get("at_least", {}).items():
+        if sizes[letter] < least:
+            raise Failed(
+                f"{target} is called with {letter} = {sizes[letter]}, "
+                f"and its contract needs {letter} >= {least}"
+            )
+
+
+def _check_layouts(target, call, contract):
+    for position in contract.get("column_major", ()):
+        rank, layout = len(shapes_of(call)[position]), []
+        if "operand_layouts" in call.attributes:
+            layouts = ir.ArrayAttr(call.attributes["operand_layouts"])
+            layout = [int(n) for n in re.findall(r"\d+", str(layouts[position]).split(":")[0])]
+        if layout[:2] != [rank - 2, rank - 1]:
+            raise Failed(f"{target} needs operand {position} in column-major order")

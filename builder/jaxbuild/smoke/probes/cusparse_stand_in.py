@@ -1,0 +1,46 @@
+"""A stand-in for cuSPARSE's gtsv2, from its documentation. It is written in jax, and takes the
+place of each call in a lowered module, so it needs no compiler and no GPU."""
+
+import jax
+import jax.numpy as jnp
+from contracts import library_calls, shapes_of
+from jax import lax
+from jax.interpreters import mlir
+from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import func
+
+TARGET = "cusparse_gtsv2_ffi"
+
+
+def gtsv2(dl, d, du, b):
+    m = d.shape[-1]
+    matrix = sum(band[..., None] * jnp.eye(m, k=k) for k, band in ((-1, dl), (0, d), (1, du)))
+    # For a batch with one right-hand side jaxlib calls gtsv2StridedBatch, which does not pivot.
+    strided = d.size > m and b.shape[-1] == 1
+    x = _without_pivoting(matrix, b) if strided else jnp.linalg.solve(matrix, b)
+    # The two entries that fall outside the matrix must be zero.
+    return jnp.where(((dl[..., 0] == 0) & (du[..., -1] == 0))[..., None, None], x, jnp.nan)
+
+
+def _without_pivoting(matrix, b):
+    m = matrix.shape[-1]
+
+    def eliminate(k, rows):
+        pivot_row = rows[..., k, :] / rows[..., k, k, None]
+        return (rows - rows[..., :, k, None] * pivot_row[..., None, :]).at[..., k, :].set(pivot_row)
+
+    return lax.fori_loop(0, m, eliminate, jnp.concatenate([matrix, b], -1))[..., m:]
+
+
+def substitute(module):
+    """Replace each call of gtsv2 in `module`, and return how many there were."""
+    calls = [call for target, call in library_calls(module.operation) if target == TARGET]
+    for number, call in enumerate(calls):
+        shapes = [jax.ShapeDtypeStruct(shape, jnp.float32) for shape in shapes_of(call)]
+        text = jax.jit(gtsv2).lower(*shapes).as_text()
+        with module.context, ir.Location.unknown(), ir.InsertionPoint(call):
+            name = mlir.merge_mlir_modules(module, f"stand_in_{number}", ir.Module.parse(text))
+            replacement = func.CallOp([call.results[0].type], name, list(call.operands))
+            call.results[0].replace_all_uses_with(replacement.results[0])
+            call.operation.erase()
+    return len(calls)

@@ -1,0 +1,79 @@
+"""With no GPU: lower the kernels for CUDA, check their library calls, and have the set's own
+plugin compile them for each architecture."""
+
+from functools import lru_cache, partial
+
+from protocol import ORDER, Failed, NotRun, describe, run_check
+from startup import complaints, start
+
+# The compiler wants a whole description. These limits hold for every architecture since sm_70,
+# and the other figures only steer its tuning.
+_GPU = """
+platform_name: "CUDA" device_description_str: "{name}" dnn_version_info {{ major: 9 minor: 8 }}
+gpu_device_info {{
+  cuda_compute_capability {{ major: {major} minor: {minor} }}
+  threads_per_warp: 32 threads_per_block_limit: 1024 threads_per_core_limit: 1024
+  block_dim_limit_x: 2147483647 block_dim_limit_y: 65535 block_dim_limit_z: 65535
+  shared_memory_per_block: 49152 shared_memory_per_block_optin: 65536
+  shared_memory_per_core: 65536 {more}
+  core_count: 40 fpus_per_core: 64 clock_rate_ghz: 1.5
+  device_memory_size: 16000000000 memory_bandwidth: 300000000000 l2_cache_size: 4194304
+}}
+"""
+
+
+@lru_cache(maxsize=None)
+def described_gpu(name):
+    from jax.experimental import topologies
+
+    major, minor = divmod(int(name.partition("_")[2]), 10)
+    config = _GPU.format(name=name, major=major, minor=minor, more=ORDER.get("gpu_limits", ""))
+    try:
+        topology = topologies.get_topology_desc(
+            name, "cuda", target_config=config, topology="1x1x1"
+        )
+    except Exception as error:
+        why = " ".join([describe(error), *complaints()])
+        if ORDER["plugin"] == "optional":
+            raise NotRun(f"the plugin was not loaded: {why}") from error
+        raise Failed(f"the CUDA plugin does not load: {why}") from error
+    return topology.devices[0]
+
+
+def compile_everywhere(function, arguments):
+    from lowering import compile_for
+
+    if ORDER["plugin"] not in ("required", "optional"):
+        raise NotRun(f"the plugin was not loaded: {ORDER['plugin']}")
+    if ORDER["emulated"]:
+        raise NotRun("the plugin was not loaded: under an emulator it cannot start ptxas")
+    if ORDER["lacks"]:
+        raise NotRun(f"the plugin was not loaded: it needs {', '.join(ORDER['lacks'])}")
+    for name in ORDER["architectures"]:
+        compile_for(described_gpu(name), function, arguments)
+
+
+def lower_and_compile(cases):
+    from contracts import check_contracts
+    from kernels import together
+    from lowering import lower_for
+
+    function, arguments = together(cases)
+    calls = check_contracts(lower_for("cuda", function, arguments))
+    try:
+        compile_everywhere(function, arguments)
+    except NotRun as reason:
+        return f"lowered for CUDA; {calls}; not compiled, since {reason}", "lowered"
+    return f"compiled for {', '.join(ORDER['architectures'])}; {calls}", "compiled"
+
+
+def check(kernel):
+    from kernels import attempt
+
+    (what, evidence), cases = attempt(kernel, lower_and_compile)
+    return f"{cases} {what}", evidence
+
+
+if __name__ == "__main__" and start("cpu"):
+    for name in ORDER["reports"]:
+        run_check(name, partial(check, name))

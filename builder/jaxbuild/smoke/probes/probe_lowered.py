@@ -1,0 +1,62 @@
+"""Lower kernels for an accelerator, and run that very module on the CPU.
+
+A module that compiles can still give wrong values, as one that does not pivot does.
+"""
+
+from functools import partial
+
+from protocol import ORDER, NotRun, describe, run_check
+from startup import start
+
+
+def execute(module, arguments, device):
+    import jax
+
+    try:
+        from jax._src.compiler import get_compile_options
+        from jax._src.lib import xla_client
+    except ImportError as error:
+        raise NotRun(f"this release has moved what runs a module: {describe(error)}") from error
+    backend, options = device.client, get_compile_options(1, 1)
+    if hasattr(backend, "compile_and_load"):
+        executable = backend.compile_and_load(
+            str(module), xla_client.DeviceList((device,)), options
+        )
+    else:
+        executable = backend.compile(str(module), options)
+    return executable.execute([jax.device_put(argument, device) for argument in arguments])
+
+
+def run(cases, device):
+    from contracts import check_contracts, library_calls
+    from cusparse_stand_in import TARGET, substitute
+    from kernels import compare, together
+    from lowering import lower_for
+
+    function, arguments = together(cases)
+    module = lower_for(ORDER["platform"], function, arguments)
+    check_contracts(module)
+    others = {target for target, _ in library_calls(module.operation)} - {TARGET}
+    if others:
+        raise NotRun(f"there is no stand-in for {', '.join(sorted(others))}")
+    stand_ins = substitute(module)
+    compare(cases, execute(module, arguments, device))
+    return stand_ins
+
+
+def check(kernel, device):
+    from kernels import attempt
+
+    stand_ins, cases = attempt(kernel, partial(run, device=device))
+    how = f"lowered for {ORDER['platform'].upper()} and run on the CPU"
+    return f"{cases} {how}" + (", with a stand-in for cuSPARSE" if stand_ins else "")
+
+
+def main():
+    device = start("cpu")
+    for name in ORDER["reports"] if device else ():
+        run_check(name, partial(check, name, device))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,119 @@
+"""Call AWS NKI's `zeros` with each buffer, in every way that this machine can run a kernel.
+
+The control is the known workaround. Where that fails too, the buffer or the way of running is
+unusable here, and says nothing about `zeros`.
+"""
+
+import importlib
+import sys
+from importlib import metadata
+from pathlib import Path
+
+from protocol import ORDER, describe, report
+
+NAME = "nki-zeros"
+WORKAROUND = (
+    "Work round it: allocate with nl.ndarray(shape, dtype, buffer=...), "
+    "then clear with nisa.memset(dst=tile, value=0)."
+)
+ZEROS = "tile = nl.zeros(x.shape, nl.float32, buffer=nl.{buffer})"
+CONTROL = (
+    "tile = nl.ndarray(x.shape, nl.float32, buffer=nl.{buffer})\n    nisa.memset(dst=tile, value=0)"
+)
+# NKI compiles a kernel from its source text, so each one must be in a file.
+KERNEL = """\
+import nki
+import nki.isa as nisa
+import nki.language as nl
+
+
+@nki.jit
+def kernel(x):
+    {make}
+    staged = nl.ndarray(x.shape, nl.float32, buffer=nl.sbuf)
+    nisa.{copy}(dst=staged, src=tile)
+    result = nl.ndarray(x.shape, nl.float32, buffer=nl.shared_hbm)
+    nisa.dma_copy(dst=result, src=staged)
+    return result
+"""
+
+
+def why_unavailable():
+    try:
+        nki = metadata.distribution("nki")
+    except metadata.PackageNotFoundError:
+        return "nki is not installed."
+    if not any(file.as_posix().startswith("nki/language") for file in nki.files or ()):
+        return f"nki {nki.version} is a placeholder with no nki.language, not the vendor's package."
+    return None
+
+
+def load_kernel(name, make, buffer):
+    copy = "dma_copy" if "hbm" in buffer else "tensor_copy"
+    source = KERNEL.format(make=make.format(buffer=buffer), copy=copy)
+    Path(f"{name}_{buffer}.py").write_text(source, encoding="utf-8")
+    importlib.invalidate_caches()
+    return importlib.import_module(f"{name}_{buffer}").kernel
+
+
+def expect_zeros(result, x):
+    import numpy as np
+
+    if np.shape(result) != x.shape or np.any(np.asarray(result)):
+        raise ValueError("the result is not all zeros")
+
+
+def on_the_device(kernel, x):
+    import jax
+
+    expect_zeros(kernel(jax.device_put(x, jax.devices("neuron")[0])), x)
+
+
+def in_the_simulator(kernel, x):
+    import nki
+
+    newer = hasattr(nki, "simulate")
+    expect_zeros(nki.simulate(kernel)(x) if newer else nki.simulate_kernel(kernel, x), x)
+
+
+def in_the_tracer(kernel, x):
+    """The simulator runs a kernel as plain Python, and so misses a fault of the front end."""
+    import jax
+
+    jax.eval_shape(kernel, x)
+
+
+def error_of(way, name, make, buffer):
+    import numpy as np
+
+    try:
+        way(load_kernel(name, make, buffer), np.ones((128, 4), np.float32))
+    except Exception as error:
+        return describe(error)
+    return None
+
+
+def main():
+    reason = why_unavailable()
+    if reason:
+        return report(NAME, "not-run", reason, remedy="Take nki from AWS's own package index.")
+    sys.path.insert(0, str(Path.cwd()))
+    sound, unusable = [], []
+    evidence = "hardware" if ORDER["device"] else "lowered"
+    for way in [on_the_device] if ORDER["device"] else [in_the_simulator, in_the_tracer]:
+        for buffer in ORDER["buffers"]:
+            where = f"nl.{buffer} {way.__name__.replace('_', ' ')}"
+            control = error_of(way, "control", CONTROL, buffer)
+            error = error_of(way, "zeros", ZEROS, buffer)
+            if error and (not control or "argument 'buffer'" in error):
+                detail = f"zeros with {where}: {error}"
+                return report(NAME, "failed", detail, remedy=WORKAROUND, evidence=evidence)
+            (unusable if error else sound).append(f"{where} ({control})" if error else where)
+    if not sound:
+        return report(NAME, "not-run", f"Not even the control ran: {unusable[0]}")
+    skipped = f"; not usable: {', '.join(unusable)}" if unusable else ""
+    return report(NAME, "passed", f"zeros with {', '.join(sound)}{skipped}", evidence=evidence)
+
+
+if __name__ == "__main__":
+    main()
