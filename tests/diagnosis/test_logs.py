@@ -40,6 +40,7 @@ FORMS = {
     "utf-16 without a mark": lambda log: log.encode("utf-16-le"),
     "utf-16 appended to utf-8": lambda log: (FILLER * 9).encode() + log.encode("utf-16"),
     "shift-jis": lambda log: ("ビルド開始\n" + log).encode("shift-jis", errors="ignore"),
+    "from a web page": lambda log: log.replace(" ", "\N{NO-BREAK SPACE}"),
     "colours": coloured,
     "progress": prefixed("[3 / 9] Compiling a.cc\r\x1b[1A\x1b[K"),
     "github": prefixed("2024-05-01T12:34:56.1234567Z "),

@@ -69,6 +69,7 @@ def messages(block: bytes) -> list[bytes]:
     """The block's lines as their programs wrote them, without warnings and other remarks."""
     # PowerShell's >> appends UTF-16 to any file, which leaves zeros between the letters.
     block = _BYTE_ORDER_MARK.sub(b"", block.replace(b"\0", b""))
+    block = block.replace("\N{NO-BREAK SPACE}".encode(), b" ")  # As copied from a web page.
     block = _ESCAPE.sub(b"", block).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines = _TIMESTAMP.sub(b"\n", b"\n" + block).split(b"\n")
     if (width := max(map(len, lines))) <= max(_CONSOLE_WIDTHS):
@@ -106,4 +107,4 @@ def quoted(message: bytes) -> str:
         text = message.decode()
     except UnicodeDecodeError:
         text = message.decode("cp1252", errors="replace")
-    return redact("".join(c if c.isprintable() else " " for c in text).strip())
+    return redact(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).strip())

@@ -19,7 +19,7 @@ def find_cuda(wanted: VersionRange, computer: Computer) -> Finding:
         return Version(f"{number // 1000}.{number % 1000 // 10}")
 
     remedy = (
-        f"Install a CUDA Toolkit {wanted} from https://developer.nvidia.com/cuda-toolkit-archive "
+        "Install the toolkit from https://developer.nvidia.com/cuda-toolkit-archive "
         "(several can be installed side by side), or set CUDA_PATH to its folder."
     )
     return _first_in_range("CUDA", wanted, _toolkits(computer), version_in, remedy)
@@ -34,7 +34,7 @@ def find_cudnn(wanted: VersionRange, toolkit: Path | None, computer: Computer) -
         computer.root / "usr",
     ]
     remedy = (
-        f"Unpack a cuDNN {wanted} for that CUDA, from https://developer.nvidia.com/cudnn-archive, "
+        "Unpack the cuDNN for that CUDA, from https://developer.nvidia.com/cudnn-archive, "
         "over the toolkit's folder, or set CUDNN_PATH to the folder that has its `include`."
     )
     return _first_in_range("cuDNN", wanted, folders, _cudnn_in, remedy)
@@ -53,15 +53,17 @@ def _first_in_range(
     version_in: Callable[[Path], Version | None],
     remedy: str,
 ) -> Finding:
-    others = []
+    others: dict[Path, str] = {}
     for folder in dict.fromkeys(folder.absolute() for folder in folders):
         version = version_in(folder)
         if version and version in wanted:
             values = {name.lower(): folder.as_posix(), f"{name.lower()}_version": str(version)}
             return Finding(name, "found", f"{version} in {folder}", placeholders=values)
         if version:
-            others.append(f"{version} in {folder}")
-    return Finding(name, "lacking", f"needs {wanted}; found {', '.join(others) or 'none'}", remedy)
+            others.setdefault(folder.resolve(), f"{version} in {folder}")
+    needed = "any version" if str(wanted) == "*" else wanted
+    present = ", ".join(others.values()) or "none"
+    return Finding(name, "lacking", f"needs {needed}; found {present}", remedy)
 
 
 def _toolkits(computer: Computer) -> Iterator[Path]:

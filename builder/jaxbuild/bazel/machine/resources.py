@@ -1,5 +1,6 @@
 """Disk, memory, the right to make symlinks, and the length of the output root."""
 
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ from jaxbuild.bazel.machine.findings import Finding
 from jaxbuild.catalog.machine import Machine
 
 GB = 10**9
-_MOVE = "set JAXBUILD_OUTPUT_ROOT to"
+_MOVE = "set --output-root or JAXBUILD_OUTPUT_ROOT to"
 
 
 def output_root(computer: Computer, cache_root: Path) -> Path:
@@ -39,9 +40,9 @@ def check_memory(machine: Machine, computer: Computer) -> Finding:
 
 def check_disk(needed_gb: float, root: Path) -> Finding:
     existing = next((path for path in (root, *root.parents) if path.exists()), None)
-    if not existing or not existing.is_dir():
-        remedy = f"Correct that, or {_MOVE} another folder."
-        return Finding("disk", "lacking", f"{root} cannot be a folder", remedy)
+    if not existing or not existing.is_dir() or not os.access(existing, os.W_OK):
+        detail = f"{root} cannot be a folder that this user writes to"
+        return Finding("disk", "lacking", detail, f"Correct that, or {_MOVE} another folder.")
     free = shutil.disk_usage(existing).free / GB
     detail = f"{free:.1f} GB free for {root}"
     if free >= needed_gb:

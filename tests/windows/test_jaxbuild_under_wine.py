@@ -1,0 +1,106 @@
+"""jaxbuild itself, run by Windows Python under Wine, against jaxbuild run here."""
+
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.catalog.platforms import Platform
+from jaxbuild.fetching.environments import Contents, Target, cached_environment
+from jaxbuild.planning.planner import plan_for
+from jaxbuild.planning.request import Request
+from jaxbuild.support.files import sha256_of
+from jaxbuild.support.host import Host, Python
+from tests.diagnosis.samples import ACTION, DIRENT, failed
+from tests.windows.mingw import GCC, compile_
+
+pytestmark = [pytest.mark.registry, pytest.mark.needs("wine", GCC)]
+
+ROOT = Path(__file__).parents[2]
+WIN_CPU = Platform.parse("win-cpu")
+START = """\
+import os, sys
+os.add_dll_directory(sys.argv.pop(1))
+from jaxbuild.cli.main import main
+main()
+"""
+
+
+def on_drive_z(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libraries")
+    source = Path(__file__).with_name("process_prng.c")
+    done = compile_(GCC, "-shared", source, "-ladvapi32", "-o", "bcryptprimitives.dll", cwd=folder)
+    assert done.ok, done.tail
+    return folder
+
+
+@pytest.fixture
+def windows_jaxbuild(wine, runner, libraries, fetcher, tmp_path):
+    """Runs this checkout with its dependencies for Windows, a cache of its own, and no index."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    contents = Contents((), requires=tuple(project["dependencies"]))
+    target = Target(Path(sys.executable), Python(3, 11), WIN_CPU)
+    site = cached_environment(contents, target, fetcher)
+    env = {
+        "PYTHONPATH": ";".join(map(on_drive_z, (ROOT / "builder", site))),
+        "PYTHONPYCACHEPREFIX": on_drive_z(libraries / "bytecode"),
+        "JAXBUILD_CACHE": on_drive_z(tmp_path / "cache de Zoé"),
+        "PIP_CONFIG_FILE": "nul",
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": "",
+        "PYTHONIOENCODING": "utf-8",
+    }
+    python = (runner.interpreter, "-c", START, on_drive_z(libraries))
+    return lambda *arguments, **options: wine(*python, *arguments, env=env, **options)
+
+
+def test_the_plan_for_win_cuda12_is_the_same(windows_jaxbuild, jaxbuild):
+    command = ("wheel", "--platform", "win-cuda12", "--python", "3.11", "--dry-run", "--json")
+    there = windows_jaxbuild(*command, "--offline")
+    assert there.code == 0, there.err
+    assert there.json == jaxbuild(*command).json
+    assert [wheel["route"] for wheel in there.json["wheels"]] == ["sdist", "source"]
+
+
+def test_doctor_lists_what_wine_lacks(windows_jaxbuild):
+    result = windows_jaxbuild("doctor", "--platform", "win-cuda12", "--json")
+    assert result.code == 3, result.err
+    status = {finding["name"]: finding["status"] for finding in result.json["findings"]}
+    assert {status[name] for name in ("MSVC", "CUDA", "cuDNN", "MSYS2", "git")} == {"lacking"}
+    assert {status[name] for name in ("system", "path length")} == {"found"}
+
+
+def test_the_real_0_4_13_set_has_the_same_bytes(windows_jaxbuild, jaxbuild, fetcher, tmp_path):
+    """jaxlib is repacked, and jax is built from its sdist."""
+    request = Request(WIN_CPU, "0.4.13", Python(3, 11))
+    plan = plan_for(request, load_catalog(), fetcher, Host.current())
+    links = tmp_path / "fichiers reçus"
+    links.mkdir()
+    for file in fetcher.fetch_all([file for wheel in plan.wheels for file in wheel.inputs]):
+        shutil.copy(file, links)
+    command = ("wheel", "--platform=win-cpu", "--jax=0.4.13", "--python=3.11", "--no-smoke")
+
+    there = windows_jaxbuild(*command, "--find-links", links.name, "--out", "là-bas", "--json")
+    assert there.code == 0, there.err
+    assert jaxbuild(*command, "--out", "here").code == 0
+
+    def hashes(folder):
+        names = [wheel["file"] for wheel in there.json["wheels"]]
+        return {name: sha256_of(tmp_path / folder / name) for name in names}
+
+    assert [wheel["route"] for wheel in there.json["wheels"]] == ["sdist", "repack"]
+    assert hashes("là-bas") == hashes("here")
+
+
+def test_explain_reads_a_powershell_log_from_a_pipe(windows_jaxbuild):
+    log = failed(ACTION, DIRENT).replace("\n", "\r\n").encode("utf-16")
+    result = windows_jaxbuild("explain", "-", "--json", stdin=log)
+    assert result.json["name"] == "posix-header"
