@@ -1,16 +1,19 @@
 """The audit of a set: each wheel's own findings, which are cached, then those of the whole."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cache as once
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from packaging.utils import canonicalize_name
 from pydantic import TypeAdapter, ValidationError
 
-from jaxbuild.audit.findings import Finding, Inspection
+from jaxbuild.audit.findings import Finding, Inspection, Package
 from jaxbuild.audit.fit import fit_findings
 from jaxbuild.audit.libraries import library_findings
+from jaxbuild.audit.metadata import is_requirement, tags_in
 from jaxbuild.audit.promised import promise_findings
 from jaxbuild.catalog.documents import read_toml, validate
 from jaxbuild.catalog.loading import RECIPES
@@ -21,6 +24,9 @@ from jaxbuild.sets.report import Check, Evidence
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.progress import Progress
 from jaxbuild.wheels.reading import Wheel
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
 
 _REBUILD = "Build the wheel again, or ask whoever made it for a sound one."
 # Each check: what a pass means (None if it is left out when it has nothing to say), and the remedy.
@@ -40,8 +46,8 @@ _CHECKS = {
     "cpu": (None, "Build for the recipe's baseline, or change cpu_features in the recipe."),
     "set": (
         "The wheels fit each other",
-        "Use the wheels of one release, Python and platform, as `jaxbuild wheel` chooses them. "
-        "Audit each set apart.",
+        "A set has one wheel of each project, all for one release, Python and platform. "
+        "`jaxbuild wheel` chooses such a set.",
     ),
 }
 _LISTED = 20
@@ -60,7 +66,26 @@ def audit_set(
     inspections = [_inspect(path, sha256, cache, progress) for path, sha256 in known.items()]
     findings = list(_judge(inspections, recipe))
     files = {path.name: sha256 for path, sha256 in known.items()}
-    return [check.model_copy(update={"wheels": files}) for check in _checks(findings)]
+    return [check.model_copy(update={"wheels": files}) for check in _checks(findings, _CHECKS)]
+
+
+def audit_installed(
+    distributions: Sequence["Distribution"], *, recipe: Recipe | None
+) -> list[Check]:
+    """Only whether they fit each other: the other checks need the wheels themselves."""
+    packages = [
+        Package(
+            project=canonicalize_name(installed.name),
+            version_text=installed.version,
+            tag_texts=sorted(map(str, tags_in((installed.read_text("WHEEL") or "").encode())))
+            or ["py3-none-any"],
+            requires_python="",
+            requires=list(filter(is_requirement, installed.requires or ())),
+            files={},
+        )
+        for installed in distributions
+    ]
+    return list(_checks(list(fit_findings(packages, _promises(recipe), recipe)), ["set"]))
 
 
 def _sha256(path: Path) -> str:
@@ -90,10 +115,14 @@ def _logic() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
+def _promises(recipe: Recipe | None) -> Promises:
+    path = RECIPES / "parts" / "promises-common.toml"
+    common = validate(Promises, read_toml(path)["promises"], path)
+    return recipe.promises.on_top_of(common) if recipe else common
+
+
 def _judge(wheels: Sequence[Inspection], recipe: Recipe | None) -> Iterator[Finding]:
-    common = RECIPES / "parts" / "promises-common.toml"
-    promises = validate(Promises, read_toml(common)["promises"], common)
-    promises = recipe.promises.on_top_of(promises) if recipe else promises
+    promises = _promises(recipe)
     for wheel in wheels:
         made = promises.made_of(wheel.project, wheel.version)
         tolerated = [pattern for promise in made for pattern in promise.tolerated]
@@ -105,8 +134,9 @@ def _judge(wheels: Sequence[Inspection], recipe: Recipe | None) -> Iterator[Find
     yield from fit_findings(wheels, promises, recipe)
 
 
-def _checks(findings: Sequence[Finding]) -> Iterator[Check]:
-    for name, (sound, remedy) in _CHECKS.items():
+def _checks(findings: Sequence[Finding], names: Iterable[str]) -> Iterator[Check]:
+    for name in names:
+        sound, remedy = _CHECKS[name]
         faults = [finding.text for finding in findings if finding.check == name and finding.fails]
         notes = [finding.text for finding in findings if finding.check == name]
         if texts := list(dict.fromkeys(faults or filter(None, [sound, *notes]))):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.tags import Tag, parse_tag
@@ -31,16 +32,32 @@ class Need:
 
 
 @dataclass(frozen=True)
-class Inspection:
-    """Paths are as installed, from site-packages."""
+class Package:
+    """A wheel or an installed project, as far as its fit with others goes."""
 
     project: str
     version_text: str
-    tag_text: str
+    tag_texts: list[str]
     requires_python: str
     requires: list[str]
     files: dict[str, str]
-    """Each with the start of its hash."""
+    """Paths as installed, from site-packages, each with the start of its hash."""
+
+    @cached_property
+    def version(self) -> Version:
+        return Version(self.version_text)
+
+    @cached_property
+    def tags(self) -> frozenset[Tag]:
+        return frozenset(tag for text in self.tag_texts for tag in parse_tag(text))
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement(text) for text in self.requires]
+
+
+@dataclass(frozen=True)
+class Inspection(Package):
     binaries: list[str]
     needs: list[Need]
     gpu_code: dict[str, list[str]]
@@ -49,18 +66,6 @@ class Inspection:
     stated_versions: dict[str, str]
     """What each version.py says."""
     findings: list[Finding]
-
-    @property
-    def version(self) -> Version:
-        return Version(self.version_text)
-
-    @property
-    def tags(self) -> frozenset[Tag]:
-        return parse_tag(self.tag_text)
-
-    @property
-    def requirements(self) -> list[Requirement]:
-        return [Requirement(text) for text in self.requires]
 
 
 def some(names: Iterable[str]) -> str:

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxbuild.audit.findings import Finding, Inspection, some
+from jaxbuild.audit.findings import Finding, Package, some
 from jaxbuild.audit.pythons import pythons_for
 from jaxbuild.audit.tags import target_of
 from jaxbuild.catalog.platforms import Platform
@@ -19,7 +19,7 @@ from jaxbuild.support.host import Python
 
 
 def fit_findings(
-    wheels: Sequence[Inspection], promises: Promises, recipe: Recipe | None
+    wheels: Sequence[Package], promises: Promises, recipe: Recipe | None
 ) -> Iterator[Finding]:
     counts = Counter(wheel.project for wheel in wheels)
     if repeated := [project for project, count in counts.items() if count > 1]:
@@ -42,7 +42,7 @@ def fit_findings(
             )
 
 
-def _platform_findings(wheels: Sequence[Inspection], wanted: Platform | None) -> Iterator[Finding]:
+def _platform_findings(wheels: Sequence[Package], wanted: Platform | None) -> Iterator[Finding]:
     native = [wheel for wheel in wheels if all(tag.platform != "any" for tag in wheel.tags)]
     targets = [_targets(wheel) for wheel in native]
     if wanted:
@@ -53,17 +53,17 @@ def _platform_findings(wheels: Sequence[Inspection], wanted: Platform | None) ->
         yield Finding("set", f"no one platform installs all of {_with_tags(native)}")
 
 
-def _targets(wheel: Inspection) -> set[tuple[str, str]]:
+def _targets(wheel: Package) -> set[tuple[str, str]]:
     targets = filter(None, (target_of(tag.platform) for tag in wheel.tags))
     return {(system, arch) for system, arches in targets for arch in arches}
 
 
-def _with_tags(wheels: Sequence[Inspection]) -> str:
-    return ", ".join(f"{wheel.project} ({wheel.tag_text})" for wheel in wheels)
+def _with_tags(wheels: Sequence[Package]) -> str:
+    return ", ".join(f"{wheel.project} ({some(wheel.tag_texts)})" for wheel in wheels)
 
 
 def _version_findings(
-    wheel: Inspection, other: Inspection, promises: Promises, target: Target, extra: str | None
+    wheel: Package, other: Package, promises: Promises, target: Target, extra: str | None
 ) -> Iterator[Finding]:
     """Whether `wheel` accepts `other`."""
     one, two = (f"{w.project} {w.version}" for w in (wheel, other))
@@ -76,9 +76,7 @@ def _version_findings(
         )
 
 
-def _unmet(
-    wheel: Inspection, other: Inspection, target: Target, extra: str | None
-) -> Requirement | None:
+def _unmet(wheel: Package, other: Package, target: Target, extra: str | None) -> Requirement | None:
     """The line of `wheel` that rules `other` out, when it is installed with `extra`."""
     lines = [r for r in wheel.requirements if canonicalize_name(r.name) == other.project]
     binding = [line for line in lines if target.needs(line, extra)]
@@ -98,7 +96,7 @@ def _admits(line: Requirement, version: Version) -> bool:
     return line.specifier.contains(version, prereleases=True)
 
 
-def _target(wheels: Sequence[Inspection], pythons: Collection[Python]) -> Target:
+def _target(wheels: Sequence[Package], pythons: Collection[Python]) -> Target:
     """Where the set would be installed. Markers are judged for that, and not for this machine."""
     system, arch = min(set().union(*map(_targets, wheels)), default=("linux", "x86_64"))
     return Target(Platform(system, arch, None, "cpu"), max(pythons))

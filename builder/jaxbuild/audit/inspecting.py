@@ -12,7 +12,12 @@ from jaxbuild.audit.binaries.reading import is_binary, read_binary
 from jaxbuild.audit.findings import Finding, Inspection
 from jaxbuild.audit.layout import layout_findings
 from jaxbuild.audit.linking import loading_findings, needs_of
-from jaxbuild.audit.metadata import metadata_findings, requirements_of, requires_python_of
+from jaxbuild.audit.metadata import (
+    is_requirement,
+    metadata_findings,
+    requirements_of,
+    requires_python_of,
+)
 from jaxbuild.audit.tags import tag_findings
 from jaxbuild.patching.layout import installed_path
 from jaxbuild.support.progress import Advance
@@ -40,9 +45,9 @@ def inspect_wheel(wheel: Wheel, scratch: Path, advance: Advance) -> Inspection:
     return Inspection(
         project=wheel.name,
         version_text=str(wheel.version),
-        tag_text="-".join(wheel.path.stem.split("-")[-3:]),
+        tag_texts=sorted(map(str, wheel.tags)),
         requires_python=requires_python_of(wheel) or "",
-        requires=requirements_of(wheel)[0],
+        requires=list(filter(is_requirement, requirements_of(wheel))),
         files={installed_path(path): hashes.get(path, "") for path in members},
         binaries=sorted({path for path, _ in seen.binaries}),
         needs=list(needs_of(seen.binaries)),

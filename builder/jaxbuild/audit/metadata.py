@@ -1,10 +1,11 @@
 """Whether a wheel's file name, METADATA and WHEEL agree, and say what installers can read."""
 
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import parse_tag
+from packaging.tags import Tag, parse_tag
 
 from jaxbuild.audit.findings import Finding, some
 from jaxbuild.audit.pythons import pythons_for
@@ -17,18 +18,27 @@ def metadata_findings(wheel: Wheel) -> list[Finding]:
     return [Finding("metadata", problem) for problem in problems]
 
 
-def requirements_of(wheel: Wheel) -> tuple[list[str], list[str]]:
-    """The valid lines of Requires-Dist, and the others."""
-    valid, invalid = [], []
-    for line in headers_of(wheel.metadata).get_all("Requires-Dist", []):
-        try:
-            requirement = Requirement(" ".join(line.split()))
-            if requirement.marker:
-                requirement.marker.evaluate()  # Some parse, and still cannot be judged.
-            valid.append(str(requirement))
-        except (ValueError, KeyError):
-            invalid.append(line)
-    return valid, invalid
+def requirements_of(wheel: Wheel) -> list[str]:
+    lines = headers_of(wheel.metadata).get_all("Requires-Dist", [])
+    return [" ".join(line.split()) for line in lines]
+
+
+def is_requirement(line: str) -> bool:
+    try:
+        if marker := Requirement(line).marker:
+            marker.evaluate()  # Some parse, and still cannot be judged.
+    except (ValueError, KeyError):
+        return False
+    return True
+
+
+def tags_in(wheel_file: bytes) -> set[Tag]:
+    """What a WHEEL file lists, or nothing if one is not valid."""
+    try:
+        lines = headers_of(wheel_file).get_all("Tag", [])
+        return {tag for line in lines for tag in parse_tag(line.strip())}
+    except ValueError:
+        return set()
 
 
 def requires_python_of(wheel: Wheel) -> str | None:
@@ -52,7 +62,7 @@ def _label_problems(wheel: Wheel) -> Iterator[str]:
 
 
 def _requirement_problems(wheel: Wheel) -> Iterator[str]:
-    for line in requirements_of(wheel)[1]:
+    for line in filterfalse(is_requirement, requirements_of(wheel)):
         yield f"the requirement {line!r} is not valid"
     requires_python = requires_python_of(wheel)
     if requires_python is None:
@@ -63,13 +73,10 @@ def _requirement_problems(wheel: Wheel) -> Iterator[str]:
 
 
 def _format_problems(wheel: Wheel) -> Iterator[str]:
-    headers = headers_of(wheel.read(f"{wheel.dist_info}/WHEEL", MAX_HEADER_BYTES))
-    if not headers.get("Wheel-Version", "").strip().startswith("1."):
+    data = wheel.read(f"{wheel.dist_info}/WHEEL", MAX_HEADER_BYTES)
+    if not headers_of(data).get("Wheel-Version", "").strip().startswith("1."):
         yield "WHEEL does not give a Wheel-Version of 1.x"
-    try:
-        stated = {tag for line in headers.get_all("Tag", []) for tag in parse_tag(line.strip())}
-    except ValueError:
-        stated = set()
+    stated = tags_in(data)
     if stated != wheel.tags:
         named, listed = (some(sorted(map(str, tags))) for tags in (wheel.tags, stated))
         yield f"the file name is tagged {named}, but WHEEL says {listed or 'nothing valid'}"

@@ -24,14 +24,7 @@ def read_elf(stream: IO[bytes], size: int) -> list[Binary]:
         if elf["e_type"] not in ("ET_DYN", "ET_EXEC") or elf["e_machine"] in _ACCELERATORS:
             return []
         return [_describe(elf, size)]
-    except (
-        ELFError,
-        AssertionError,
-        AttributeError,
-        LookupError,
-        OverflowError,
-        ValueError,
-    ) as error:
+    except (ELFError, AssertionError, AttributeError) as error:
         raise Unreadable("cut short or damaged") from error
 
 

@@ -7,8 +7,7 @@ import lief
 
 from jaxbuild.audit.binaries.binary import Binary, Unreadable
 
-FAT_MAGIC = b"\xca\xfe\xba\xbe"
-
+_FAT_MAGIC = b"\xca\xfe\xba\xbe"
 _ARCHITECTURES = {"X86_64": "x86_64", "ARM64": "aarch64"}
 _FAT_ENTRY = struct.Struct(">8x2L4x")  # Offset and size.
 # lief would hold a whole file three times over, and the load commands come first.
@@ -19,8 +18,8 @@ def read_macho(stream: IO[bytes], size: int) -> list[Binary]:
     """One for each architecture of a universal binary."""
     magic, count = struct.unpack(">4sL", stream.read(8))
     slices = [(0, size)]
-    if magic == FAT_MAGIC:
-        slices = list(_FAT_ENTRY.iter_unpack(stream.read(count * _FAT_ENTRY.size)))
+    if magic == _FAT_MAGIC:
+        slices = [_FAT_ENTRY.unpack(stream.read(_FAT_ENTRY.size)) for _ in range(count)]
     parsed = [(_parse(stream, start), min(length, size - start)) for start, length in slices]
     kinds = lief.MachO.Header.FILE_TYPE
     return [_describe(m, length) for m, length in parsed if m.header.file_type != kinds.OBJECT]
@@ -37,7 +36,7 @@ def _parse(stream: IO[bytes], start: int) -> lief.MachO.Binary:
 
 def _describe(macho: lief.MachO.Binary, size: int) -> Binary:
     cut = any(segment.file_offset + segment.file_size > size for segment in macho.segments)
-    if cut or len(macho.commands) < macho.header.nb_cmds:
+    if cut or not len(macho.segments) or len(macho.commands) < macho.header.nb_cmds:
         raise Unreadable("cut short or damaged")
     kinds = lief.MachO.LoadCommand.TYPE
     cpu = str(macho.header.cpu_type).rpartition(".")[2]

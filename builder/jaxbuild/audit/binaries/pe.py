@@ -55,7 +55,7 @@ def _only_tables(stream: IO[bytes], headers: bytes, outline: lief.PE.Binary) -> 
     """
     kinds = lief.PE.DataDirectory.TYPES
     directories = [outline.data_directory(k) for k in (kinds.IMPORT_TABLE, kinds.EXPORT_TABLE)]
-    tables = [directory.rva for directory in directories if directory]
+    tables = [edge for d in directories if d for edge in (d.rva, d.rva + d.size - 1)]
     position = outline.dos_header.addressof_new_exeheader + _FILE_HEADER_SIZE
     position += outline.header.sizeof_optional_header + _SECTION_NAME_SIZE
     copy = bytearray(headers.ljust(_HEADERS, b"\0"))

@@ -1,5 +1,6 @@
 """Telling a binary by its first bytes, and reading it with the right library."""
 
+import errno
 import struct
 from typing import IO
 
@@ -33,5 +34,8 @@ def read_binary(stream: IO[bytes]) -> list[Binary]:
         from jaxbuild.audit.binaries.macho import read_macho as read
     try:
         return read(stream, size)
-    except struct.error as error:
+    except (struct.error, ArithmeticError, LookupError, ValueError, OSError) as error:
+        # EINVAL is a seek to where a damaged header points.
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:
+            raise
         raise Unreadable("cut short or damaged") from error
