@@ -25,9 +25,12 @@ def _is_empty(array):
     return any(_at_most(size, 0) for size in array.shape)
 
 
-def _nan_if_zero(pivot):
-    """Make a singular system's whole solution NaN, as the CPU backend does."""
-    return jax.numpy.where(pivot == 0, float("nan"), pivot)
+def _divide(values, pivot):
+    """A zero pivot gives NaN, which spreads to the whole solution, as on the CPU backend."""
+    # Testing the values changes no result. It keeps XLA from multiplying by the reciprocal of a
+    # broadcast pivot, which rounds twice, and is flushed to zero for the largest pivots.
+    undefined = (pivot == 0) | jax.numpy.isnan(values)
+    return values / jax.numpy.where(undefined, float("nan"), pivot)
 
 
 def _swap_if(condition, first, second):
@@ -43,16 +46,15 @@ def _solve(dl, d, du, b):
     dl, d, du = dl[..., None], d[..., None], du[..., None]
     first, second = (..., slice(0, 1), slice(None)), (..., slice(1, 2), slice(None))
     if m == 1:
-        rows = [b[first] / _nan_if_zero(d)]
+        rows = [_divide(b[first], d)]
     else:
         swap = abs(dl[second]) > abs(d[first])
         a00, a10 = _swap_if(swap, d[first], dl[second])
         a01, a11 = _swap_if(swap, du[first], d[second])
         b0, b1 = _swap_if(swap, b[first], b[second])
-        pivot = _nan_if_zero(a00)
-        factor = a10 / pivot
-        x1 = (b1 - factor * b0) / _nan_if_zero(a11 - factor * a01)
-        rows = [(b0 - a01 * x1) / pivot, x1]
+        factor = _divide(a10, a00)
+        x1 = _divide(b1 - factor * b0, a11 - factor * a01)
+        rows = [_divide(b0 - a01 * x1, a00), x1]
     if b.shape[-2] > m:  # Allowed before jax 0.5; cuSPARSE leaves the spare rows as they are.
         rows.append(b[..., m:, :])
     return jax.numpy.concatenate(rows, axis=-2)
