@@ -205,6 +205,11 @@ def test_a_diff_that_cannot_be_done_in_full_is_refused(tmp_path, rest, cause):
         patched(tmp_path, {"f.txt": b"one\ntwo\n\n", "g": b"a\nb\n"}, FIX + rest)
 
 
+def test_a_diff_joined_to_one_with_no_hunks_keeps_its_own_file(tmp_path):
+    diff = GIT + b"new file mode 100644\n" + FIX
+    assert patched(tmp_path, {"f.txt": b"one\ntwo\n\n"}, diff) == {"f.txt": b"one\n2\n\n", "g": b""}
+
+
 @pytest.mark.parametrize("text", [b"", b"<html>Sign in</html>", b"1c1\n< a\n---\n> b\n", b"\0\xff"])
 def test_a_file_that_is_no_unified_diff_is_refused(tmp_path, text):
     with pytest.raises(BadInput, match="no unified diff"):

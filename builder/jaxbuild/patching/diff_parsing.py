@@ -88,6 +88,9 @@ class _Parser:
     def _at_names(self) -> bool:
         return [line[:4] for line in self.lines[self.at : self.at + 2]] == [b"--- ", b"+++ "]
 
+    def _names(self) -> list[tuple[str | None, bool]]:
+        return [header_name(line[4:]) for line in self.lines[self.at : self.at + 2]]
+
     def _pass_prose(self, from_git: bool) -> None:
         if self.line.startswith((b"diff --cc ", b"diff --combined ", b"@@@ ")):
             self._refuse("this is the diff of a merge", "Diff the merge against one parent.")
@@ -122,7 +125,8 @@ class _Parser:
         if bool(source) != bool(moved_to):
             self._refuse("the diff is cut short")
         path = unquote(moved_to) if moved_to else path
-        if self._at_names():
+        # In diffs that were joined by hand, the names may be those of the next file.
+        if self._at_names() and any((name or "").endswith(path or "") for name, _ in self._names()):
             file = self._plain_file(path)
         else:
             empty = re.search(rb"\b(e69de29|473a0f4)", fields.get(b"index", b"e69de29"))
@@ -140,9 +144,7 @@ class _Parser:
         )
 
     def _plain_file(self, path: str | None = None) -> FileDiff:
-        (old, old_absent), (new, new_absent) = (
-            header_name(line[4:]) for line in self.lines[self.at : self.at + 2]
-        )
+        (old, old_absent), (new, new_absent) = self._names()
         paths = self._safe([path] if path else readings(old, new))
         self.at += 2
         hunks = []

@@ -9,7 +9,7 @@ from typing import Self
 from jaxbuild.patching.conflicts import Misfit
 from jaxbuild.patching.notices import line_ending
 
-_USUAL_CONTEXT = 3
+USUAL_CONTEXT = 3
 _OPPOSITE = {" ": " ", "+": "-", "-": "+"}
 
 
@@ -102,9 +102,9 @@ def _matches(lines: list[bytes], hunk: Hunk) -> list[int]:
     before, after = len(signs) - len(signs.lstrip()), len(signs) - len(signs.rstrip())
     found = [at for at, line in enumerate(lines) if line == old[0] and _holds(lines, at, old)]
     # A diff tool leaves out the context on one side only at the edge of the file.
-    if (before >= _USUAL_CONTEXT and not after) or (new and not new[-1].endswith(b"\n")):
+    if (before >= USUAL_CONTEXT and not after) or (new and not new[-1].endswith(b"\n")):
         found = [at for at in found if at + len(old) == len(lines)]
-    if after >= _USUAL_CONTEXT and not before and hunk.old_start == 1:
+    if after >= USUAL_CONTEXT and not before and hunk.old_start == 1:
         found = [at for at in found if at == 0]
     # Context on one side alone still matches once the lines have been added.
     if "-" not in signs and not after:

@@ -10,6 +10,7 @@ from packaging.version import InvalidVersion, Version
 
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.patches import SOURCE_PREFIX, Patch
+from jaxbuild.errors import BadInput
 from jaxbuild.fetching.fetcher import Fetcher, in_parallel
 from jaxbuild.proving.fitting import edits_at, fit, with_edits
 from jaxbuild.proving.published import Published, home_platform
@@ -69,6 +70,11 @@ def nearest_in_range(patch: Patch, release: Version, published: Published) -> Ve
 def _releases(patch: Patch, asked: Sequence[str], published: Published) -> list[Version]:
     if asked:
         return sorted({published.release_named(text) for text in asked})
+    if not published.releases:
+        raise BadInput(
+            f"The index has no release of {published.project}, so {patch.name} cannot be checked.",
+            "Check --index-url and pip's settings.",
+        )
     covered = in_parallel(lambda release: edits_at(patch, release, published), published.releases)
     inside = set(itertools.compress(published.releases, covered)) or _bounds(patch)
     order = sorted(inside | {r for r in published.releases if not published.is_yanked(r)})

@@ -1,14 +1,13 @@
 """The difference between a release's files and a user's, as a diff and added files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from jaxbuild.errors import BadInput
-from jaxbuild.patching.hunks import plain, split_lines
+from jaxbuild.patching.hunks import USUAL_CONTEXT, plain, split_lines
 from jaxbuild.support.text import encoding_of
 
-_CONTEXT = 3
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
 
 
@@ -50,8 +49,13 @@ def _lines(path: str, data: bytes) -> list[bytes]:
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+    """Context is the least that tells the place, since each further line narrows the range."""
+    for context in range(1, USUAL_CONTEXT + 1):
+        groups = list(SequenceMatcher(None, old, new).get_grouped_opcodes(context))
+        if all(_tells_its_place(group, old) for group in groups):
+            break
     # difflib.unified_diff cannot mark a last line that has no newline.
-    for group in SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
+    for group in groups:
         (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
         yield b"@@ -%s +%s @@\n" % (_span(old_start, old_end), _span(new_start, new_end))
         for step, a, b, c, d in group:
@@ -59,6 +63,13 @@ def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
             for sign, lines in sides:
                 for line in lines:
                     yield sign + line + (b"" if line.endswith(b"\n") else _NO_NEWLINE)
+
+
+def _tells_its_place(group: Sequence[tuple[str, int, int, int, int]], old: list[bytes]) -> bool:
+    lines = old[group[0][1] : group[-1][2]]
+    enclosed = group[0][0] == group[-1][0] == "equal"
+    places = sum(old[at : at + len(lines)] == lines for at in range(len(old)))
+    return enclosed and places == 1 and sum(bool(line.strip()) for line in lines) > 1
 
 
 def _span(start: int, end: int) -> bytes:

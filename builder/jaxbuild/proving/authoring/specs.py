@@ -1,5 +1,6 @@
 """Changing a patch.toml, and keeping its author's comments and layout."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxbuild.catalog.ranges import VersionRange
 from jaxbuild.patching.bounds import is_possible, simplified
 from jaxbuild.proving.authoring.workspace import REPRODUCER, Narrowed
 
+_CROWDED_TABLE = re.compile(r"^(\S+ = .+\n)(?=\[\[edits]]|\[reproducer])", re.MULTILINE)
 _OUTSIDE = {">=": "<", "<": ">="}
 
 
@@ -34,7 +36,7 @@ class SpecText:
         self._edits.insert(len(self._edits) if position is None else position, dict(edit))
 
     def add_reproducer(self) -> None:
-        self._document.setdefault("reproducer", {"script": REPRODUCER, "signature": "FAULT: "})
+        self._document.setdefault("reproducer", {"script": REPRODUCER, "signature": "(?m)^FAULT: "})
 
     def narrow(self, positions: Sequence[int], taken: SpecifierSet) -> list[Narrowed]:
         """Take versions from these edits. One that is left with none goes."""
@@ -64,7 +66,8 @@ class SpecText:
                     edit["versions"] = change.before["versions"]
 
     def __str__(self) -> str:
-        return tomlkit.dumps(self._document).rstrip("\n") + "\n"
+        text = _CROWDED_TABLE.sub(r"\1\n", tomlkit.dumps(self._document))
+        return text.rstrip("\n") + "\n"
 
 
 def range_text(versions: SpecifierSet) -> str:

@@ -18,7 +18,12 @@ from jaxbuild.patching.diffs import apply_diff
 from jaxbuild.patching.drafts import Draft
 from jaxbuild.patching.notices import split_notices
 from jaxbuild.proving.authoring.standing import Standing, apply_fitting
-from jaxbuild.proving.authoring.upstream import in_wheel, refuse_compiled, subject_of
+from jaxbuild.proving.authoring.upstream import (
+    in_wheel,
+    may_be_shipped,
+    refuse_compiled,
+    subject_of,
+)
 from jaxbuild.proving.authoring.workspace import REPRODUCER, TEMPLATE, State, Workspace
 from jaxbuild.proving.checking import nearest_in_range
 from jaxbuild.proving.fitting import after_patches, edits_at
@@ -69,7 +74,7 @@ def start_patch(start: Start, published: Published) -> Started:
         files = {p: split_notices(tree.read(p))[0] for p in tree if not _NOT_EDITABLE.search(p)}
         head_start = Draft(_InMemory(files))
     if start.diff:
-        carried = _from_diff(given, head_start, target, published)
+        carried = _from_diff(given, head_start, target, published, chosen=bool(start.target))
     else:
         carried = _from_patch(present, standing, target, start.release, published)
     misfits = [misfit for file in carried for misfit in _apply_what_fits(head_start, file)]
@@ -149,7 +154,7 @@ def _holds_any(
 
 
 def _from_diff(
-    given: Sequence[FileDiff], tree: Draft, target: str, published: Published
+    given: Sequence[FileDiff], tree: Draft, target: str, published: Published, *, chosen: bool
 ) -> list[FileDiff]:
     mapped = in_wheel(given, tree)
     if not any(mapped):
@@ -158,12 +163,16 @@ def _from_diff(
             "Name the wheel that holds its files with --target and --platform.",
         )
     progress = published.fetcher.progress
+    carried = []
     for file, found in zip(given, mapped, strict=True):
-        if not found:
+        # Code that has no place is for the user to judge, unless they chose one wheel of several.
+        if found or (may_be_shipped(file.paths[0]) and not chosen):
+            carried.append(found or replace(file, creates=False))
+        else:
             progress.warn(f"{file.paths[0]} is left out: it is not in {target}'s wheel.")
-        elif found.paths != file.paths:
+        if found and found.paths != file.paths:
             progress.note(f"{file.paths[0]} is {found.paths[0]} in the wheel.")
-    return [file for file in mapped if file]
+    return carried
 
 
 def _from_patch(

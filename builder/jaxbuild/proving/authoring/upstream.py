@@ -8,8 +8,8 @@ from email import message_from_bytes, policy
 from jaxbuild.errors import BadInput
 from jaxbuild.patching.conflicts import Misfit
 from jaxbuild.patching.diff_parsing import FileDiff
+from jaxbuild.patching.diffs import apply_diff
 from jaxbuild.patching.drafts import Draft
-from jaxbuild.patching.hunks import apply_hunks
 
 _COMPILED = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hpp|proto|td)$")
 _NOT_SHIPPED = re.compile(
@@ -30,6 +30,10 @@ def refuse_compiled(files: Sequence[FileDiff]) -> None:
                 f"The diff changes {path}, which is compiled, so it cannot be made in a wheel.",
                 'Take that file out, or write a patch.toml with a target such as "source:jax".',
             )
+
+
+def may_be_shipped(path: str) -> bool:
+    return path.endswith((".py", ".pyi")) and not _NOT_SHIPPED.search(path)
 
 
 def in_wheel(files: Sequence[FileDiff], tree: Draft) -> list[FileDiff | None]:
@@ -62,7 +66,7 @@ def _twin(file: FileDiff, tree: Draft) -> str | None:
 
 def _fits(file: FileDiff, path: str, tree: Draft) -> bool:
     try:
-        apply_hunks(path, tree.read(path), file.hunks)
+        apply_diff(Draft(tree), [replace(file, paths=(path,))])
     except Misfit:
         return False
     return True
