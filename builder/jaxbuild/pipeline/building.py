@@ -7,6 +7,7 @@ from jaxbuild.audit.auditing import audit_set
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.planning.describing import describe
 from jaxbuild.planning.plan import Plan
+from jaxbuild.routes.made import Made
 from jaxbuild.routes.making import make_wheels
 from jaxbuild.sets.folder import FAILED_REPORT, check_destination, write_report, write_set
 from jaxbuild.sets.report import KERNELS, Check, Evidence, Report
@@ -36,7 +37,7 @@ def build_set(
         for record, wheel in zip(planned.wheels, made, strict=True)
     )
     report = planned.model_copy(update={"wheels": records})
-    report = report.with_checks(_check(plan, wheels, fetcher, host, smoke)).requiring(require)
+    report = report.with_checks(_check(plan, made, fetcher, host, smoke)).requiring(require)
     report = report.seen_on(host)
     with fetcher.cache.lock(str(out.resolve())):
         if report.status == "passed":
@@ -49,9 +50,13 @@ def build_set(
 
 
 def _check(
-    plan: Plan, wheels: Sequence[Path], fetcher: Fetcher, host: Host, smoke: bool
+    plan: Plan, made: Sequence[Made], fetcher: Fetcher, host: Host, smoke: bool
 ) -> list[Check]:
-    checks = audit_set(wheels, recipe=plan.recipe, cache=fetcher.cache, progress=fetcher.progress)
+    hashes = {wheel.path: wheel.sha256 for wheel in made}
+    wheels = list(hashes)
+    checks = audit_set(
+        wheels, recipe=plan.recipe, cache=fetcher.cache, progress=fetcher.progress, hashes=hashes
+    )
     if any(check.status == "failed" for check in checks):
         # Wheels that do not fit together can crash in ways that explain nothing.
         return checks + [Check.not_run(name, "the audit failed") for name in KERNELS]
@@ -68,4 +73,5 @@ def _check(
         patches=list(patches.values()),
         fetcher=fetcher,
         host=host,
+        hashes=hashes,
     )
