@@ -52,6 +52,10 @@ def source_options(callback: Callback) -> Callback:
         metavar="URL",
         help="A farm that runs Bazel's actions.",
     )
+    @click.option(
+        "--container", is_flag=True, help="Compile in cibuildwheel's manylinux container."
+    )
+    @click.option("--in-container", is_flag=True, hidden=True)
     @functools.wraps(callback)
     def wrapper(
         from_source: bool,
@@ -63,6 +67,8 @@ def source_options(callback: Callback) -> Callback:
         output_root: Path | None,
         remote_cache: str | None,
         remote_executor: str | None,
+        container: bool,
+        in_container: bool,
         **rest: Any,
     ) -> int | None:
         source = SourceOptions(
@@ -72,10 +78,27 @@ def source_options(callback: Callback) -> Callback:
             cpu_baseline=cpu_baseline,
             bazel_options=_bazel_options(bazel_option),
             site=Site(bazel, output_root, remote_cache or None, remote_executor or None),
+            container=_for_the_container() if container else None,
+            in_container=in_container,
         )
         return callback(source=source, **rest)
 
     return wrapper
+
+
+def _for_the_container() -> dict[str, object]:
+    """The options that were given, but for those that concern only this machine."""
+    context = click.get_current_context()
+    given = {
+        option.opts[0].removeprefix("--"): value
+        for option in context.command.params
+        if (value := context.params.get(option.name or "")) not in (None, (), "")
+        and value is not False
+    }
+    links = context.params["find_links"]
+    given["find-links"] = tuple(link if "://" in link else Path(link) for link in links)
+    here = ("container", "out", "output-root", "json", "python", "require", "offline")
+    return {name: value for name, value in given.items() if name not in here}
 
 
 def _architectures(lists: Iterable[str]) -> tuple[str, ...]:

@@ -24,6 +24,10 @@ class SourceOptions:
     cpu_baseline: CpuBaseline | None = None
     bazel_options: tuple[str, ...] = field(default=(), repr=False)
     site: Site = field(default_factory=Site)
+    container: Mapping[str, object] | None = field(default=None, repr=False)
+    """To build in a container: the options by their long names, for the jaxbuild in it."""
+    in_container: bool = False
+    """This is that jaxbuild."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,9 @@ class SourceBuild:
     cpu_baseline: CpuBaseline
     machine: Machine
     site: Site
+    container: Mapping[str, object] | None = field(default=None, repr=False)
+    manylinux: bool = False
+    """Whether the compiler is that of the manylinux_2_28 image."""
 
     @property
     def environment(self) -> Mapping[str, str]:

@@ -78,7 +78,11 @@ def plan_build(
         cpu_baseline=baseline,
         machine=machine_for(source, recipe.platform, era, tree, cuda=cuda),
         site=options.site,
+        container=options.container,
+        manylinux=options.in_container or options.container is not None,
     )
+    if build.manylinux and recipe.platform.os != "linux":
+        raise BadInput(f"A container cannot build {recipe.platform}.", "Leave out --container.")
     check_placeholders((*build.command, *build.options), {*_PATHS, *build.machine.placeholders})
     return build
 
@@ -193,6 +197,7 @@ def _platform_tag(build: SourceBuild, platform: Platform) -> str:
     """What a machine's own compiler makes needs that machine's glibc, whatever upstream tags it."""
     earned = build.era.own_compiler.get(_system(platform)) if build.era else None
     system = "macosx_11_0" if platform.os == "mac" else platform.os
+    system = "manylinux_2_28" if build.manylinux else system
     return build.source.platform_tag or earned or f"{system}_{platform.machine}"
 
 

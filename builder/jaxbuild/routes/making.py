@@ -15,10 +15,16 @@ def make_wheels(plan: Plan, fetcher: Fetcher) -> list[Made]:
     if not plan.source:
         return in_parallel(lambda wheel: _make(wheel, fetcher), plan.wheels)
     from jaxbuild.bazel.machine.computer import Computer
+    from jaxbuild.routes.container import ContainerRoute
     from jaxbuild.routes.source import SourceRoute
 
     # What takes seconds comes before what takes hours, so that it fails first.
-    route = SourceRoute(plan, fetcher, Computer.current())
+    computer = Computer.current()
+    route = (
+        SourceRoute(plan, fetcher, computer)
+        if plan.source.container is None
+        else ContainerRoute(plan, fetcher, computer.host)
+    )
     quick = [wheel for wheel in plan.wheels if wheel.route != "source"]
     slow = [wheel for wheel in plan.wheels if wheel.route == "source"]
     made = in_parallel(lambda wheel: _make(wheel, fetcher), quick) + route.make(slow)
