@@ -9,6 +9,7 @@ import pytest
 from jaxbuild.catalog.patches import PatchFile
 from tests.patching.support import write_files, write_patch
 from tests.support.demo import DIFF, SOURCE
+from tests.support.wheels import make_wheel
 
 FIXED = SOURCE.replace("41", "42")
 REWRITTEN = "def answer():\n    return 40 + 1\n"
@@ -92,6 +93,11 @@ def test_a_damaged_cache_is_read_again(bench):
     for entry in [*bench.demo.cache.rglob("members/*"), *bench.demo.cache.rglob("fits/*")]:
         entry.write_text('"junk"')
     assert bench.check() == (0, {"1.0": "applies"})
+
+
+def test_a_wheel_that_is_always_built_from_source_is_unavailable(bench):
+    make_wheel(bench.server.files, "jax", "0.3.5", {}, requires=["jaxlib==0.3.5"])
+    assert bench.check("--jax", "0.3.5", name="int64-arange") == (0, {"0.3.5": "unavailable"})
 
 
 def test_latest_and_nightly_name_the_newest_of_their_kind(bench):

@@ -33,6 +33,7 @@ def nearest_platform(recipes: Sequence[Recipe], targets: Collection[str], host: 
         platform = recipe.platform
         return (
             sum(target not in recipe.wheels for target in targets),
+            _needs_compiler(recipe),
             not platform.runs_natively_on(host),
             platform.accelerator != "cpu",
             platform.variant is not None,
@@ -40,6 +41,10 @@ def nearest_platform(recipes: Sequence[Recipe], targets: Collection[str], host: 
         )
 
     return min(recipes, key=distance).platform
+
+
+def _needs_compiler(recipe: Recipe) -> bool:
+    return any(map(recipe.builds_always, recipe.wheels))
 
 
 class Published:
@@ -55,7 +60,7 @@ class Published:
     ) -> None:
         self.platform, self.catalog, self.fetcher, self.host = platform, catalog, fetcher, host
         self.nightly_index = nightly_index
-        self._recipes = catalog.recipes_for(platform)
+        self._recipes = sorted(catalog.recipes_for(platform), key=_needs_compiler)
         self._candidates = Candidates(fetcher, nightly_index)
         request = Request(platform, nightly_index=nightly_index)
         self._resolver = Resolver(request, catalog, fetcher, host)
@@ -116,7 +121,7 @@ class Published:
     def file(self, target: str, release: Version) -> Artifact | None:
         """One file of the target. Its wheels for other Pythons hold the same Python code."""
         recipe = self.recipe(release)
-        if target not in recipe.wheels:
+        if target not in recipe.wheels or recipe.builds_always(target):
             return None
         listed = self._candidates.of(recipe, target, nightly=release.is_devrelease)
         if release in listed or target == self.project:
