@@ -1,5 +1,6 @@
 """A recipe's `[checks]` table: what the smoke stage runs."""
 
+import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -103,6 +104,9 @@ class Checks(Model):
         (), description="Globs of dependencies that are installed only if the device is present."
     )
     timeout: float = Field(600, gt=0, description="Seconds for one script; tripled if emulated.")
+    remedies: dict[re.Pattern[str], str] = Field(
+        default_factory=dict, description="What to do if a failed check's detail matches."
+    )
     probes: dict[str, Probe] = Field(default_factory=dict)
     rules: dict[str, Rule] = Field(default_factory=dict)
 

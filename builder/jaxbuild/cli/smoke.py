@@ -86,6 +86,7 @@ def _print_text(smoked: Smoked, checks: list[Check], status: str) -> None:
     click.echo(f"{recipe.platform}, {recipe.project} {smoked.release}, Python {smoked.python}")
     click.echo(f"Patches: {', '.join(smoked.patches) or 'none of ours'}\n")
     print_checks(checks)
-    click.echo(f"\nThis run {status}, with the evidence `{evidence_of(checks)}`.")
+    passed = f"This run passed, with the evidence `{evidence_of(checks)}`."
+    click.echo("\n" + (passed if status == "passed" else "This run failed."))
     for note in smoked.notes:
         click.echo(note)

@@ -21,8 +21,9 @@ _DAY = 24 * 60 * 60
 _TRIPLES = {"linux": "{}-manylinux_2_36", "win": "{}-pc-windows-msvc", "mac": "{}-apple-darwin"}
 _NETWORK_FAULT = re.compile(
     "Failed to (download|fetch)|network was disabled|Network connectivity is disabled"
-    "|could not be queried|returned a 403|error sending request"
+    "|error sending request"
 )
+_NOT_FOUND = re.compile(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+package")
 # uv's --target folder is no site directory, so its .pth files would be passed over.
 _SITE_HOOK = "import os, site\nsite.addsitedir(os.path.dirname(__file__))\n"
 
@@ -168,6 +169,9 @@ def _uv(fetcher: Fetcher, *arguments: str | Path, indexes: Sequence[str] = ()) -
         env=uv_environment(fetcher, indexes),
     )
     if not finished.ok:
+        if not fetcher.settings.offline and (lost := _NOT_FOUND.search(finished.tail)):
+            # uv takes a refused login for a missing project. Our own client raises on one.
+            fetcher.indexes.files(lost[1], [*fetcher.indexes.usual, *indexes])
         raise _failure(finished.tail, arguments[0] == "pip", fetcher.settings.offline)
 
 

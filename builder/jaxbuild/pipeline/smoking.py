@@ -6,7 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from jaxbuild.audit.auditing import audit_set
+from jaxbuild.audit.auditing import audit_installed, audit_set
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.recipes import Recipe
@@ -106,8 +106,6 @@ class Smoker:
         versions = {name: installed[name] for name in recipe.wheels if name in installed}
         carried = list(dict.fromkeys(n for name in versions for n in existing.patches_of(name)))
         trial = self._trial(recipe, versions, carried, python, ())
-        from jaxbuild.audit.auditing import audit_installed
-
         checks = audit_installed([existing.installed[name] for name in versions], recipe=recipe)
         try:
             if _any_failed(checks):

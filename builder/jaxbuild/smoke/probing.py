@@ -85,10 +85,11 @@ def _graded(line: _Line, probe: Probe, bed: Testbed) -> Check:
         return Check.not_run(name, line.detail, line.remedy)
     limits = [line.evidence, Evidence(probe.evidence), bed.runner.evidence]
     limits += [Evidence.COMPILED] if bed.lacks_device else []
+    known = (text for pattern, text in bed.checks.remedies.items() if pattern.search(line.detail))
     return Check(
         name=name,
         status=line.status,
         evidence=min(limits, key=lambda level: level.strength),
         detail=": ".join(filter(None, (bed.description, line.detail))),
-        remedy=line.remedy,
+        remedy=line.remedy or (next(known, None) if line.status == "failed" else None),
     )

@@ -161,10 +161,13 @@ def attempt(kernel, work):
 
 
 def _blame(cases, work):
-    """Name the first case that fails alone, and say how."""
-    for case in cases:
+    """Name the cases that fail alone, and say how the first two different failures go."""
+    failing = {}
+    for case in cases if len(cases) > 1 else ():
         try:
             work([case])
         except Exception as error:
-            return f"{case.name}: {describe(error)}"
-    return None
+            failing.setdefault(describe(error), []).append(case.name)
+    said = [f"{', '.join(names)}: {how}" for how, names in list(failing.items())[:2]]
+    others = [name for names in list(failing.values())[2:] for name in names]
+    return "; ".join(said + [f"also {', '.join(others)}"] * bool(others))

@@ -76,4 +76,4 @@ def check(kernel):
 
 if __name__ == "__main__" and start("cpu"):
     for name in ORDER["reports"]:
-        run_check(name, partial(check, name))
+        run_check(name, partial(check, name), "lowered")

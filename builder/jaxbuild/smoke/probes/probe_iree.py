@@ -27,7 +27,7 @@ def find_device():
         return Device(None, "the driver lists none", "compiled")
     best = min(found, key=lambda entry: is_software(entry["name"]))
     evidence = "emulated" if is_software(best["name"]) else "hardware"
-    return Device(f"{ORDER['driver']}://{best['path']}", best["name"], evidence)
+    return Device(f"{ORDER['driver']}://{best['path']}", best["name"].partition(" (")[0], evidence)
 
 
 def is_software(name):

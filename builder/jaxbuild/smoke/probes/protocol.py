@@ -24,8 +24,10 @@ def report(name, status, detail, **more):
 
 def describe(error):
     text = " ".join(str(error).split())
-    text = text if len(text) < 400 else text[:400] + "..."
-    return text if isinstance(error, (Failed, NotRun)) else f"{type(error).__name__}: {text}"
+    ours = isinstance(error, (Failed, NotRun))
+    most = 900 if ours else 400
+    text = text if len(text) <= most else text[:most] + "..."
+    return text if ours else f"{type(error).__name__}: {text}"
 
 
 def run_check(name, work, evidence="hardware"):

@@ -1,0 +1,185 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from packaging.version import Version
+from uv import find_uv_bin
+
+from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.fetching.environments import venv_python
+from jaxbuild.sets.report import KERNELS, Check, Report
+from jaxbuild.smoke.joining import joined
+from jaxbuild.smoke.recognising import recognise
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="about a Linux host")
+
+
+def environment(folder, *wheels):
+    uv = [find_uv_bin(), "--quiet", "--no-cache", "--offline", "--no-config"]
+    subprocess.run([*uv, "venv", "--python", sys.executable, folder], check=True)
+    if wheels:
+        install = ["pip", "install", "--no-deps", "--python", venv_python(folder)]
+        subprocess.run([*uv, *install, *wheels], check=True)
+    return folder
+
+
+def snapshot(folder):
+    return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def stored(lab):
+    return json.loads((lab.folder / "out" / "report.json").read_text())
+
+
+def test_stronger_evidence_joins_a_sets_report_and_weaker_does_not(lab):
+    assert lab.build("--no-smoke").json["evidence"] == "inspected"
+    assert lab.smoke("out").json["evidence"] == "hardware"
+    assert stored(lab)["evidence"] == "hardware"
+    lab.recipe(more=f'reports = {list(KERNELS)}\nevidence = "lowered"')
+    assert lab.smoke("out").json["evidence"] == "lowered"
+    assert stored(lab)["evidence"] == "hardware"
+
+
+def test_a_failure_joins_the_report_until_a_later_run_passes(lab):
+    lab.build()
+    lab.recipe("for name in ORDER['reports']: report(name)\nos.abort()")
+    assert lab.smoke("out").code == 1
+    assert stored(lab)["status"] == "failed"
+    lab.recipe()
+    assert lab.smoke("out").code == 0
+    assert stored(lab)["status"] == "passed"
+
+
+def test_evidence_for_other_wheels_is_dropped():
+    wheel = {"name": "a", "version": "1", "file": "a.whl", "sha256": "1" * 64, "route": "pin"}
+    old = [
+        Check(name=n, status="passed", evidence="hardware", detail="", wheels={"a.whl": "2" * 64})
+        for n in KERNELS
+    ]
+    fields = {"platform": "linux-cpu", "jax": "1", "python": "3.11", "status": "passed"}
+    report = Report(**fields, evidence="hardware", wheels=[wheel], checks=old)
+    assert joined(report, [Check.not_run("solve", "no device")]).evidence == "inspected"
+
+
+def test_a_set_whose_wheel_was_changed_is_refused(lab):
+    lab.build("--no-smoke")
+    lab.wheel({"gadget/more.py": ""}, folder=lab.folder / "out")
+    assert lab.smoke("out").code == 2
+
+
+def test_require_fails_the_run_and_not_the_set(lab):
+    lab.recipe(more=f'reports = {list(KERNELS)}\nevidence = "compiled"')
+    lab.build()
+    assert lab.smoke("out", "--require", "compiled").code == 0
+    result = lab.smoke("out", "--require", "emulated")
+    assert (result.code, result.checks["require"]["status"]) == (1, "failed")
+    assert stored(lab)["status"] == "passed"
+
+
+def test_a_plain_folder_is_taken_as_loose_wheels(lab):
+    assert lab.smoke(lab.wheel().parent).json["evidence"] == "hardware"
+
+
+def test_wheels_that_do_not_fit_together_are_not_loaded(lab):
+    lab.recipe(f"open({str(lab.folder / 'started')!r}, 'w')")
+    result = lab.smoke(lab.wheel(requires=["plugin==1.0"]), lab.wheel(name="plugin", version="1.2"))
+    assert (result.code, result.checks["audit-set"]["status"]) == (1, "failed")
+    assert result.checks["solve"]["status"] == "not-run"
+    assert not (lab.folder / "started").exists()
+
+
+def test_a_lone_binary_wheel_is_tested_with_its_project(lab, server):
+    lab.recipe("import gadget, core", more="[wheels.core]\nfollows = 'gadget'")
+    for version in ("1.0", "2.0"):
+        lab.wheel(version=version, requires=[f"core=={version}"], folder=server.files)
+        lab.wheel(name="core", version=version, folder=server.files)
+    result = lab.smoke(lab.wheel(name="core"), "--index-url", server.index)
+    assert (result.code, result.checks["own"]["status"]) == (0, "passed")
+    assert result.json["notes"] == ["Tested with the unpatched gadget-1.0-py3-none-any.whl."]
+
+
+@linux_only
+@pytest.mark.parametrize(
+    ("platform", "remedy"),
+    [
+        ("mac-arm64-gadget", "on a mac-arm64-gadget machine"),
+        ("win-gadget", "apt-get install wine"),
+        ("linux-aarch64-gadget", "apt-get install qemu-user-static libc6-arm64-cross"),
+    ],
+)
+def test_what_cannot_run_here_is_not_run_and_says_what_would_help(
+    lab, monkeypatch, platform, remedy
+):
+    monkeypatch.setenv("PATH", "")
+    lab.recipe(platform=platform)
+    result = lab.smoke(lab.wheel(), "--platform", platform)
+    assert (result.code, result.json["evidence"]) == (0, "inspected")
+    for name in KERNELS:
+        assert (result.checks[name]["status"], result.checks[name]["evidence"]) == ("not-run", None)
+        assert remedy in result.checks[name]["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("projects", "platform"),
+    [
+        (["jax"], "linux-cpu"),
+        (["jax", "jaxlib", "numpy"], "linux-cpu"),
+        (["jax", "jaxlib", "jax-cuda13-plugin"], "linux-cuda13"),
+        (["jax", "jaxlib", "libtpu"], "linux-tpu"),
+    ],
+)
+def test_the_platform_is_told_from_the_projects(projects, platform):
+    catalog = load_catalog()
+    linux = [p for p in catalog.platforms if (p.os, p.arch) == ("linux", "x86_64")]
+    versions = dict.fromkeys(projects, Version("0.7.2"))
+    assert recognise(versions, linux, catalog).platform.name == platform
+
+
+def test_an_environment_is_left_untouched_and_its_patches_are_named(lab):
+    lab.patch()
+    lab.recipe("import gadget\nfor name in ORDER['reports']: report(name)")
+    lab.build("--no-smoke")
+    folder = environment(lab.folder / "an env", *(lab.folder / "out").glob("*.whl"))
+    before = snapshot(folder)
+    for spelling in (folder, venv_python(folder), os.path.relpath(venv_python(folder))):
+        result = lab.smoke("--env", spelling)
+        assert (result.code, result.json["patches"]) == (0, ["answer"])
+        assert result.json["evidence"] == "hardware"
+    assert snapshot(folder) == before
+
+
+def test_a_stock_environment_with_a_known_fault_gets_the_command(lab):
+    lab.patch()
+    result = lab.smoke("--env", environment(lab.folder / "env", lab.wheel()))
+    assert (result.code, result.json["patches"]) == (1, [])
+    assert "jaxbuild wheel --platform" in result.checks["patch:answer"]["remedy"]
+
+
+def test_an_environment_that_does_not_fit_together_is_not_started(lab):
+    lab.recipe(more=f"reports = {list(KERNELS)}\n[wheels.plugin]\nfollows = 'gadget'")
+    started = {"early.pth": f"import os; open({str(lab.folder / 'started')!r}, 'w')\n"}
+    wheels = lab.wheel(requires=["plugin==1.0"]), lab.wheel(started, "plugin", "1.2")
+    result = lab.smoke("--env", environment(lab.folder / "env", *wheels))
+    assert (result.code, result.checks["audit-set"]["status"]) == (1, "failed")
+    assert not (lab.folder / "started").exists()
+
+
+def test_bad_input_is_named(lab):
+    (lab.folder / "notes.txt").write_text("text")
+    (lab.folder / "empty").mkdir()
+    for arguments, message in [
+        (["--platform", "linux-cpu"], "Name one thing"),
+        ([lab.wheel(), "--env", sys.executable], "Name one thing"),
+        (["empty"], "holds no report.json"),
+        (["gone-1.0-py3-none-any.whl"], "gone-1.0"),
+        (["notes.txt"], "notes.txt"),
+        ([lab.wheel(name="stranger")], "None of these is a wheel of a recipe"),
+        ([lab.wheel(version="3", tag="cp39-none-any"), "--python", "3.12"], "Try --python 3.9"),
+        (["--env", "nowhere"], "There is no Python at nowhere"),
+        (["--env", find_uv_bin()], "is not a 64-bit CPython"),
+        (["--env", environment(lab.folder / "bare")], "installed"),
+    ]:
+        result = lab.smoke(*arguments)
+        assert (result.code, message in result.err) == (2, True), result.err

@@ -1,0 +1,118 @@
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxbuild.catalog.checks import Device
+from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.smoke import devices, isolation
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs network namespaces")
+
+# A stand-in with libtpu's name, and none of its code.
+LIBTPU = {"libtpu/__init__.py": ""}
+WHERE = "json.dumps([os.readlink('/proc/self/ns/net'), os.getenv('TPU_SKIP_MDS_QUERY')])"
+
+
+@pytest.fixture
+def pci(tmp_path, monkeypatch):
+    """Adds a device to a stand-in for the PCI bus."""
+    monkeypatch.setattr(devices, "PCI_DEVICES", tmp_path / "pci")
+
+    def add(vendor, device):
+        (slot := tmp_path / "pci" / device).mkdir(parents=True)
+        (slot / "vendor").write_text(f"{vendor}\n")
+        (slot / "device").write_text(f"{device}\n")
+
+    return add
+
+
+def test_googles_network_adapter_is_no_tpu(pci):
+    tpu = isolation.load_isolation().modules["libtpu"].device
+    pci("0x1ae0", "0x0042")
+    assert not devices.is_present(tpu)
+    pci("0x1ae0", "0x0063")
+    assert devices.is_present(tpu)
+
+
+def test_the_tpu_recipe_and_the_guard_agree_on_what_a_tpu_is():
+    catalog = load_catalog()
+    (recipe,) = catalog.recipes_for(catalog.platform("linux-tpu"))
+    assert recipe.checks.device == isolation.load_isolation().modules["libtpu"].device
+
+
+@pytest.mark.parametrize(
+    ("command", "present"),
+    [
+        ((sys.executable, "-c", ""), True),
+        ((sys.executable, "-c", "exit(9)"), False),
+        (("no-such-program",), False),
+    ],
+)
+def test_a_vendors_tool_must_succeed(command, present):
+    assert devices.is_present(Device(name="GPU", command=command)) is present
+
+
+@pytest.mark.parametrize("present", [True, False])
+def test_the_device_decides_the_probes_and_the_vendors_libraries(lab, server, present):
+    node = lab.folder / "gadget0"
+    if present:
+        node.touch()
+    device = f"device = {{ name = 'gadget card', paths = ['{lab.folder / 'gadget[0-9]'}'] }}"
+    lab.recipe(
+        more='reports = ["solve", "random", "tridiagonal"]\nwhen = "device"\n'
+        '[checks.probes.dry]\nscript = "own probe.py"\nwhen = "no-device"\nreports = ["solve"]',
+        checks=f"{device}\ndevice_packages = ['big-*']",
+    )
+    for name in ("big-runtime", "extra-runtime"):
+        lab.wheel(name=name, folder=server.files)
+    wheel = lab.wheel(
+        requires=["big-runtime", "extra-runtime; extra == 'vendor'"], extras=["vendor"]
+    )
+    checks = lab.smoke(wheel, "--index-url", server.index).checks
+    found = [checks[name]["evidence"] for name in ("solve", "random")]
+    if present:
+        assert found == ["hardware", "hardware"]
+        assert checks["install"]["detail"] == "with big-runtime 1.0, extra-runtime 1.0"
+    else:
+        assert found == ["compiled", None]
+        assert checks["random"]["detail"] == "There is no gadget card."
+        assert checks["install"]["detail"] == "with no other package"
+
+
+@linux_only
+def test_with_no_tpu_libtpu_is_enclosed_whatever_the_recipe(lab, pci):
+    if not isolation.namespace_command():
+        pytest.skip("no network namespace can be made here")
+    lab.recipe(f"report('own', detail={WHERE})", more="env = { TPU_SKIP_MDS_QUERY = '0' }")
+    lab.patch(f"import json, os; print({WHERE}); sys.exit(77)")
+    checks = lab.smoke(lab.wheel(LIBTPU)).checks
+    for name in ("own", "patch:answer"):
+        namespace, skip_query = json.loads(checks[name]["detail"])
+        assert namespace != str(Path("/proc/self/ns/net").readlink())
+        assert skip_query == "1"
+
+
+@linux_only
+def test_with_a_tpu_libtpu_is_not_enclosed(tmp_path, pci):
+    (tmp_path / "libtpu").mkdir()
+    pci("0x1ae0", "0x005e")
+    assert isolation.enclosure_for([tmp_path]) == isolation.Enclosure()
+
+
+@linux_only
+def test_where_no_namespace_can_be_made_nothing_is_started(lab, pci, monkeypatch):
+    (tools := lab.folder / "bin").mkdir()
+    (tools / "unshare").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", f"{tools}{os.pathsep}{os.environ['PATH']}")
+    started = f"open({str(lab.folder / 'started')!r}, 'w')"
+    lab.recipe(started)
+    lab.patch(started)
+    result = lab.smoke(lab.wheel({**LIBTPU, "early.pth": f"import os; {started}\n"}))
+    assert (result.code, result.json["evidence"]) == (0, "inspected")
+    assert "network namespace" in result.checks["solve"]["detail"]
+    assert result.checks["patch:answer"]["status"] == "not-run"
+    assert not (lab.folder / "started").exists()

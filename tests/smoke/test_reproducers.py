@@ -1,0 +1,85 @@
+import pytest
+from packaging.version import Version
+
+from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.smoke.reproducers import Verdict, reproduce_in_set
+from jaxbuild.support.host import Host
+
+
+def reproduce(lab, fetcher, wheel):
+    catalog, host = load_catalog([lab.recipes], [lab.patches]), Host.current()
+    return reproduce_in_set(
+        catalog.patch("answer"),
+        [wheel],
+        recipe=catalog.recipes[0],
+        release=Version("1.0"),
+        python=host.python,
+        fetcher=fetcher,
+        host=host,
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "verdict", "detail"),
+    [
+        (None, Verdict.PRESENT, "FAULT: not 42"),
+        ("pass", Verdict.ABSENT, "absent"),
+        ("sys.exit('FAULT: not 42')", Verdict.BROKEN, "The control failed"),
+        ("sys.exit(sys.argv[1] == 'control')", Verdict.BROKEN, "The control failed"),
+        (
+            "assert sys.argv[1] == 'control', 'typo'",
+            Verdict.BROKEN,
+            "without the fault's signature",
+        ),
+        ("print('needs a GPU'); sys.exit(77)", Verdict.CANNOT_RUN, "needs a GPU"),
+    ],
+)
+def test_a_fault_is_told_from_any_other_failure(lab, fetcher, script, verdict, detail):
+    lab.patch(script)
+    outcome = reproduce(lab, fetcher, lab.wheel())
+    assert outcome.verdict is verdict
+    assert detail in outcome.detail
+
+
+def test_a_discarded_environment_leaves_no_unpacked_copy(lab, fetcher):
+    lab.patch()
+    assert reproduce(lab, fetcher, lab.wheel({"gadget/big.bin": "x"})).verdict is Verdict.PRESENT
+    assert not list(fetcher.cache.root.rglob("big.bin"))
+
+
+def test_a_build_runs_the_reproducers_of_its_patches(lab):
+    lab.patch()
+    assert lab.build().checks["patch:answer"]["status"] == "passed"
+    lab.patch("sys.exit('FAULT: not 42' if sys.argv[1] == 'fault' else 0)")
+    result = lab.build()
+    assert (result.code, result.checks["patch:answer"]["status"]) == (1, "failed")
+
+
+def test_stock_wheels_with_a_known_fault_get_commands_that_mend_it(lab):
+    lab.patch()
+    wheel = lab.wheel()
+    result = lab.smoke(wheel)
+    assert (result.code, result.json["patches"]) == (1, [])
+    remedy = result.checks["patch:answer"]["remedy"]
+    assert f"jaxbuild wheel --platform {lab.platform} --jax 1.0 --python 3." in remedy
+    assert f"jaxbuild repack --platform {lab.platform} '{wheel}'" in remedy
+
+    assert lab.run("repack", "--platform", lab.platform, wheel, "--out", "mended").code == 0
+    mended = lab.smoke(*(lab.folder / "mended").glob("*.whl"))
+    assert (mended.code, mended.json["patches"]) == (0, ["answer"])
+
+
+def test_stock_wheels_need_not_carry_a_patch_whose_fault_is_out_of_reach(lab):
+    lab.patch()
+    lab.recipe(more='[checks.rules.fine]\nunneeded_patches = ["answer"]')
+    result = lab.smoke()
+    assert result.code == 0
+    assert "patch:answer" not in result.checks
+
+
+def test_a_reproducer_gets_its_own_requirements(lab, server):
+    lab.wheel(name="helper", folder=server.files)
+    lab.patch("import helper", more='requires = ["helper"]')
+    checks = lab.smoke(lab.wheel(), "--index-url", server.index).checks
+    assert checks["patch:answer"]["status"] == "passed"
+    assert "helper" not in checks["install"]["detail"]
