@@ -1,6 +1,11 @@
+import re
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from jaxbuild.audit.promised import runs_on
+from jaxbuild.catalog.promises import Libraries, Promises, WheelPromise
 
 
 @pytest.mark.parametrize(
@@ -55,3 +60,11 @@ def test_a_tolerated_fault_is_still_reported(audit, pack):
     result = audit(pack({"a.so": ""}), platform="linux-cpu", tolerated=[r"a\.so: named as"])
     assert "a.so: named as a library, but is none, a known fault" in result.note("loading")
     assert audit(pack({"b.so": ""}), platform="linux-cpu", tolerated=[r"a\.so"]).fault("loading")
+
+
+def test_the_manual_has_a_valid_example_and_every_key():
+    page = (Path(__file__).parents[2] / "docs/audit.md").read_text("utf-8")
+    example = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert Promises.model_validate(example["promises"]).wheels
+    keys = [*WheelPromise.model_fields, *Libraries.model_fields]
+    assert [key for key in keys if f"`{key}`" not in page] == []

@@ -1,3 +1,4 @@
+import gzip
 import io
 import os
 import stat
@@ -131,6 +132,12 @@ def test_a_truncated_archive_is_refused(make, end):
     archive = make(TREE)
     archive.write_bytes(archive.read_bytes()[:end])
     assert "cut short" in refusal(archive)
+
+
+def test_an_endless_chain_of_tar_headers_is_refused(tmp_path):
+    header = tarfile.TarInfo.create_pax_global_header({"comment": "x"})
+    (tmp_path / "source").write_bytes(gzip.compress(header * 5000))
+    assert "damaged" in refusal(tmp_path / "source")
 
 
 def test_what_is_no_archive_is_refused(tmp_path):

@@ -152,13 +152,15 @@ def test_untouched_members_are_not_recompressed_and_new_ones_are_stored(path):
 def test_modes_are_kept_unless_a_change_says_otherwise(path, name, content, mode):
     out = rewrite(path, {name: content} if content else FIX)
     assert infos(out)[name].external_attr >> 16 == 0o100000 | mode
+    with Wheel(out) as wheel:
+        assert wheel.is_executable(name) == (mode == 0o755)
 
 
 def test_a_bad_input_is_refused_by_member_and_an_earlier_output_stays(path):
     out = rewrite(path)
     before = out.read_bytes()
-    write_zip(path, {**members_of(path), "demo/__init__.py": b"answer = 43\n"})
-    with pytest.raises(BadInput, match=r"demo/__init__\.py differs"):
+    write_zip(path, {**members_of(path), "demo/__init__.py": b"answer = 43\n", "stray": b""})
+    with pytest.raises(BadInput, match=r"demo/__init__\.py differs.*\n  stray is not in RECORD"):
         rewrite(path)
     assert (list(out.parent.iterdir()), out.read_bytes()) == ([out], before)
 

@@ -51,7 +51,7 @@ def windows_jaxbuild(wine, runner, libraries, fetcher, tmp_path):
     site = cached_environment(contents, target, fetcher)
     env = {
         "PYTHONPATH": ";".join(map(on_drive_z, (ROOT / "builder", site))),
-        "PYTHONPYCACHEPREFIX": on_drive_z(libraries / "bytecode"),
+        "PYTHONDONTWRITEBYTECODE": "",  # Compiling on every start is slow under Wine.
         "JAXBUILD_CACHE": on_drive_z(tmp_path / "cache de Zoé"),
         "PIP_CONFIG_FILE": "nul",
         "PIP_NO_INDEX": "1",
@@ -104,3 +104,14 @@ def test_explain_reads_a_powershell_log_from_a_pipe(windows_jaxbuild):
     log = failed(ACTION, DIRENT).replace("\n", "\r\n").encode("utf-16")
     result = windows_jaxbuild("explain", "-", "--json", stdin=log)
     assert result.json["name"] == "posix-header"
+
+
+def test_the_audit_of_a_linux_wheel_is_the_same(windows_jaxbuild, jaxbuild, fetcher):
+    file = "jax_cuda12_plugin-0.7.2-cp311-cp311-manylinux_2_27_x86_64.whl"
+    wheel = fetcher.fetch(
+        next(f for f in fetcher.indexes.files("jax-cuda12-plugin") if f.file == file)
+    )
+    there = windows_jaxbuild("audit", on_drive_z(wheel), "--json")
+    assert there.code == 0, there.err
+    here = jaxbuild("audit", wheel, "--json").json["checks"]
+    assert there.json["checks"] == [check | {"host": "win-x86_64"} for check in here]

@@ -17,6 +17,9 @@ from jaxbuild.errors import BadInput
 from jaxbuild.wheels.limits import MAX_HEADER_BYTES, MAX_NAME_LENGTH, Admission, Damaged, Guarded
 from jaxbuild.wheels.unzipping import CHUNK, ZipReader
 
+# tarfile lets the last two through for a bad number, and for an endless chain of headers.
+_BROKEN_TAR = (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, RecursionError)
+
 
 @dataclass(frozen=True)
 class _Member:
@@ -39,7 +42,7 @@ def unpack(archive: Path, folder: Path) -> Path:
     with stream, tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
         try:
             top = _extract(_members(stream), Path(scratch).resolve())
-        except (Damaged, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        except (Damaged, *_BROKEN_TAR) as error:
             reason = error if isinstance(error, Damaged) else "it is cut short or damaged"
             raise BadInput(
                 f"{archive.name} is not a usable archive: {reason}.",

@@ -75,6 +75,7 @@ class Guarded:
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
         self.seek = stream.seek
+        self.seekable = stream.seekable
         self.tell = stream.tell
 
     def read(self, size: int = -1) -> bytes:

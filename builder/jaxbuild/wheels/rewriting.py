@@ -8,6 +8,7 @@ import re
 import stat
 import zlib
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,28 +44,35 @@ def rewrite_wheel(
     `changes` is keyed by the input's paths. `canonical` also removes all that the host which
     built the input left in it: compression, order, dates, modes and line endings.
     """
-    wheel.verify()
     members = _members(wheel, version, changes, provenance, canonical)
     file_name = with_version(wheel.path.name, version)
     stem = "-".join(file_name.split("-")[:2])
-    rows: dict[str, Row] = {}
     with replacing(out) as temporary:
-        with temporary.open("wb") as stream:
-            writer = ZipWriter(stream)
-            for path, content in members.items():
-                name = _renamed(path, wheel, stem)
-                mode = _mode(wheel, path, content, canonical)
-                if content:
-                    writer.add(_new_entry(name, content.data, mode), [content.data])
-                    rows[name] = Row.of(content.data)
-                else:
-                    writer.add(*_copy(wheel, path, name, mode, canonical))
-                    rows[name] = replace(wheel.record[path], size=wheel.entries[path].size)
-            record = format_record(rows, f"{stem}.dist-info/RECORD")
-            writer.add(_new_entry(f"{stem}.dist-info/RECORD", record, _PLAIN), [record])
-            sha256 = writer.finish()
+        # Inflating takes longest, so the copy is made meanwhile, and dropped if the input is bad.
+        with temporary.open("wb") as stream, ThreadPoolExecutor(1) as thread:
+            writing = thread.submit(_write, ZipWriter(stream), wheel, members, stem, canonical)
+            wheel.verify()
+            sha256 = writing.result()
         _check_result(temporary, file_name)
     return sha256
+
+
+def _write(
+    writer: ZipWriter, wheel: Wheel, members: dict[str, Content | None], stem: str, canonical: bool
+) -> str:
+    rows: dict[str, Row] = {}
+    for path, content in members.items():
+        name = _renamed(path, wheel, stem)
+        mode = _mode(wheel, path, content, canonical)
+        if content:
+            writer.add(_new_entry(name, content.data, mode), [content.data])
+            rows[name] = Row.of(content.data)
+        else:
+            writer.add(*_copy(wheel, path, name, mode, canonical))
+            rows[name] = replace(wheel.record[path], size=wheel.entries[path].size)
+    record = format_record(rows, f"{stem}.dist-info/RECORD")
+    writer.add(_new_entry(f"{stem}.dist-info/RECORD", record, _PLAIN), [record])
+    return writer.finish()
 
 
 def _members(

@@ -2,6 +2,7 @@
 
 import errno
 import struct
+import warnings
 from typing import IO
 
 from jaxbuild.audit.binaries.binary import Binary, Unreadable
@@ -33,7 +34,9 @@ def read_binary(stream: IO[bytes]) -> list[Binary]:
     else:
         from jaxbuild.audit.binaries.macho import read_macho as read
     try:
-        return read(stream, size)
+        # lief warns of each number that it has no name for.
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            return read(stream, size)
     except (struct.error, ArithmeticError, LookupError, ValueError, OSError) as error:
         # EINVAL is a seek to where a damaged header points.
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
