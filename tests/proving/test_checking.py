@@ -33,7 +33,7 @@ def test_a_stale_patch_is_a_conflict_shown_beside_the_new_code(bench):
     text = bench.run("check", "answer").out
     assert text.startswith("        1.9 1.10 2.0\n        0   0    0\nanswer  +   C    C\n")
     assert "   def answer():  |     2     return 40 + 1\n" in text
-    assert "jaxbuild patch new answer --jax 1.10" in text
+    assert "jaxbuild patch new answer --jax 1.10 --patches 'my patchés'" in text
 
 
 def test_edits_that_upstream_has_made_are_obsolete(bench):

@@ -1,5 +1,6 @@
 """`jaxbuild patch`: list and check. `new` is in patch_new.py."""
 
+import gc
 from pathlib import Path
 
 import click
@@ -77,12 +78,14 @@ def check(
     trees = dict(_source_tree(text, patches) for text in sources)
     if trees and len(releases) != 1:
         raise BadInput("A source tree is of one release.", "Name that release with --jax.")
+    # Syntax trees are many small objects, and the collector would keep walking them.
+    gc.set_threshold(100_000)
     sweep = Sweep(patches, releases, prove, trees, nightly_index)
     results = check_patches(sweep, catalog, fetcher, Host.current())
     if as_json:
         print_json({"results": [result.as_json() for result in results]})
     else:
-        print_results(results)
+        print_results(results, patches)
     return ExitCode.CHECK_FAILED if any(r.needs_action for r in results) else ExitCode.DONE
 
 

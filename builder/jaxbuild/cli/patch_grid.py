@@ -3,12 +3,16 @@
 import shutil
 from collections.abc import Sequence
 from itertools import groupby, zip_longest
+from pathlib import Path
 
 import click
 from packaging.version import Version
 
+from jaxbuild.catalog.loading import PATCHES
+from jaxbuild.catalog.patches import Patch
 from jaxbuild.cli.output import print_table
 from jaxbuild.proving.results import Result, Verdict
+from jaxbuild.support.processes import quote
 
 _MARKS = {
     Verdict.PROVEN: "#",
@@ -19,17 +23,23 @@ _MARKS = {
     Verdict.INEFFECTIVE: "I",
     Verdict.NEEDED: "N",
 }
-_NEXT_EDIT = "`jaxbuild patch new {patch} --jax {release}`"
 _REMEDIES = {
-    Verdict.CONFLICT: f"Write the next edit: {_NEXT_EDIT}.",
+    Verdict.CONFLICT: "Write the next edit: {}",
     Verdict.OBSOLETE: "Take it out of the range in patch.toml.",
-    Verdict.INEFFECTIVE: f"Mend the edits, or add one: {_NEXT_EDIT}.",
-    Verdict.NEEDED: f"Widen the range in patch.toml, or write the next edit: {_NEXT_EDIT}.",
+    Verdict.INEFFECTIVE: "Mend the edits, or add one: {}",
+    Verdict.NEEDED: "Widen the range in patch.toml, or write the next edit: {}",
     Verdict.APPLIES: "Mend the reproducer, or its signature in patch.toml.",
 }
 
 
-def print_results(results: Sequence[Result]) -> None:
+def home_of(patch: Patch) -> Path:
+    """What to give --patches for this patch."""
+    folder, here = patch.folder.parent, Path.cwd().resolve()
+    return folder.relative_to(here) if folder.is_relative_to(here) else folder
+
+
+def print_results(results: Sequence[Result], patches: Sequence[Patch]) -> None:
+    own = {p.name: ["--patches", str(home_of(p))] for p in patches if p.folder.parent != PATCHES}
     if len(results) > 1:
         click.echo("\n".join(_grid(results)) + "\n")
     runs = [list(run) for _, run in groupby(results, _likeness)]
@@ -42,8 +52,10 @@ def print_results(results: Sequence[Result]) -> None:
         if first.needs_action:
             click.echo(f"\n{first.patch}, {_span(run)}: {first.finding.verdict}.")
             print_beside(first.finding.hunk, first.finding.found)
-            remedy = _REMEDIES[first.finding.verdict]
-            click.echo(remedy.format(patch=first.patch, release=first.release))
+            new = ["jaxbuild", "patch", "new", first.patch, "--jax", str(first.release)]
+            click.echo(
+                _REMEDIES[first.finding.verdict].format(quote(new + own.get(first.patch, [])))
+            )
 
 
 def print_beside(hunk: str, found: str) -> None:

@@ -78,7 +78,7 @@ def command(
     published = Published(home, catalog, fetcher, host, nightly_index)
     if workspace:
         version = published.release_named(release) if release else None
-        workspace = workspace.resumed(home, version, target, diff, patches)
+        workspace = workspace.resumed(name, home, version, target, diff, patches)
     else:
         start = Start(
             name, published.release_named(release or "latest"), target, diff, work, patches
@@ -88,7 +88,7 @@ def command(
         if started.misfits or not diff:
             _print_started(name, started, as_json)
             return ExitCode.DONE
-    saved = save_patch(name, workspace, published)
+    saved = save_patch(workspace, published)
     published = Published(home, _catalog(recipes, patches), fetcher, host, nightly_index)
     result = check_one(saved.patch, workspace.state.release, published)
     _print_saved(workspace, saved, result, as_json)
@@ -122,11 +122,11 @@ def _print_started(name: str, started: "Started", as_json: bool) -> None:
     click.echo("\nEdit the files there.")
     if workspace.reproducer():
         click.echo(f"Fill in {workspace.root / REPRODUCER}, so that the patch can be proven.")
-    click.echo("Then run the same command again, less any --diff, to save the patch.")
+    click.echo("Then run the same command again (with no --diff) to save the patch.")
 
 
 def _print_saved(workspace: "Workspace", saved: "Saved", result: "Result", as_json: bool) -> None:
-    from jaxbuild.cli.patch_grid import print_results
+    from jaxbuild.cli.patch_grid import home_of, print_results
 
     patch, state = saved.patch, workspace.state
     if as_json:
@@ -134,11 +134,10 @@ def _print_saved(workspace: "Workspace", saved: "Saved", result: "Result", as_js
         head = {"patch": patch.name, "step": "saved", **_described(workspace)}
         print_json({**head, **what, "results": [result.as_json()]})
         return
-    folder = patch.folder.parent
-    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    folder = home_of(patch)
     click.echo(f"Saved {', '.join(saved.files)} in {folder / patch.name}")
     click.echo(f"It fits {state.target} {saved.versions}.\n")
-    print_results([result])
+    print_results([result], [patch])
     check = ["jaxbuild", "patch", "check", patch.name, "--patches", str(folder), "--prove"]
     build = ["jaxbuild", "wheel", "--platform", state.platform.name, "--jax", str(state.release)]
     click.echo(f"\nBuild it:         {quote([*build, '--patches', folder])}")

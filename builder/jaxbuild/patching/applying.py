@@ -1,9 +1,10 @@
 """Working out what patches do to a tree. Nothing is written."""
 
-import ast
 import hashlib
+import importlib.util
 import json
 import re
+import symtable
 import threading
 import warnings
 from collections.abc import Collection, Iterator, Sequence
@@ -183,7 +184,8 @@ def _guard_syntax(path: str, before: bytes, after: bytes) -> None:
 def _fault(source: bytes) -> str | None:
     with _WARNINGS, warnings.catch_warnings(action="ignore"):
         try:
-            ast.parse(source)
+            # Unlike ast.parse, this builds no Python objects, and so takes half as long.
+            symtable.symtable(importlib.util.decode_source(source), "patched", "exec")
         except SyntaxError as error:
             return f"{error.msg}, on line {error.lineno}"
         except ValueError as error:

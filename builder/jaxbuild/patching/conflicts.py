@@ -31,7 +31,8 @@ class PatchConflict(BadInput):
         in_folder = patch.folder.name == patch.name and (patch.folder / "patch.toml").is_file()
         super().__init__(
             message,
-            f"Narrow the edit's range, or write the next edit: `jaxbuild patch new {patch.name}`."
+            f"Narrow the edit's range, or write the next edit: `jaxbuild patch new {patch.name}`, "
+            "with this release's --jax and your --patches."
             if in_folder
             else "Make the diff again from this release, with paths such as a/jax/version.py.",
         )

@@ -27,9 +27,9 @@ class Saved:
     versions: str
 
 
-def save_patch(name: str, workspace: Workspace, published: Published) -> Saved:
+def save_patch(workspace: Workspace, published: Published) -> Saved:
     """Saving again replaces what the last save wrote."""
-    state = workspace.state
+    state, name = workspace.state, workspace.state.name
     original = workspace.original()
     changed = difference(original, workspace.edited(original))
     if not changed.paths:

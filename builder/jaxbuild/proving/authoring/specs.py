@@ -59,7 +59,7 @@ class SpecText:
             if {edit.get("file"), *edit.get("files", {}).values()} & set(written):
                 del self._edits[position]
         for change in narrowed:
-            if change.after is None:
+            if change.after is None and change.before not in self._edits.unwrap():
                 self.add_edit(change.before, min(change.position, len(self._edits)))
             for edit in self._edits:
                 if edit.unwrap() == change.after:

@@ -88,6 +88,7 @@ def start_patch(start: Start, published: Published) -> Started:
     state = State.model_validate(
         {
             "schema": 1,
+            "name": start.name,
             "platform": published.platform.name,
             "release": str(start.release),
             "target": target,

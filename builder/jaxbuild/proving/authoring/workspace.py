@@ -1,6 +1,7 @@
 """The folder in which a user edits a release's files."""
 
 import re
+import tempfile
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -14,9 +15,8 @@ from pydantic import ValidationError
 from jaxbuild.catalog.fields import Document, Model, PlatformField, VersionField
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.errors import BadInput
-from jaxbuild.fetching.cache import remove
 from jaxbuild.patching.folders import Folder, write_changes
-from jaxbuild.support.files import replacing, write_text
+from jaxbuild.support.files import write_text
 from jaxbuild.support.text import read_bytes
 from jaxbuild.support.trees import Changes, Content
 
@@ -36,6 +36,7 @@ class Narrowed(Model):
 
 
 class State(Document):
+    name: str
     platform: PlatformField
     release: VersionField
     target: str
@@ -58,17 +59,21 @@ class Workspace:
         cls, root: Path, state: State, files: Mapping[str, bytes], head_start: Changes
     ) -> Self:
         """`head_start` is changes that count as the user's. The folder appears whole."""
-        with replacing(root) as temporary:
-            try:
-                write_changes(temporary, {path: Content(data) for path, data in files.items()})
-                write_changes(temporary, head_start)
-                cls(temporary, state).remember()
-                with zipfile.ZipFile(temporary / _ORIGINAL, "w") as archive:
-                    for path, data in files.items():
-                        archive.writestr(path, data)
-            except BaseException:
-                remove(temporary)
-                raise
+        parent = root.resolve().parent
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent, prefix=".jaxbuild-") as scratch:
+            draft = Path(scratch, "work")
+            write_changes(draft, {path: Content(data) for path, data in files.items()})
+            write_changes(draft, head_start)
+            cls(draft, state).remember()
+            with zipfile.ZipFile(draft / _ORIGINAL, "w") as archive:
+                for path, data in files.items():
+                    archive.writestr(path, data)
+            if root.exists():  # It is empty, and may be a shell's working directory.
+                for entry in draft.iterdir():
+                    entry.rename(root / entry.name)
+            else:
+                draft.rename(root)
         return cls(root, state)
 
     @classmethod
@@ -80,6 +85,7 @@ class Workspace:
 
     def resumed(
         self,
+        name: str,
         platform: Platform,
         release: Version | None,
         target: str | None,
@@ -88,10 +94,11 @@ class Workspace:
     ) -> Self:
         """Refuse options that ask for another start than this one, rather than ignore them."""
         state = self.state
-        asked = (platform, release or state.release, target or state.target)
-        if diff or asked != (state.platform, state.release, state.target):
+        asked = (name, platform, release or state.release, target or state.target)
+        if diff or asked != (state.name, state.platform, state.release, state.target):
             raise BadInput(
-                f"{self.root} already holds {state.target} of {state.release} ({state.platform}).",
+                f"{self.root} already holds {state.target} of {state.release} ({state.platform}), "
+                f"for the patch {state.name}.",
                 "To save its edits, give only the patch's name. "
                 "To start afresh, delete it or choose another folder with --work.",
             )
