@@ -5,10 +5,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
-from jaxbuild.bazel.site import shown
-from jaxbuild.errors import BadInput
+from jaxbuild.bazel.site import netrc_entry, shown
 from jaxbuild.fetching.settings import Settings
 from jaxbuild.support.redaction import public_url
 
@@ -79,7 +77,7 @@ def logged_in(
     addresses: Iterable[str], path: Path, environ: Mapping[str, str]
 ) -> Iterator[dict[str, str]]:
     """Yield the variables that give Bazel the logins in `addresses`, beside the user's own."""
-    entries = netrc_entries(addresses)
+    entries = list(filter(None, map(netrc_entry, addresses)))
     try:
         if entries:
             own = Path(environ.get("NETRC") or Path.home() / ".netrc")
@@ -89,22 +87,6 @@ def logged_in(
         yield {"NETRC": str(path)} if entries else {}
     finally:
         path.unlink(missing_ok=True)
-
-
-def netrc_entries(addresses: Iterable[str]) -> list[str]:
-    entries = []
-    for parts in map(urlsplit, addresses):
-        if parts.username is None:
-            continue
-        user, password = unquote(parts.username), unquote(parts.password or "")
-        if not all(re.fullmatch(r"[^\s#]\S*", word) for word in (user, password)):
-            raise BadInput(
-                f"Bazel cannot be given the login for {parts.hostname}.",
-                "Give both a user and a password, with no spaces. A token can go in "
-                "--bazel-option=--remote_header=NAME=VALUE.",
-            )
-        entries.append(f"machine {parts.hostname} login {user} password {password}")
-    return entries
 
 
 def _merged(own: str, entries: Sequence[str]) -> list[str]:

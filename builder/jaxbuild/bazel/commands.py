@@ -1,7 +1,6 @@
 """The command that drives a build, and the `{placeholders}` in it."""
 
 import re
-import shlex
 from collections.abc import Collection, Iterable, Mapping
 
 from jaxbuild.catalog.source import Era, Source
@@ -40,10 +39,3 @@ def check_placeholders(templates: Iterable[str], known: Collection[str]) -> None
                     f"The recipe's '{text}' has a placeholder, {{{name}}}, that nothing fills.",
                     suggest(name, known),
                 )
-
-
-def for_shell(path: str, windows: bool) -> str:
-    """A path for a script that joins its arguments with spaces, and runs them in a shell."""
-    if windows:
-        return f'"{path}"' if " " in path else path
-    return shlex.quote(path)

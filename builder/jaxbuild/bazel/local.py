@@ -13,7 +13,7 @@ from jaxbuild.errors import BadInput
 from jaxbuild.fetching.cache import remove
 from jaxbuild.support.files import sha256_of
 
-_WORKSPACES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel")
+WORKSPACE_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel")
 _NOT_SOURCE = frozenset({".git", "__pycache__", ".jax_configure.bazelrc"})
 # What marks a folder as a virtual environment, a cache, or a set that jaxbuild wrote.
 _MARKS = (("pyvenv.cfg",), ("CACHEDIR.TAG",), ("report.json", "constraints.txt"))
@@ -30,7 +30,7 @@ class LocalTree:
     @classmethod
     def read(cls, folder: Path, skipped: Collection[Path] = ()) -> Self:
         root = folder.resolve()
-        if not any((root / name).is_file() for name in _WORKSPACES):
+        if not any((root / name).is_file() for name in WORKSPACE_FILES):
             raise BadInput(
                 f"{folder} has no WORKSPACE or MODULE.bazel, so Bazel cannot build it.",
                 "Give --source the top folder of a checkout.",

@@ -1,5 +1,6 @@
 """Ending Bazel's server, which outlives its client by design."""
 
+import signal
 import sys
 import time
 from contextlib import suppress
@@ -10,6 +11,15 @@ import psutil
 _PATIENCE = 20
 
 
+def cancel_command(output_base: Path) -> bool:
+    """Interrupt the server, as its client would have. It then saves which actions are done."""
+    if sys.platform == "win32" or not (server := _find(output_base)):
+        return False  # On Windows the console has told the client, and the client the server.
+    with suppress(psutil.Error):
+        server.send_signal(signal.SIGINT)
+    return True
+
+
 def stop_server(output_base: Path) -> None:
     """End the server of this output base and all that it started, keeping its caches."""
     if server := _find(output_base):
@@ -18,7 +28,6 @@ def stop_server(output_base: Path) -> None:
             with suppress(psutil.Error):
                 processes += server.children(recursive=True)
                 if sys.platform != "win32":
-                    # It cancels the command in hand, and saves which actions are done.
                     server.terminate()
                     _wait([server], _PATIENCE)
         finally:

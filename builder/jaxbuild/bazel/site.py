@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from jaxbuild.errors import BadInput
 from jaxbuild.support.redaction import public_url, redact
@@ -61,6 +61,15 @@ def shown(option: str) -> str:
     return f"{header[1]}****" if header else redact(option)
 
 
+def netrc_entry(address: str) -> str | None:
+    """The address's login as Bazel reads logins, if it has one that can be written so."""
+    parts = urlsplit(address)
+    user, password = (unquote(word or "") for word in (parts.username, parts.password))
+    if all(re.fullmatch(r"[^\s#]\S*", word) for word in (user, password)):
+        return f"machine {parts.hostname} login {user} password {password}"
+    return None
+
+
 def _check_address(option: str, address: str | None, schemes: tuple[str, ...]) -> None:
     if address is None:
         return
@@ -75,4 +84,10 @@ def _check_address(option: str, address: str | None, schemes: tuple[str, ...]) -
             f"The address given to {option} is not valid.",
             f"Write it as {schemes[0]}://[user:password@]host:port, with {' or '.join(schemes)}, "
             "no query, and special characters in a password percent-encoded.",
+        )
+    if parts.username is not None and not netrc_entry(address):
+        raise BadInput(
+            f"Bazel cannot be given the login in {option}.",
+            "Give both a user and a password, with no spaces. A token can go in "
+            "--bazel-option=--remote_header=NAME=VALUE.",
         )

@@ -2,19 +2,26 @@
 
 import os
 import re
+import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from jaxbuild.errors import BadInput
+from jaxbuild.errors import BadInput, MachineLacks
 from jaxbuild.fetching.cache import key_of
 from jaxbuild.support.progress import Progress
 
-# Build scripts put this path between double quotes, in a bazelrc and in a shell's command.
-_UNQUOTABLE = re.compile(r"""["'`$%!^&|<>;\\{}*?\x00-\x1f]""")
+_ANOTHER = "Name another folder with --output-root or JAXBUILD_OUTPUT_ROOT."
 _CACHE_TAG = b"Signature: 8a477f597d28d172789f06886806bc55\n"
+
+
+def unusable_character(output_root: Path) -> str | None:
+    """Bazel fails under spaces or accents, and some scripts give a shell this path unquoted."""
+    match = re.search(r"[^A-Za-z0-9_./:@+~-]", output_root.as_posix())
+    return match[0] if match else None
 
 
 @dataclass(frozen=True)
@@ -28,10 +35,10 @@ class Workplace:
 
     @classmethod
     def under(cls, output_root: Path, *identity: str) -> Self:
-        if character := _UNQUOTABLE.search(output_root.as_posix()):
+        if character := unusable_character(output_root):
             raise BadInput(
-                f"Bazel cannot build under {output_root}, which has {character[0]!r} in it.",
-                "Name a plainer folder with --output-root or JAXBUILD_OUTPUT_ROOT.",
+                f"Bazel cannot build under {output_root}, which has {character!r} in it.",
+                _ANOTHER,
             )
         return cls(output_root / key_of(*identity)[:6])
 
@@ -73,7 +80,8 @@ class Workplace:
         """One build at a time, whichever cache it uses."""
         from filelock import FileLock, Timeout
 
-        self.folder.mkdir(parents=True, exist_ok=True)
+        _make_root(self.folder.parent)
+        self.folder.mkdir(exist_ok=True)
         lock = FileLock(self.folder / "lock")
         try:
             lock.acquire(blocking=False)
@@ -87,3 +95,12 @@ class Workplace:
             yield
         finally:
             lock.release()
+
+
+def _make_root(root: Path) -> None:
+    """In a folder that all can write to, another user could have prepared it, and the compiler."""
+    root.mkdir(0o700, parents=True, exist_ok=True)
+    if sys.platform != "win32" and root.parent.stat().st_mode & stat.S_IWOTH:
+        owner = root.lstat().st_uid
+        if owner not in (0, os.getuid()):
+            raise MachineLacks(f"{root} belongs to another user.", _ANOTHER)

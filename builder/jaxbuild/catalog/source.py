@@ -116,7 +116,6 @@ class Era(Model):
         default_factory=dict, description="Where Bazel fetches a compiler, and the tag it earns."
     )
     clang: bool = Field(False, description="On other hosts, the compiler is an installed clang.")
-    shell: bool = Field(False, description="The script hands Bazel's command to a shell.")
     bzlmod: bool = Field(False, description="Dependencies are in MODULE.bazel.")
 
 

@@ -38,7 +38,10 @@ def source_options(callback: Callback) -> Callback:
         help="Your own Bazel.  [default: the source's, through bazelisk]",
     )
     @click.option(
-        "--output-root", type=FOLDER, metavar="DIR", help="Where Bazel works.  [default: the cache]"
+        "--output-root",
+        type=FOLDER,
+        metavar="DIR",
+        help="Where Bazel works.  [default: the cache; C:/jb on Windows]",
     )
     @click.option(
         "--remote-cache",

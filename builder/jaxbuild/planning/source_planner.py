@@ -27,6 +27,7 @@ from jaxbuild.wheels.labels import labelled
 
 _PATHS = ("python", "python_lib", "output_root", "output_base", "output_path")
 _GIT = Tool(programs=("git",), remedy=GET_GIT)
+_COMPILER = Tool(programs=("g++", "c++"), remedy="Install a C++ compiler, such as g++.")
 _CLANG = Tool(programs=("clang",), remedy="Install LLVM 18 or later, with clang on PATH.")
 
 
@@ -141,6 +142,8 @@ def machine_for(
         tools["git"] = _GIT
     if era and era.clang and _system(platform) not in era.own_compiler:
         tools["clang"] = _CLANG
+    elif era and not era.clang and platform.os != "win":
+        tools["cxx"] = _COMPILER
     update: dict[str, object] = {"tools": tools | machine.tools}
     if era and cuda and not era.own_cuda:
         major = platform.accelerator.removeprefix("cuda")

@@ -8,13 +8,13 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jaxbuild.bazel import bazelrc, launcher
-from jaxbuild.bazel.commands import fill, for_shell
+from jaxbuild.bazel.commands import fill
 from jaxbuild.bazel.console import Console
 from jaxbuild.bazel.diagnosis import diagnose
 from jaxbuild.bazel.machine.computer import Computer
 from jaxbuild.bazel.machine.resources import output_root
 from jaxbuild.bazel.machine.survey import require_machine
-from jaxbuild.bazel.server import stop_server
+from jaxbuild.bazel.server import cancel_command, stop_server
 from jaxbuild.bazel.workplace import Workplace
 from jaxbuild.errors import BuildFailed
 from jaxbuild.fetching import environments
@@ -46,16 +46,16 @@ class SourceRoute:
         self._plan, self._build = plan, plan.source
         self._fetcher, self._computer = fetcher, computer
         site, platform = plan.source.site, plan.recipe.platform
-        root = site.output_root or output_root(computer, fetcher.cache.root)
-        root = root.expanduser().resolve()
+        chosen = site.output_root and site.output_root.expanduser().resolve()
+        root = chosen or output_root(computer, fetcher.cache.root)
         self._toolchain = require_machine(plan.source.machine, platform, computer, root)
         for warning in self._toolchain.warnings:
             fetcher.progress.warn(warning)
         self._bazel = site.bazel and launcher.find_named(site.bazel, computer)
         self._logins = [*site.addresses, *(mirror for _, mirror in fetcher.settings.mirrors)]
-        bazelrc.netrc_entries(site.addresses)
         identity = (platform.name, plan.source.repository, str(plan.source.version))
         self._place = Workplace.under(root, *identity)
+        self._program = self._place.programs / computer.executable("bazel")
 
     def make(self, wheels: Sequence[PlannedWheel]) -> list[Made]:
         place, progress = self._place, self._fetcher.progress
@@ -66,9 +66,8 @@ class SourceRoute:
             place.wheels.mkdir()
             trees = lay_out(self._build, place, self._fetcher)
             run = self._prepare(trees)
-            program = place.programs / self._computer.executable("bazel")
             bazel = launcher.check_version(
-                program, place.tree, self._build.source, run.env, progress
+                self._program, place.tree, self._build.source, run.env, progress
             )
             progress.note(f"The log is {place.log}")
             names = ", ".join(wheel.name for wheel in wheels)
@@ -92,9 +91,6 @@ class SourceRoute:
         values = {**self._toolchain.placeholders, **{n: p.as_posix() for n, p in paths.items()}}
         downloads = bazelrc.download_options(self._fetcher.settings, place.folder)
         options = (*fill(build.templates, values), *downloads, *trees.options, *build.user_options)
-        if build.era and build.era.shell:
-            for name in ("output_root", "output_base"):
-                values[name] = for_shell(values[name], computer.host.os == "win")
         variables = launcher.install(
             place.programs, self._bazel, place.tree, build.source, computer, self._fetcher
         )
@@ -147,6 +143,12 @@ class SourceRoute:
                     log=place.log,
                     on_line=console.read,
                 )
+            except KeyboardInterrupt:
+                if cancel_command(place.output_base):
+                    # This returns once the cancelled command has ended.
+                    shutdown = [self._program, f"--output_base={place.output_base}", "shutdown"]
+                    processes.run(shutdown, cwd=place.tree, env=run.env, timeout=60)
+                raise
             finally:
                 stop_server(place.output_base)
         if not finished.ok:

@@ -1,5 +1,6 @@
 """Laying out a source build's trees: the project's, and each dependency that is changed."""
 
+import hashlib
 import re
 import shutil
 from collections.abc import Iterator
@@ -8,8 +9,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from jaxbuild.bazel.checkouts import artifact_of, extract, fetch_origin
-from jaxbuild.bazel.local import LocalTree
+from jaxbuild.bazel.checkouts import extract, fetch_origin
+from jaxbuild.bazel.local import WORKSPACE_FILES, LocalTree
 from jaxbuild.bazel.pins import Pin, read_pin
 from jaxbuild.bazel.workplace import Workplace
 from jaxbuild.catalog.patches import SOURCE_PREFIX
@@ -27,10 +28,7 @@ from jaxbuild.patching.folders import Folder, write_changes
 from jaxbuild.planning.source_build import SourceBuild
 from jaxbuild.planning.source_choice import source_edits
 from jaxbuild.routes.repack import refuse_obsolete
-from jaxbuild.support.files import sha256_of
 from jaxbuild.support.text import read_bytes
-
-_MARKERS = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel")
 
 
 @dataclass(frozen=True)
@@ -92,35 +90,35 @@ def _lay_out_dependency(
     build: SourceBuild, name: str, origin: Repository | Pin, place: Workplace, fetcher: Fetcher
 ) -> None:
     """These trees are large, so one that was made from the same things is kept."""
-    if isinstance(origin, Pin):
-        artifact, files = origin.archive, origin.patches
-    else:
-        artifact = artifact_of(name, origin)
-        files = (place.tree / origin.build_file,) if origin.build_file else ()
-    for file in files:
-        read_bytes(file)
-    edits = [patch.fingerprint(_target(name), build.version) for patch in build.patches]
-    key = key_of(artifact.file, artifact.sha256, list(map(sha256_of, files)), edits).encode()
     folder = place.repository(name)
+    edits = [patch.fingerprint(_target(name), build.version) for patch in build.patches]
+    key = key_of(_identity(origin, place.tree), edits).encode()
     stamp = folder.with_name(f"{name}.made")
     if folder.is_dir() and stamp.is_file() and stamp.read_bytes() == key:
         return
     stamp.unlink(missing_ok=True)
-    archive = fetcher.fetch(artifact) if isinstance(origin, Pin) else None
-    if isinstance(origin, Repository):
-        archive = fetch_origin(name, origin, fetcher)
-    assert archive
-    with fetcher.progress.task(f"Unpacking and patching {name}"):
-        extract(archive, folder, origin.strip_prefix if isinstance(origin, Pin) else "")
-        for file in files:
-            if isinstance(origin, Pin):
+    with fetcher.progress.task(f"Laying out {name}"):
+        if isinstance(origin, Pin):
+            extract(fetcher.fetch(origin.archive), folder, origin.strip_prefix)
+            for file in origin.patches:
                 _apply_upstreams(file, name, folder)
-            else:
-                shutil.copyfile(file, folder / "BUILD.bazel")
-        if not any((folder / marker).is_file() for marker in _MARKERS):
+        else:
+            extract(fetch_origin(name, origin, fetcher), folder)
+            if origin.build_file:
+                shutil.copyfile(place.tree / origin.build_file, folder / "BUILD.bazel")
+        if not any((folder / marker).is_file() for marker in WORKSPACE_FILES):
             (folder / "WORKSPACE").touch()
         _patch(build, name, folder)
     stamp.write_bytes(key)
+
+
+def _identity(origin: Repository | Pin, tree: Path) -> list[str | None]:
+    if isinstance(origin, Pin):
+        pinned, files = [origin.archive.sha256, origin.strip_prefix], origin.patches
+    else:
+        pinned = [origin.commit, origin.sha256]
+        files = (tree / origin.build_file,) if origin.build_file else ()
+    return [*pinned, *(hashlib.sha256(read_bytes(file)).hexdigest() for file in files)]
 
 
 def _apply_upstreams(file: Path, name: str, folder: Path) -> None:
@@ -132,7 +130,8 @@ def _apply_upstreams(file: Path, name: str, folder: Path) -> None:
         apply_diff(draft, parse_diff(data, file.name))
     except Misfit as misfit:
         raise BadInput(
-            f"Upstream's own patch {file.name} does not fit its {name}: {misfit}.",
+            f"Upstream's own patch {file.name} does not fit its {name}: "
+            f"{misfit.path}: {misfit.reason}.",
             f"Pin a {name} that has it applied, under [source.repositories] in a recipe.",
         ) from misfit
     write_changes(folder, draft.changes)

@@ -1,12 +1,15 @@
 """Disk, memory, the right to make symlinks, and the length of the output root."""
 
 import os
+import os
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 from jaxbuild.bazel.machine.computer import Computer
 from jaxbuild.bazel.machine.findings import Finding
+from jaxbuild.bazel.workplace import unusable_character
 from jaxbuild.catalog.machine import Machine
 
 GB = 10**9
@@ -16,6 +19,8 @@ _MOVE = "set --output-root or JAXBUILD_OUTPUT_ROOT to"
 def output_root(computer: Computer, cache_root: Path) -> Path:
     """Bazel's --output_user_root. On Windows every character counts against MSVC's limit."""
     default = computer.root / "jb" if computer.host.os == "win" else cache_root / "bazel"
+    if sys.platform != "win32" and unusable_character(default):
+        default = computer.root / "var" / "tmp" / f"jaxbuild-{os.getuid()}"
     return [*computer.folders("JAXBUILD_OUTPUT_ROOT"), default][0].expanduser().absolute()
 
 

@@ -1,0 +1,4 @@
+alias(
+    name = "build_wheel",
+    actual = "//jaxlib/tools:build_wheel",
+)

@@ -1,0 +1,32 @@
+load("@settings//:values.bzl", "PYTHON", "PYTHON_MINOR")
+load("//build:release.bzl", "DEPENDENCY")
+
+package(default_visibility = ["//visibility:public"])
+
+exports_files(glob(["*.py"]))
+
+KERNELS = range(10)
+
+# As CUDA's toolchain does, this puts Python's path in every compiler's command line.
+[cc_library(
+    name = "kernel%d" % n,
+    srcs = ["kernel.c"],
+    local_defines = ["NAME=kernel%d" % n, "PYTHON=" + PYTHON],
+    linkstatic = True,
+) for n in KERNELS]
+
+# Waits, once the kernels are compiled, for as long as the file $(GATE) exists.
+genrule(
+    name = "gate",
+    srcs = [":kernel%d" % n for n in KERNELS],
+    outs = ["gate.h"],
+    cmd = "while [ -e $(GATE) ]; do echo $$$$ > $(GATE).pid; sleep 0.1; done; touch $@",
+)
+
+cc_binary(
+    name = "listing",
+    srcs = ["listing.cc", "gate.h"],
+    linkshared = True,
+    local_defines = ["PYTHON_MINOR=" + PYTHON_MINOR],
+    deps = [DEPENDENCY + "//tensorflow/core/tpu:tpu_initializer_helper"],
+)
