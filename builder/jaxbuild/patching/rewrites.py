@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 
@@ -15,6 +16,7 @@ from jaxbuild.patching.conflicts import Misfit
 from jaxbuild.patching.drafts import Draft
 from jaxbuild.patching.notices import join_notices, split_notices
 
+_ONE_AT_A_TIME = threading.Lock()
 _SIGNATURE = "def rewrite(module: libcst.Module) -> libcst.Module"
 
 
@@ -27,31 +29,36 @@ def apply_rewrite(draft: Draft, patch: Patch, edit: RewriteEdit) -> None:
     paths = matching_paths(draft, edit)
     if not paths:
         raise Misfit(None, f"no file matches {', '.join(edit.paths)}")
-    if not (paths := [path for path in paths if wanted in draft.read(path)]):
-        return
+    script, source = patch.folder / edit.script, patch.read(edit.script)
+    for path in paths:
+        body, notices = split_notices(draft.read(path))
+        if wanted in body:
+            with _ONE_AT_A_TIME:
+                draft.write(path, join_notices(_rewritten(script, source, path, body), notices))
+
+
+@lru_cache(maxsize=64)
+def _rewritten(script: Path, source: bytes, path: str, body: bytes) -> bytes:
+    """libcst is slow, and a sweep meets the same file in release after release."""
     import libcst
 
-    script = patch.folder / edit.script
-    with _loaded(script, patch.read(edit.script)) as module:
-        for path in paths:
-            body, notices = split_notices(draft.read(path))
-            try:
-                tree = libcst.parse_module(body)
-            except (libcst.ParserSyntaxError, SyntaxError, UnicodeDecodeError) as error:
-                raise Misfit(path, "this is not Python, so it cannot be rewritten") from error
-            with _blaming(script, f" while rewriting {path}"):
-                result = module.rewrite(tree)
-                if not isinstance(result, libcst.Module):
-                    raise TypeError(f"rewrite() returned {type(result).__name__}, not a Module")
-                rewritten = result.bytes
-            if rewritten != body and rewritten != tree.bytes:
-                draft.write(path, join_notices(rewritten, notices))
+    try:
+        tree = libcst.parse_module(body)
+    except (libcst.ParserSyntaxError, SyntaxError, UnicodeDecodeError) as error:
+        raise Misfit(path, "this is not Python, so it cannot be rewritten") from error
+    with _loaded(script, source) as module, _blaming(script, f" while rewriting {path}"):
+        result = module.rewrite(tree)
+        if not isinstance(result, libcst.Module):
+            raise TypeError(f"rewrite() returned {type(result).__name__}, not a Module")
+        rewritten = result.bytes
+    # libcst does not give back every odd file byte for byte.
+    return body if rewritten == body or rewritten == tree.bytes else rewritten
 
 
 @contextmanager
 def _loaded(script: Path, source: bytes) -> Iterator[ModuleType]:
     """The script as a module. Unlike an import, this writes nothing in the patch's folder."""
-    module = ModuleType(f"_jaxbuild_rewrite_{threading.get_ident()}")
+    module = ModuleType("_jaxbuild_rewrite")
     module.__file__ = str(script)
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
     try:
