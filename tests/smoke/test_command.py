@@ -63,6 +63,15 @@ def test_evidence_for_other_wheels_is_dropped():
     assert joined(report, [Check.not_run("solve", "no device")]).evidence == "inspected"
 
 
+def test_a_set_from_source_is_not_held_to_upstreams_gpus(lab):
+    lab.build("--no-smoke")
+    lab.recipe(more="[promises.wheels.gpu]\nprojects = ['gadget']\ngpu_architectures = ['sm_75']")
+    assert lab.smoke("out").checks["audit-gpu"]["status"] == "failed"
+    report = lab.folder / "out" / "report.json"
+    report.write_text(report.read_text().replace('"route": "pin"', '"route": "source"'))
+    assert lab.smoke("out").code == 0
+
+
 def test_a_set_whose_wheel_was_changed_is_refused(lab):
     lab.build("--no-smoke")
     lab.wheel({"gadget/more.py": ""}, folder=lab.folder / "out")
@@ -155,6 +164,17 @@ def test_a_stock_environment_with_a_known_fault_gets_the_command(lab):
     result = lab.smoke("--env", environment(lab.folder / "env", lab.wheel()))
     assert (result.code, result.json["patches"]) == (1, [])
     assert "jaxbuild wheel --platform" in result.checks["patch:answer"]["remedy"]
+
+
+@pytest.mark.parametrize(("probe", "code"), [("pass", 0), ("import numpy_1_api", 1)])
+def test_a_missing_bound_counts_only_in_an_environment_that_is_broken(lab, probe, code):
+    lab.patch()
+    spec = lab.patches / "answer" / "patch.toml"
+    bound = spec.read_text().replace('"diff"', '"requirements"')
+    spec.write_text(bound.replace('file = "fix.diff"', 'require = ["numpy<2"]'))
+    lab.recipe(probe, more="")
+    result = lab.smoke("--env", environment(lab.folder / "env", lab.wheel()))
+    assert (result.code, "patch:answer" in result.checks) == (code, bool(code))
 
 
 def test_an_environment_that_does_not_fit_together_is_not_started(lab):

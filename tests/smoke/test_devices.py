@@ -56,6 +56,13 @@ def test_a_vendors_tool_must_succeed(command, present):
     assert devices.is_present(Device(name="GPU", command=command)) is present
 
 
+@pytest.mark.parametrize(("value", "present"), [("0", True), ("", False), ("-1", False)])
+def test_a_user_can_hide_the_device(monkeypatch, value, present):
+    monkeypatch.setenv("VISIBLE", value)
+    device = Device(name="GPU", command=(sys.executable, "-c", ""), hidden_by="VISIBLE")
+    assert devices.is_present(device) is present
+
+
 @pytest.mark.parametrize("present", [True, False])
 def test_the_device_decides_the_probes_and_the_vendors_libraries(lab, server, present):
     node = lab.folder / "gadget0"

@@ -1,11 +1,15 @@
 """The NKI probe, against stand-ins: AWS's own wheels are on an index that tests do not reach."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from tests.support.wheels import make_wheel
 
 pytestmark = pytest.mark.registry  # For NumPy.
 
+VENDOR = "https://pip.repos.neuron.amazonaws.com"
 STAND_IN = {
     "nki/__init__.py": "jit = simulate = lambda kernel: kernel\n",
     "nki/isa.py": "def memset(dst, value): dst[...] = value\n"
@@ -60,3 +64,34 @@ def test_a_placeholder_is_not_run(lab):
     check = probe(lab, {"nki/__init__.py": "raise ImportError('use the vendor index')\n"}, "0.0.1")
     assert (check["status"], check["evidence"]) == ("not-run", None)
     assert "placeholder" in check["detail"]
+
+
+@pytest.fixture
+def placeholders(fetcher, tmp_path):
+    """A folder with the default index's newest wheel of each of the vendor's names."""
+    (folder := tmp_path / "placeholders").mkdir()
+    for project in ("libneuronxla", "neuronx-cc", "nki"):
+        wheels = [file for file in fetcher.indexes.files(project) if file.is_wheel]
+        shutil.copy(fetcher.fetch(max(wheels, key=lambda file: file.version)), folder)
+    return folder
+
+
+def test_a_build_refuses_the_real_placeholders(jaxbuild, placeholders, server, monkeypatch):
+    """Even when the vendor's index, which is a loopback server here, offers them."""
+    shutil.copytree(placeholders, server.files, dirs_exist_ok=True)
+    monkeypatch.setenv("JAXBUILD_MIRRORS", f"{VENDOR}={server.index.rstrip('/')}")
+    build = ("wheel", "--platform", "linux-neuron", "--jax", "0.10.2", "--dry-run")
+    result = jaxbuild(*build, "--find-links", placeholders)
+    assert result.code == 2
+    assert "libneuronxla" in result.err
+
+
+@pytest.mark.optin
+def test_the_real_placeholders_are_not_run(jaxbuild, placeholders):
+    build = ("wheel", "--platform", "linux-cpu", "--jax", "0.10.2", "--no-smoke", "--out", "set")
+    assert jaxbuild(*build).code == 0
+    report = jaxbuild("smoke", *Path("set").glob("*.whl"), *placeholders.iterdir(), "--json").json
+    checks = {check["name"]: check for check in report["checks"]}
+    assert (report["platform"], report["evidence"]) == ("linux-neuron", "inspected")
+    assert checks["nki-zeros"]["status"] == checks["solve"]["status"] == "not-run"
+    assert "placeholder" in checks["nki-zeros"]["detail"]

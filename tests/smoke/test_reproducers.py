@@ -1,3 +1,5 @@
+import shlex
+
 import pytest
 from packaging.version import Version
 
@@ -60,11 +62,12 @@ def test_stock_wheels_with_a_known_fault_get_commands_that_mend_it(lab):
     wheel = lab.wheel()
     result = lab.smoke(wheel)
     assert (result.code, result.json["patches"]) == (1, [])
-    remedy = result.checks["patch:answer"]["remedy"]
-    assert f"jaxbuild wheel --platform {lab.platform} --jax 1.0 --python 3." in remedy
-    assert f"jaxbuild repack --platform {lab.platform} '{wheel}'" in remedy
-
-    assert lab.run("repack", "--platform", lab.platform, wheel, "--out", "mended").code == 0
+    build, repack = (
+        shlex.split(line.partition(": jaxbuild ")[2])
+        for line in result.checks["patch:answer"]["remedy"].splitlines()[1:]
+    )
+    assert lab.jaxbuild(*build, "--find-links", wheel.parent, "--index-url", lab.patches).code == 0
+    assert lab.jaxbuild(*repack, "--out", "mended").code == 0
     mended = lab.smoke(*(lab.folder / "mended").glob("*.whl"))
     assert (mended.code, mended.json["patches"]) == (0, ["answer"])
 

@@ -44,6 +44,7 @@ class Device(Model):
     paths: tuple[str, ...] = Field((), description="Globs of device files.")
     pci: tuple[str, ...] = Field((), description="PCI identifiers, as vendor:device.")
     command: tuple[str, ...] = Field((), description="A command that succeeds only with a device.")
+    hidden_by: str | None = Field(None, description="A variable that hides it, if empty or -1.")
 
 
 class Setup(Model):

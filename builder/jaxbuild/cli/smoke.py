@@ -38,12 +38,15 @@ def command(
     It is run as well as this machine allows: on the hardware, under Wine or QEMU, or through the
     accelerator's compiler. For a set, stronger evidence joins its report.json.
     """
+    given = click.get_current_context().params
+    own = [(f"--{key}", str(folder)) for key in ("recipes", "patches") for folder in given[key]]
     smoker = Smoker(
         catalog,
         fetcher,
         Host.current(),
         platform=None if platform is None else catalog.platform(platform),
         python=None if python is None else Python.parse(python),
+        catalog_options=[word for pair in own for word in pair],
     )
     smoked = _smoke(smoker, paths, env)
     seen = {"host": str(smoker.host), "wheels": smoked.checks[0].wheels}

@@ -46,6 +46,8 @@ class Smoker:
     platform: Platform | None = None
     """What the user says that the wheels are for."""
     python: Python | None = None
+    catalog_options: Sequence[str] = ()
+    """The user's --recipes and --patches, for the commands that remedies give."""
 
     def folder(self, folder: Path) -> Smoked:
         """A set, whose report this run's checks then join; or a plain folder of wheels."""
@@ -60,7 +62,9 @@ class Smoker:
                 "Leave out --platform and --python.",
             )
         versions = {wheel.name: Version(wheel.version) for wheel in report.wheels}
-        recipe, release = recognise(versions, [platform], self.catalog), Version(report.jax)
+        release = Version(report.jax)
+        recipe = self.catalog.recipe_for(platform, release)
+        recipe = _as_built(recipe or recognise(versions, [platform], self.catalog), report)
         carried = list(dict.fromkeys(name for wheel in report.wheels for name in wheel.patches))
         known = [patch for name, patch in self.catalog.patches.items() if name in carried]
         hashes = {path: str(w.sha256) for path, w in zip(wheels, report.wheels, strict=True)}
@@ -111,7 +115,8 @@ class Smoker:
             if _any_failed(checks):
                 raise CannotRun(_UNFIT, "")
             with self.fetcher.progress.task("Running the checks"):
-                checks += run_trial(trial, existing.testbed(recipe, self.fetcher.cache), None)
+                bed = existing.testbed(recipe, self.fetcher.cache)
+                checks += _without_kept_bounds(run_trial(trial, bed, None), trial)
         except CannotRun as error:
             checks += trial.not_run(error.message, error.remedy or None)
         found = ", ".join(f"{name} {version}" for name, version in versions.items())
@@ -164,9 +169,7 @@ class Smoker:
 
     def _unknown(self, carried: Collection[str]) -> list[str]:
         unknown = [name for name in carried if name not in self.catalog.patches]
-        return [
-            f"No reproducer was run for {name}: --patches has no such patch." for name in unknown
-        ]
+        return [f"No reproducer was run for {name}, which the catalogue lacks." for name in unknown]
 
     def _trial(
         self,
@@ -181,15 +184,43 @@ class Smoker:
             raise BadInput(f"{recipe.project} is missing.", f"Add {recipe.project} to the others.")
         patches = patches_to_try(versions, carried, recipe, release, self.catalog)
         lacking = [patch for patch in patches if patch.name not in carried]
-        build = ["jaxbuild", "wheel", "--platform", recipe.platform.name]
-        build += ["--jax", str(release), "--python", str(python)]
-        remedy = f"jaxbuild has a patch for this. For fixed wheels, run: {quote(build)}"
-        if edited := [
-            w.path for w in loose if any(p.edits_for(w.name, w.version) for p in lacking)
-        ]:
-            repack = ["jaxbuild", "repack", "--platform", recipe.platform.name, *map(str, edited)]
-            remedy += f"\nOr patch the wheels that you have: {quote(repack)}"
+        edited = [w.path for w in loose if any(p.edits_for(w.name, w.version) for p in lacking)]
+        remedy = self._remedy(recipe, release, python, edited)
         return Trial(recipe, release, patches, {patch.name: remedy for patch in lacking})
+
+    def _remedy(
+        self, recipe: Recipe, release: Version, python: Python, edited: Sequence[Path]
+    ) -> str:
+        options = ["--platform", recipe.platform.name, *self.catalog_options]
+        ways = ["There is a patch for this."]
+        if release in recipe.releases:
+            build = ["jaxbuild", "wheel", *options, "--jax", str(release), "--python", str(python)]
+            ways.append(f"To get fixed wheels: {quote(build)}")
+        if edited or len(ways) == 1:
+            repack = ["jaxbuild", "repack", *options, *(list(map(str, edited)) or ["WHEEL..."])]
+            ways.append(f"To patch the wheels that you have: {quote(repack)}")
+        return "\n".join(ways)
+
+
+def _as_built(recipe: Recipe, report: Report) -> Recipe:
+    """A source build chooses its own GPUs and CPU, and these bytes were audited for those."""
+    if not any(wheel.route == "source" for wheel in report.wheels):
+        return recipe
+    waived = {"gpu_architectures": (), "cpu_features": None}
+    wheels = {key: old.model_copy(update=waived) for key, old in recipe.promises.wheels.items()}
+    promises = recipe.promises.model_copy(update={"wheels": wheels})
+    return recipe.model_copy(update={"promises": promises})
+
+
+def _without_kept_bounds(checks: list[Check], trial: Trial) -> list[Check]:
+    """A missing bound spoils an install. It is no fault of an environment that works."""
+    bounds = {
+        f"patch:{patch.name}"
+        for patch in trial.patches
+        if patch.name in trial.remedies and all(e.kind == "requirements" for e in patch.spec.edits)
+    }
+    others = [check for check in checks if check.name not in bounds]
+    return checks if _any_failed(others) else others
 
 
 def _any_failed(checks: Sequence[Check]) -> bool:

@@ -14,6 +14,8 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 def is_present(device: Device) -> bool:
+    if device.hidden_by and os.environ.get(device.hidden_by) in ("", "-1"):
+        return False
     return (
         any(glob.glob(pattern) for pattern in device.paths)  # noqa: PTH207 (absolute patterns)
         or bool(device.pci and _pci_identifiers() & {text.lower() for text in device.pci})

@@ -13,8 +13,9 @@ def run(cases, device):
     function, arguments = together(cases)
     results = jax.jit(function)(*jax.device_put(arguments, device))
     for result in results:
-        if result.devices() != {device}:
-            raise Failed(f"ran on {result.devices()}, not on {device}")
+        places = set(result.devices()) if hasattr(result, "devices") else {result.device()}
+        if places != {device}:
+            raise Failed(f"ran on {places}, not on {device}")
     return compare(cases, results)
 
 
