@@ -11,7 +11,7 @@ from jaxbuild.patching.diff_parsing import parse_diff
 from jaxbuild.patching.diffs import apply_diff
 from jaxbuild.patching.drafts import Draft
 from jaxbuild.proving.authoring.differences import difference
-from tests.patching.support import Files, write_files
+from tests.patching.support import Files, write_files, write_patch
 from tests.support.demo import DIFF, SOURCE
 from tests.support.wheels import members_of
 
@@ -98,6 +98,16 @@ def test_a_shipped_patch_is_extended_in_a_copy(bench, work, tmp_path, monkeypatc
     assert bench.new().code == 0
     assert edits(bench) == [("diff", "<1.1"), ("diff", ">=1.1")]
     assert (shipped / "answer/patch.toml").read_text() == before
+
+
+def test_beyond_its_range_a_patch_starts_from_the_nearest_edits(bench, work):
+    bench.release("1.0", "1.1")
+    add = {"kind": "add", "target": "demo", "versions": "<1.1", "files": {"demo/new.py": "n.py"}}
+    write_patch(bench.patches / "answer", [add], {"n.py": "x = 1\n"})
+    bench.new("--jax", "1.1")
+    assert (work / "demo/new.py").read_text() == "x = 1\n"
+    assert bench.new().code == 0
+    assert edits(bench) == [("add", "<1.1"), ("add", ">=1.1")]
 
 
 def test_an_upstream_commit_is_mapped_to_the_wheels_paths(bench, tmp_path):

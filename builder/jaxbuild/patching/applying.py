@@ -33,7 +33,7 @@ from jaxbuild.patching.requirements import edit_metadata, identity
 from jaxbuild.patching.rewrites import apply_rewrite, matching_paths
 from jaxbuild.support.trees import Changes, Tree
 
-__all__ = ["Outcome", "PatchConflict", "apply_patches", "paths_named"]
+__all__ = ["Outcome", "PatchConflict", "apply_edit", "apply_patches", "paths_named"]
 
 _METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _RECORD = re.compile(r"[^/]+\.dist-info/RECORD(\.\w+)?", re.IGNORECASE)
@@ -101,7 +101,7 @@ def _apply_patch(
     for edit in edits:
         step = Draft(draft)
         with _as_conflict(patch, edit, subject):
-            _apply_edit(step, patch, edit)
+            apply_edit(step, patch, edit)
             if not target.startswith(SOURCE_PREFIX):
                 _guard_wheel(step, draft)
             draft.take(step.changes)
@@ -134,7 +134,8 @@ def _diff(patch: Patch, edit: DiffEdit) -> list[FileDiff]:
     return parse_diff(patch.read(edit.file), str(patch.folder / edit.file))
 
 
-def _apply_edit(draft: Draft, patch: Patch, edit: Edit) -> None:
+def apply_edit(draft: Draft, patch: Patch, edit: Edit) -> None:
+    """One edit alone, with no notice and none of the checks on its result."""
     match edit:
         case DiffEdit():
             apply_diff(draft, _diff(patch, edit))

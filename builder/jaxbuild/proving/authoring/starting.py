@@ -9,14 +9,14 @@ from pathlib import Path
 from packaging.version import Version
 
 from jaxbuild.catalog.catalog import Catalog
-from jaxbuild.catalog.patches import DiffEdit, Patch
+from jaxbuild.catalog.patches import Edit, Patch
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.errors import BadInput
 from jaxbuild.patching.conflicts import Misfit
 from jaxbuild.patching.diff_parsing import FileDiff, parse_diff
-from jaxbuild.patching.diffs import apply_diff
 from jaxbuild.patching.drafts import Draft
 from jaxbuild.patching.notices import split_notices
+from jaxbuild.proving.authoring.carrying import carry_diff, carry_edit
 from jaxbuild.proving.authoring.standing import Standing, apply_fitting
 from jaxbuild.proving.authoring.upstream import (
     in_wheel,
@@ -73,16 +73,18 @@ def start_patch(start: Start, published: Published) -> Started:
         standing = apply_fitting(tree, present, target, version)
         files = {p: split_notices(tree.read(p))[0] for p in tree if not _NOT_EDITABLE.search(p)}
         head_start = Draft(_InMemory(files))
+    misfits = []
     if start.diff:
         carried = _from_diff(given, head_start, target, published, chosen=bool(start.target))
-    else:
-        carried = _from_patch(present, standing, target, start.release, published)
-    misfits = [misfit for file in carried for misfit in _apply_what_fits(head_start, file)]
-    if start.diff and not misfits and not head_start.changes:
-        raise BadInput(
-            f"{target} {version} has the changes of {start.diff} already.",
-            "Name an older release with --jax.",
-        )
+        misfits = carry_diff(head_start, carried)
+        if not misfits and not head_start.changes:
+            raise BadInput(
+                f"{target} {version} has the changes of {start.diff} already.",
+                "Name an older release with --jax.",
+            )
+    elif present:
+        edits = _to_replace(present, standing, target, start.release, published)
+        misfits = [misfit for edit in edits for misfit in carry_edit(head_start, present, edit)]
     if not (present and present.spec.reproducer):
         head_start.changes[REPRODUCER] = Content(TEMPLATE.encode())
     state = State.model_validate(
@@ -176,31 +178,10 @@ def _from_diff(
     return carried
 
 
-def _from_patch(
-    patch: Patch | None, standing: Standing, target: str, release: Version, published: Published
-) -> list[FileDiff]:
-    """The diffs that the new edit replaces: those that fail here, or else the nearest release's."""
-    if not patch:
-        return []
-    edits = [patch.spec.edits[position] for position in standing.failing]
+def _to_replace(
+    patch: Patch, standing: Standing, target: str, release: Version, published: Published
+) -> list[Edit]:
+    """The edits that fail on this release, or if it has none, those of the nearest release."""
     if standing == Standing() and (inside := nearest_in_range(patch, release, published)):
-        edits = [edit for edit in edits_at(patch, inside, published) if edit.target == target]
-    for edit in edits:
-        if not isinstance(edit, DiffEdit):
-            published.fetcher.progress.warn(
-                f"The patch's '{edit.kind}' edit for {edit.versions} is not carried over: "
-                "make its change here, or mend it in patch.toml."
-            )
-    diffs = [edit.file for edit in edits if isinstance(edit, DiffEdit)]
-    return [file for diff in diffs for file in parse_diff(patch.read(diff), diff)]
-
-
-def _apply_what_fits(tree: Draft, file: FileDiff) -> list[Misfit]:
-    try:
-        apply_diff(tree, [file])
-    except Misfit as misfit:
-        if len(file.hunks) < 2 or file.source or not misfit.hunk:
-            return [misfit]
-        parts = (replace(file, hunks=(hunk,)) for hunk in file.hunks)
-        return [misfit for part in parts for misfit in _apply_what_fits(tree, part)]
-    return []
+        return [edit for edit in edits_at(patch, inside, published) if edit.target == target]
+    return [patch.spec.edits[position] for position in standing.failing]
