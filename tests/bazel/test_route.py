@@ -232,6 +232,16 @@ def test_an_old_or_absent_bazel_is_reported_and_never_passed_over(miniature, sta
     assert "warning: This is Bazel 7.4.1" in other.err
 
 
+def test_a_bazelisk_under_another_name_is_given_the_version_and_the_mirror(
+    miniature, stand_in, server, jaxbuild
+):
+    bazel = stand_in('echo "ERROR: $USE_BAZEL_VERSION $BAZELISK_BASE_URL."; exit 1')
+
+    result = jaxbuild(*miniature("E").recipe(bazel="6.4.0"), "--bazel", bazel)
+
+    assert f"ERROR: 6.4.0 {server.url}/bazelbuild/bazel/releases/download." in result.err
+
+
 def test_bazel_and_bazelisk_are_fetched_only_against_a_hash(
     miniature, stand_in, server, jaxbuild, tmp_path, monkeypatch
 ):

@@ -15,6 +15,8 @@ from jaxbuild.planning.request import Request
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
 from tests.diagnosis.samples import ACTION, DIRENT, failed
+from tests.support.miniature import HELPER, Miniature, flag_diff
+from tests.support.wheels import make_wheel
 from tests.windows.mingw import GCC, compile_
 
 pytestmark = [pytest.mark.registry, pytest.mark.needs("wine", GCC)]
@@ -78,6 +80,12 @@ def test_doctor_lists_what_wine_lacks(windows_jaxbuild):
     assert {status[name] for name in ("system", "path length")} == {"found"}
 
 
+def test_a_build_lists_the_same_before_it_downloads_anything(windows_jaxbuild):
+    result = windows_jaxbuild("wheel", "--platform", "win-cuda12", "--offline")
+    assert result.code == 3, result.err
+    assert all(f"\n  {name}: " in result.err for name in ("MSVC", "CUDA", "cuDNN", "MSYS2"))
+
+
 def test_the_real_0_4_13_set_has_the_same_bytes(windows_jaxbuild, jaxbuild, fetcher, tmp_path):
     """jaxlib is repacked, and jax is built from its sdist."""
     request = Request(WIN_CPU, "0.4.13", Python(3, 11))
@@ -115,3 +123,34 @@ def test_the_audit_of_a_linux_wheel_is_the_same(windows_jaxbuild, jaxbuild, fetc
     assert there.code == 0, there.err
     here = jaxbuild("audit", wheel, "--json").json["checks"]
     assert there.json["checks"] == [check | {"host": "win-x86_64"} for check in here]
+
+
+def test_the_source_route_runs_with_a_stand_in_for_bazel(
+    windows_jaxbuild, libraries, server, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("JAXBUILD_MIRRORS", f"https://github.com/={server.url}/")
+    files = {"jaxlib/listing.dll": (libraries / "bcryptprimitives.dll").read_bytes()}
+    wheel = make_wheel(tmp_path, "jaxlib", "0.7.2", files, tag="cp311-cp311-win_amd64")
+    source = Path(__file__).with_name("stand_in_bazel.c")
+    defines = [f'-DWHEEL="Z:{wheel}"', f'-DNAME="{wheel.name}"']
+    assert compile_(GCC, source, *defines, "-o", "bazel.exe", cwd=tmp_path).ok
+    mini = Miniature(tmp_path / "mini", server.root, "E")
+    mini.patch("mine", "source:xla", flag_diff("UsersPatch"))
+    compiler = tmp_path / "VC/Tools/MSVC/14.29.30133/bin/Hostx64/x64/cl.exe"
+    compiler.parent.mkdir(parents=True)
+    compiler.touch()
+    monkeypatch.setenv("BAZEL_VC", on_drive_z(tmp_path / "VC"))
+    clang = {"programs": ["cmd"], "remedy": "The miniature needs none."}
+    needs = {"msys2": [], "symlinks": False, "tools": {"clang": clang}}
+    arguments = mini.recipe("win-mini-cpu", machine=needs | {"disk_gb": 0, "memory_gb": 0})
+
+    result = windows_jaxbuild(
+        *arguments, "--bazel=bazel.exe", "--output-root=root", "--no-smoke", "--json"
+    )
+
+    assert result.code == 0, result.out + result.err
+    (built,) = result.json["wheels"]
+    assert built["source"]["actions"] == {"local": 2} and built["patches"] == ["mine"]
+    assert not any("\\" in word for word in built["command"])
+    (helper,) = tmp_path.glob(f"root/*/r/xla/{HELPER}")
+    assert helper.read_text().count("return 1") == 2

@@ -53,9 +53,14 @@ def install(
 ) -> dict[str, str]:
     """Put `bazel` in `folder`, and return the variables that it needs."""
     wanted = computer.variable("USE_BAZEL_VERSION") or source.bazel or pins.bazel_version(tree)
-    variables = {"USE_BAZEL_VERSION": wanted} if wanted else {}
-    if not named:
-        named = computer.which("bazelisk") or _program(_bazelisk(source, computer.host), fetcher)
+    if named and not named.name.startswith("bazelisk"):
+        # Many a `bazel` is bazelisk under another name, and will then download for itself.
+        variables = {"USE_BAZEL_VERSION": wanted} if wanted else {}
+        if not computer.variable("BAZELISK_FORMAT_URL"):
+            variables["BAZELISK_BASE_URL"] = fetcher.settings.mirrored(_releases(computer))[:-1]
+    else:
+        named = named or computer.which("bazelisk")
+        named = named or _program(_bazelisk(source, computer.host), fetcher)
         if not (wanted and Path(wanted).is_absolute()):
             hashes = pins.bazel_hashes(tree, source.bazel_pins) | source.bazel_sha256
             wanted = str(_program(_bazel(wanted, hashes, computer), fetcher))
@@ -108,7 +113,7 @@ def _bazelisk(source: Source, host: Host) -> Artifact:
 def _bazel(version: str | None, hashes: Mapping[str, str], computer: Computer) -> Artifact:
     if not version or not re.fullmatch(r"\d+\.\d+\.\d+(rc\d+)?", version):
         raise BadInput(
-            f"The source asks for Bazel '{version}'." if version else "The source pins no Bazel.",
+            f"Bazel '{version}' is not one release." if version else "The source pins no Bazel.",
             f'Write one release, such as bazel = "6.5.0", under [source], or {_OWN}.',
         )
     file = release_file(version, computer.host)
@@ -118,8 +123,11 @@ def _bazel(version: str | None, hashes: Mapping[str, str], computer: Computer) -
             f"Neither the source nor the recipe gives the sha256 of {file}, so it is not fetched.",
             f"Set BAZELISK_VERIFY_SHA256 to the hash on that release's page, or {_OWN}.",
         )
-    base = (computer.variable("BAZELISK_BASE_URL") or RELEASES).rstrip("/")
-    return Artifact(file, sha256.lower(), (f"{base}/{version}/{file}",))
+    return Artifact(file, sha256.lower(), (f"{_releases(computer)}{version}/{file}",))
+
+
+def _releases(computer: Computer) -> str:
+    return (computer.variable("BAZELISK_BASE_URL") or RELEASES).rstrip("/") + "/"
 
 
 def _program(artifact: Artifact, fetcher: Fetcher) -> Path:

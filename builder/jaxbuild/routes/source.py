@@ -28,7 +28,14 @@ from jaxbuild.routes.source_trees import Trees, lay_out
 from jaxbuild.routes.source_wheels import find_built, finish
 from jaxbuild.support import processes
 
-_FOREIGN_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV", "GIT_DIR", "GIT_WORK_TREE")
+_FOREIGN_VARIABLES = (
+    "JAXBUILD_*",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "VIRTUAL_ENV",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+)
 
 
 @dataclass(frozen=True)

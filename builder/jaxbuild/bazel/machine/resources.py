@@ -19,7 +19,7 @@ _MOVE = "set --output-root or JAXBUILD_OUTPUT_ROOT to"
 def output_root(computer: Computer, cache_root: Path) -> Path:
     """Bazel's --output_user_root. On Windows every character counts against MSVC's limit."""
     default = computer.root / "jb" if computer.host.os == "win" else cache_root / "bazel"
-    if sys.platform != "win32" and unusable_character(default):
+    if sys.platform != "win32" and computer.host.os != "win" and unusable_character(default):
         default = computer.root / "var" / "tmp" / f"jaxbuild-{os.getuid()}"
     return [*computer.folders("JAXBUILD_OUTPUT_ROOT"), default][0].expanduser().absolute()
 

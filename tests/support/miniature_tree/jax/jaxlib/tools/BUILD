@@ -3,7 +3,7 @@ load("//build:release.bzl", "DATED", "TOOLS_PYTHON", "VERSION")
 
 package(default_visibility = ["//visibility:public"])
 
-FILES = ["//jaxlib:__init__.py", "//jaxlib:lapack.py", "//jaxlib:listing"]
+FILES = ["//jaxlib:__init__.py", "//jaxlib:listing"]
 
 PACK = [TOOLS_PYTHON, "$(location pack.py)"] + ["$(location %s)" % file for file in FILES]
 
