@@ -91,6 +91,12 @@ def test_a_closed_wheel_is_never_rehosted(add, site, server, tmp_path, has_addre
     assert ("does not list it" in result.err) != has_address
 
 
+def test_every_platform_of_the_catalogue_can_be_recorded(add, jaxbuild, site, tmp_path):
+    names = [platform["name"] for platform in jaxbuild("list", "--json").json["platforms"]]
+    assert add(*(make_set(tmp_path, platform=name, failed=True) for name in names)).code == 0
+    assert {record["platform"] for record in records_of(site).values()} == set(names)
+
+
 def test_adding_a_set_again_changes_nothing(add, site, tmp_path):
     folder = make_set(tmp_path)
     add(folder)

@@ -30,7 +30,7 @@ def site(server):
 def url(add, server, tmp_path):
     folders = [
         make_set(tmp_path, upstream=server),
-        make_set(tmp_path, python="3.9", upstream=server),
+        make_set(tmp_path, python="3.9", upstream=server, evidence="compiled"),
         make_set(tmp_path, "0.10.0", upstream=server),
         make_set(tmp_path, platform="win-cpu", evidence="emulated", detail=MARKUP),
         *(make_set(tmp_path, f"0.11.0.dev2026010{day}") for day in range(1, 7)),
@@ -77,6 +77,7 @@ def test_the_grid_shows_each_night_and_leads_to_a_failures_checks(page, url):
     assert grid[0] == ["Platform", *(f"2026-01-0{day}" for day in range(6, 0, -1))]
     assert grid[1] == ["linux-cpu", *["✓ 3.11"] * 6]
     assert grid[2] == ["win-cpu", "✗ 3.11", *["\N{EN DASH}"] * 4, "✓ 3.11"]
+    assert [chip.text for chip in page.all(".unrun")] == ["✓ 3.9"]
 
     page.all("#nightlies .failed")[0].click()
     page.wait(lambda: page.chosen()[0] == "win-cpu")

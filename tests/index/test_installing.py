@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -161,18 +160,31 @@ def test_pip_reads_the_flat_page(add, project, server, site, tmp_path):
 
 
 @pytest.mark.registry
-@pytest.mark.parametrize("tool", ["pip", "uv", "poetry"])
-def test_real_jax_from_the_pages_line_passes_the_kernels(add, jaxbuild, steps, tmp_path, tool):
+@pytest.mark.parametrize(
+    ("tool", "release"),
+    [
+        ("uv", "0.7.2"),
+        *(pytest.param(tool, "0.7.2", marks=pytest.mark.optin) for tool in ("pip", "poetry")),
+        # Here jaxlib is patched too.
+        *(pytest.param(tool, "0.4.13", marks=pytest.mark.optin) for tool in TOOLS),
+    ],
+)
+def test_real_jax_from_the_pages_line_passes_the_kernels(
+    add, jaxbuild, steps, tmp_path, tool, release
+):
     folder = tmp_path / "set"
-    assert jaxbuild("wheel", "--jax", "0.7.2", "--no-smoke", "--out", folder).code == 0
+    built = jaxbuild("wheel", "--jax", release, "--python", PYTHON, "--no-smoke", "--out", folder)
+    if "has one on Python" in built.err:
+        pytest.skip(f"jax {release} has no wheels for this Python")
     assert add(folder).code == 0
-    project = Project(tmp_path / "project", f">={PYTHON},<3.{MINOR + 2}")
-    project.follow(steps(tool, "0.7.2"))
+    two_pythons = (tool, release) == ("uv", "0.7.2")
+    project = Project(tmp_path / "project", f">={PYTHON},<3.{MINOR + 1 + two_pythons}")
+    project.follow(steps(tool, release))
     assert project.installed() == versions_in(folder)
-    assert re.search(r"\+jb\.", project.installed()["jax"])
+    assert "+jb." in project.installed()["jax"]
     checks = jaxbuild("smoke", "--env", project.python, "--json").json["checks"]
     statuses = {check["name"]: check["status"] for check in checks}
     assert [statuses[name] for name in KERNELS] == ["passed"] * 3
-    if tool == "uv":
+    if two_pythons:
         assert project.from_the_lock_on(SECOND_PYTHON) == versions_in(folder)
     shutil.rmtree(project.folder)

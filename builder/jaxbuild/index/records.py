@@ -21,7 +21,7 @@ def _is_version(text: str) -> str:
 
 
 _VersionText = Annotated[FileName, AfterValidator(_is_version)]
-_Slug = Annotated[str, StringConstraints(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$")]
+_Slug = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]*$")]
 _Key = Annotated[str, StringConstraints(pattern=r"^\w[\w.!]*/\w[\w.+!-]*$")]
 
 

@@ -9,6 +9,7 @@ const EVIDENCE = {
   lowered: "The kernels were lowered for the target. Nothing was compiled or run on it.",
   inspected: "The files were read. The kernels were not all run.",
 };
+const LEGEND = "One mark for each Python. Dashed: the checks passed, but no kernel ran on the target.";
 const COLUMNS = 14;
 
 const byId = (id) => document.getElementById(id);
@@ -128,7 +129,7 @@ function describe(record) {
   const wheel = (f) => [
     f.name,
     element("code", {}, f.version),
-    f.patches.join(", ") || (f.third_party ? `none; a third party's binary, from ${f.third_party}` : "none"),
+    f.patches.join(", ") || (f.third_party ? `a third party's binary, from ${f.third_party}` : "no patches"),
   ];
   return [
     record.yanked !== null && element("p", {}, `Yanked: ${record.yanked}`),
@@ -203,8 +204,11 @@ function drawGrid(id, members, columnOf, columns) {
       const here = members.filter((s) => s.platform === platform && columnOf(s) === column);
       const links = unique(here.map((s) => s.python)).sort(natural).map((python) => {
         const set = here.find((s) => s.python === python);
-        const title = `${set.release} on Python ${python}: ${set.state}`;
-        const properties = { className: `chip ${set.state}`, href: `#${set.name}`, title, ariaLabel: title };
+        const verdict = set.state === "passed" ? `passed, ${set.evidence}` : set.state;
+        const title = `${set.release} on Python ${python}: ${verdict}`;
+        const ran = ["hardware", "emulated"].includes(set.evidence);
+        const className = `chip ${set.state}${ran ? "" : " unrun"}`;
+        const properties = { className, href: `#${set.name}`, title, ariaLabel: title };
         const link = element("a", properties, `${MARKS[set.state]} ${python}`);
         link.onclick = () => byId("chosen").scrollIntoView();
         return link;
@@ -212,7 +216,7 @@ function drawGrid(id, members, columnOf, columns) {
       return links.length ? element("span", {}, ...links) : element("span", { className: "quiet" }, "–");
     }),
   ]);
-  byId(id).append(table(["Platform", ...columns], rows, "grid"));
+  byId(id).append(table(["Platform", ...columns], rows, "grid"), quiet(LEGEND));
   byId(id).hidden = !members.length;
 }
 
