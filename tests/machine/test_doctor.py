@@ -9,10 +9,11 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at a Linu
 
 
 @pytest.fixture
-def on_windows(drive, monkeypatch):
+def on_windows(drive, monkeypatch, tmp_path):
     """The drive's folders stand in for Windows, with disk to spare."""
     git = drive.file("Git/cmd/git.exe")
-    monkeypatch.setattr(Computer, "current", lambda: drive.computer(PATH=git.parent))
+    computer = drive.computer(PATH=git.parent, JAXBUILD_OUTPUT_ROOT=tmp_path / "jb")
+    monkeypatch.setattr(Computer, "current", lambda: computer)
     usage = type("Usage", (), {"free": 10**12})
     monkeypatch.setattr("shutil.disk_usage", lambda _: usage)
     return drive
@@ -61,6 +62,11 @@ def test_the_release_and_the_option_decide_whether_a_compiler_is_needed(jaxbuild
 def test_a_long_output_root_is_a_warning(jaxbuild, on_windows):
     result = jaxbuild("doctor", "--platform=win-cuda12", "--output-root", "x" * 120, "--json")
     assert statuses(result)["path length"] == "warning"
+
+
+def test_an_output_root_that_the_build_would_refuse_is_lacking(jaxbuild, on_windows):
+    result = jaxbuild("doctor", "--platform=win-cuda12", "--output-root", "my builds", "--json")
+    assert statuses(result)["output root"] == "lacking"
 
 
 @linux_only

@@ -20,15 +20,26 @@ def wine(runner, tmp_path):
     def run(*command, env=None, stdin=b""):
         # Wine takes the encoding of file names from the locale.
         variables = {**os.environ, **runner.env, "LC_ALL": "C.UTF-8", **(env or {})}
-        done = subprocess.run(
-            [*runner.emulator, *map(str, command)],
-            cwd=tmp_path,
-            env=variables,
-            input=stdin,
-            capture_output=True,
-            timeout=600,
-        )
-        out, err = (text.decode().replace("\r\n", "\n") for text in (done.stdout, done.stderr))
-        return Result(done.returncode, out, err)
+        words = [*runner.emulator, *map(str, command)]
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with subprocess.Popen(words, cwd=tmp_path, env=variables, **pipes) as process:
+            try:
+                output = output_of(process, stdin)
+            finally:
+                process.kill()
+        out, err = ((text or b"").decode().replace("\r\n", "\n") for text in output)
+        return Result(process.returncode, out, err)
 
     return run
+
+
+def output_of(process, stdin):
+    """Wine's services inherit the pipes, and hold them for as long as anyone uses the prefix."""
+    for second in range(600):
+        ended = process.poll() is not None
+        try:
+            return process.communicate(None if second else stdin, timeout=1)
+        except subprocess.TimeoutExpired as so_far:
+            if ended:
+                return so_far.stdout, so_far.stderr
+    pytest.fail(f"{process.args} did not end")

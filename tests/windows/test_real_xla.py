@@ -1,6 +1,5 @@
 """TensorFlow 2.14.1's own tpu_initializer_helper.cc, checked by mingw as a stand-in for MSVC."""
 
-import os
 import shutil
 import tarfile
 import zipfile
@@ -10,7 +9,7 @@ import pytest
 from jaxbuild.bazel.diagnosis import diagnose
 from jaxbuild.fetching.artifacts import Artifact
 from jaxbuild.support.files import sha256_of
-from jaxbuild.support.processes import run
+from tests.support.debian import private_apt
 from tests.windows.mingw import GXX, PACKAGE, apply_shim, compile_, without_posix
 
 pytestmark = [pytest.mark.optin, pytest.mark.registry, pytest.mark.needs(GXX, "apt-get")]
@@ -28,26 +27,7 @@ MOVED_TO = "tensorflow/compiler/xla/stream_executor/tpu"
 
 
 def debian_source(folder):
-    """From Debian unstable, through this machine's own mirror, with apt state of our own."""
-    for name in ("lists/partial", "cache/archives/partial", "none"):
-        (folder / name).mkdir(parents=True)
-
-    def apt(*words):
-        return run(["apt-get", *words], cwd=folder, env=os.environ, timeout=600).tail
-
-    mirror = apt("indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
-    if not mirror:
-        pytest.skip("apt knows no Debian mirror: this needs Debian, after `apt-get update`")
-    keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
-    (folder / "sources.list").write_text(f"deb-src [signed-by={keyring}] {mirror[0]} unstable main")
-    places = {
-        "Etc::sourcelist": "sources.list",
-        "Etc::sourceparts": "none",
-        "State::lists": "lists",
-        "Cache": "cache",
-    }
-    private = [f"-oDir::{key}={folder / name}" for key, name in places.items()]
-    said = apt(*private, "update") + apt(*private, "source", "--tar-only", "tensorflow")
+    said = private_apt(folder, "deb-src", "unstable")("source", "--tar-only", "tensorflow")
     assert (folder / SOURCE.file).is_file(), said
     assert sha256_of(folder / SOURCE.file) == SOURCE.sha256
     return folder / SOURCE.file

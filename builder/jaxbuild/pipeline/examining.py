@@ -9,6 +9,7 @@ from packaging.version import Version
 from jaxbuild.bazel.machine.computer import Computer
 from jaxbuild.bazel.machine.findings import Finding
 from jaxbuild.bazel.machine.survey import survey
+from jaxbuild.bazel.workplace import Workplace
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.errors import BadInput
@@ -46,6 +47,10 @@ def examine(
         era, tree = source.era_for(version), source.tree_for(version)
         machine = machine_for(source, recipe.platform, era, tree, cuda=cuda)
         findings = survey(machine, recipe.platform, computer, output_root)
+        try:
+            Workplace.under(output_root)
+        except BadInput as error:
+            findings.append(Finding("output root", "lacking", error.message, error.remedy))
     if not any(found.name == "system" and found.status == "lacking" for found in findings):
         findings += _for_evidence(recipe, computer.host)
     return Examination(release, reasons, tuple(findings))
