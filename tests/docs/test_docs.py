@@ -1,0 +1,65 @@
+import re
+import shlex
+
+import click
+import pytest
+
+from jaxbuild.cli.main import jaxbuild as root_command
+from jaxbuild.sets.report import Report
+from scripts.generate_docs import PAGES, ROOT, filled
+from tests.support.demo import write
+
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.name)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def example(page, label):
+    return re.search(f"```{label}\n(.*?)```", text_of(ROOT / "docs" / page), re.DOTALL)[1]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_generated_parts_are_current(page):
+    assert text_of(page) == filled(page), "run scripts/generate_docs.py"
+
+
+@each_page
+def test_links_lead_to_a_file_and_its_heading(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", text_of(path), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_example_names_real_commands_options_and_platforms(jaxbuild):
+    platforms = {p["name"] for p in jaxbuild("list", "--json").json["platforms"]}
+    manual = "\n".join(map(text_of, MANUAL)).replace("\\\n", " ")
+    lines = re.findall(r"^(?: {4}|\$ )?jaxbuild ((?:[a-z]+ )+[-.\w]*[-./].*)", manual, re.MULTILINE)
+    blocks = "".join(re.findall(r"(?ms)^```.*?^```|^ {4}[^\n]*", manual))
+    examples = [shlex.split(line, comments=True) for line in lines if line in blocks]
+    assert len(examples) > 15
+    for words in examples:
+        command = root_command
+        while isinstance(command, click.Group):
+            command = command.get_command(click.Context(command), words.pop(0))
+        options, _, _ = command.make_parser(click.Context(command)).parse_args(words)
+        if "platform" in options and "recipes" not in options:
+            assert options["platform"] in platforms
+
+
+def test_the_example_report_is_one(tmp_path):
+    path = write(tmp_path / "report.json", example("command-line.md", "json report"))
+    assert Report.read(path).evidence == "emulated"
+
+
+@pytest.mark.registry
+def test_the_example_recipe_plans_a_libtpu_nightly(jaxbuild, tmp_path):
+    write(tmp_path / "my-recipes/tpu.toml", example("writing-a-recipe.md", "toml recipe"))
+    plan = jaxbuild(*example("writing-a-recipe.md", "sh").split()[1:], "--json").json
+    assert plan["wheels"][-1]["version"] == "0.0.25.dev20251012+nightly"
+    assert "override-libtpu" in plan["wheels"][0]["patches"]
