@@ -3,9 +3,15 @@
 import subprocess
 
 import pytest
+from packaging.requirements import Requirement
 
 from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.planning.metadata import requirements_in
+from jaxbuild.planning.planner import plan_for
+from jaxbuild.planning.request import Request
+from jaxbuild.routes.sdist import build_sdist
 from jaxbuild.support.host import Host
+from jaxbuild.wheels.reading import Wheel
 
 
 @pytest.fixture
@@ -112,17 +118,10 @@ def test_no_recipe_that_compiles_jaxlib_claims_to_be_tested():
 
 
 @pytest.mark.registry
-def test_the_sets_jax_bounds_jaxlib_to_its_release_and_accepts_our_label(fetcher):
-    from packaging.requirements import Requirement
-
-    from jaxbuild.planning.metadata import requirements_in
-    from jaxbuild.planning.planner import plan_for
-    from jaxbuild.planning.request import Request
-    from jaxbuild.routes.sdist import build_sdist
-    from jaxbuild.wheels.reading import Wheel
-
+@pytest.mark.parametrize("release", ["0.3.5", "0.3.7", "0.3.10", "0.4.11", "0.4.13"])
+def test_the_sets_jax_bounds_jaxlib_to_its_release_and_accepts_our_label(release, fetcher):
     catalog = load_catalog()
-    request = Request(catalog.platform("win-cuda12"))
+    request = Request(catalog.platform("win-cuda12" if release > "0.4" else "win-cuda11"), release)
     jax, jaxlib = plan_for(request, catalog, fetcher, Host.current()).wheels
     with fetcher.cache.scratch() as scratch:
         build_sdist(jax, fetcher.fetch_all(jax.inputs), scratch / jax.file, fetcher.cache)

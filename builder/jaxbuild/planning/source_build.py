@@ -70,6 +70,8 @@ class SourceBuild:
 
     def describe(self) -> SourceRecord:
         forks = {name: _place(origin) for name, origin in self.source.repositories.items()}
+        needs = self.machine.model_dump(mode="json", include=_NEEDS, exclude_defaults=True)
+        programs = [tool.programs[0] for tool in self.machine.tools.values()]
         return SourceRecord(
             era=self.era.name if self.era else None,
             bazel=self.source.bazel,
@@ -79,7 +81,7 @@ class SourceBuild:
             packages=self.packages or (),
             gpu_architectures=self.gpu_architectures,
             cpu_baseline=self.cpu_baseline,
-            needs=self.machine.model_dump(mode="json", include=_NEEDS, exclude_defaults=True),
+            needs=needs | ({"programs": " ".join(programs)} if programs else {}),
         )
 
 
