@@ -93,6 +93,7 @@ def test_wrong_values_fail(smoke, core, tmp_path):
 def test_a_plugins_mismatch_warning_fails(smoke, core, tmp_path):
     """The stand-in has another project's name, so that only jaxlib's own warning can tell."""
     files = {"jax_cuda12_plugin/version.py": "__version__ = '0.9.2'\n"}
+    files["jax_cuda12_plugin/_solver.py"] = ""
     seen = smoke(*core, make_wheel(tmp_path, "port", "1", files), code=1)
     assert "not compatible with the installed jaxlib" in seen.failure("import")
     assert seen.failure("solve")
@@ -109,7 +110,7 @@ def test_with_a_device_there_is_no_falling_back_to_the_cpu(smoke, core, altered)
     """The recipe is told that a GPU is present, and the plugin is left out."""
     options = altered("linux-cuda12", 'extra = "cpu"\n[checks.device]\npaths = ["/dev/null"]')
     seen = smoke(*core, *options, code=1)
-    assert "cuda" in seen.failure("solve")
+    assert "the cuda backend does not start" in seen.failure("solve")
     assert not seen.levels(FIVE) & {("passed", "hardware")}
 
 

@@ -51,7 +51,10 @@ def _first_device(backend):
         import jax
 
         jax.config.update("jax_platforms", backend)
-        device = jax.devices()[0]
+        try:
+            device = jax.devices()[0]
+        except Exception as error:
+            raise Failed(f"the {backend} backend does not start: {describe(error)}") from error
     for text in [str(warning.message) for warning in caught] + _COMPLAINTS.texts:
         if _MISMATCH.search(text):
             raise Failed(text)
