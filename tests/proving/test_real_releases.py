@@ -24,7 +24,9 @@ PREFERRED = (Version("0.4.13"), Version("0.7.2"))
 
 
 def provable():
-    for patch in CATALOG.patches.values():
+    """Patches that reach only builds from source cannot be proven on published wheels."""
+    published = [r for r in CATALOG.recipes if not any(map(r.builds_always, r.wheels))]
+    for patch in {p.name: p for recipe in published for p in CATALOG.patches_for(recipe)}.values():
         if not any(edit.target.startswith(SOURCE_PREFIX) for edit in patch.spec.edits):
             windows = home_platform(patch, CATALOG, Host.current()).os == "win"
             yield pytest.param(patch, id=patch.name, marks=[pytest.mark.needs("wine")] * windows)
