@@ -1,7 +1,6 @@
 """Disk, memory, the right to make symlinks, and the length of the output root."""
 
 import os
-import os
 import shutil
 import sys
 import tempfile
