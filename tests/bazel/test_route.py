@@ -1,6 +1,10 @@
 """The route's own steps and failures, with a shell script as a stand-in for Bazel."""
 
 import shutil
+import signal
+import subprocess
+import sys
+import time
 import zipfile
 
 import pytest
@@ -299,3 +303,32 @@ def test_an_output_root_that_bazel_cannot_use_is_refused(root, miniature, stand_
     result = jaxbuild(*arguments, "--output-root", root)
 
     assert result.code == 2 and "--output-root" in result.err
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_cancelled_job_or_a_closed_terminal_leaves_no_process_and_no_secret(
+    name, miniature, stand_in, tmp_path
+):
+    number = getattr(signal, name)
+    bazel = stand_in(f"touch {tmp_path}/started; while :; do sleep 1; done")
+    arguments = [*miniature("E").recipe(), "--bazel", bazel]
+    arguments += [
+        "--remote-cache=http://me:s3cr3t@127.0.0.1:9",
+        "--bazel-option=--bes_header=k=s3cr3t",
+    ]
+    command = [sys.executable, "-m", "jaxbuild", *arguments]
+
+    def secrets():
+        files = (path for path in (tmp_path / "root").rglob("*") if path.is_file())
+        return sorted(path.name for path in files if b"s3cr3t" in path.read_bytes())
+
+    with subprocess.Popen(
+        command, cwd=tmp_path, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    ) as process:
+        while not (tmp_path / "started").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        during = secrets()
+        process.send_signal(number)
+
+    assert (process.returncode, during, secrets()) == (130, [".jaxbuild.bazelrc", "netrc"], [])

@@ -30,8 +30,8 @@ def install_bazel(fetcher, version=VERSION):
     with fetcher.cache.lock(str(base)):
         script = base.with_name("bazel")
         if not script.exists():
-            (packaged,) = (prefix / "share/bazel/install").iterdir()
-            shutil.copytree(packaged, base, dirs_exist_ok=True)
+            (server,) = prefix.glob("share/bazel/install/*/A-server.jar")
+            shutil.copytree(server.parent, base, dirs_exist_ok=True)
             for file in base.rglob("*"):
                 os.utime(file, (time.time() + 15 * _YEAR,) * 2)
             real = quote([prefix / "bin/bazel-real"])

@@ -62,6 +62,9 @@ def main() -> NoReturn:
             stream.reconfigure(errors="replace")
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # So does a closed terminal, unless nohup says to carry on.
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     sys.exit(run(sys.argv[1:]))
 
 
