@@ -20,6 +20,9 @@ on:
       patches:
         description: A folder of patches in the calling repository.
         type: string
+      revision:
+        description: The revision in the wheels' labels. Raise it when your recipes or patches change.
+        type: string
       runners:
         description: Such as "linux-cuda12=self-hosted,gpu". Others get their recipe's runner.
         type: string
@@ -59,6 +62,7 @@ defaults:
 env:
   RECIPES: ${{ inputs.recipes }}
   PATCHES: ${{ inputs.patches }}
+  REVISION: ${{ inputs.revision }}
 
 jobs:
   plan:
@@ -99,7 +103,7 @@ jobs:
           jaxbuild matrix --keep-going --platform "$PLATFORMS" --jax "$RELEASES" \
             --python "$PYTHONS" --runner "$RUNNERS" ${INDEX:+--skip-published .jaxbuild-index} \
             ${RECIPES:+--recipes "$RECIPES"} ${PATCHES:+--patches "$PATCHES"} \
-            >"$RUNNER_TEMP/matrix.json"
+            ${REVISION:+--revision "$REVISION"} >"$RUNNER_TEMP/matrix.json"
           echo "matrix=$(cat "$RUNNER_TEMP/matrix.json")" >>"$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
@@ -161,8 +165,8 @@ jobs:
         run: |
           jaxbuild wheel --platform "$PLATFORM" --jax "$RELEASE" --python "$PYTHON_VERSION" \
             ${RECIPES:+--recipes "$RECIPES"} ${PATCHES:+--patches "$PATCHES"} \
-            ${REQUIRE:+--require "$REQUIRE"} ${IN_CONTAINER:+--container} \
-            ${DISK_CACHE:+--bazel-option "--disk_cache=$DISK_CACHE"} \
+            ${REVISION:+--revision "$REVISION"} ${REQUIRE:+--require "$REQUIRE"} \
+            ${IN_CONTAINER:+--container} ${DISK_CACHE:+--bazel-option "--disk_cache=$DISK_CACHE"} \
             --out "$RUNNER_TEMP/sets/$SET" --json >"$RUNNER_TEMP/printed.json"
       - name: Write the summary
         id: finish

@@ -20,6 +20,9 @@ on:
       patches:
         description: A folder of patches in the calling repository.
         type: string
+      revision:
+        description: The revision in the wheels' labels. Raise it when your recipes or patches change.
+        type: string
       runners:
         description: Such as "linux-cuda12=self-hosted,gpu". Others get their recipe's runner.
         type: string
@@ -54,6 +57,7 @@ jobs:
       pythons: ${{ inputs.pythons || '3.12 3.13' }}
       recipes: ${{ inputs.recipes }}
       patches: ${{ inputs.patches }}
+      revision: ${{ inputs.revision }}
       runners: ${{ inputs.runners }}
       require: ${{ inputs.require }}
       index-branch: jaxbuild-index

@@ -70,6 +70,9 @@ def test_a_published_set_is_skipped_until_its_patches_change(matrix, demo, jaxbu
     assert names(matrix(*arguments)) == ["linux-demo-1.0-cp312"]
     demo.patch()
     assert len(names(matrix(*arguments))) == 2
+    demo.build("--python", "3.11", "--revision", "77")
+    jaxbuild("index", "add", "site", "out")
+    assert len(names(matrix(*arguments, "--revision", "77"))) == 1
     assert matrix("--skip-published", "no such folder").code == 2
 
 

@@ -113,12 +113,14 @@ def test_a_callers_own_recipe_and_patch_then_bad_input_and_a_lost_index(
     hub = Hub(tmp_path, server, {"my recipes": demo.recipes, "my $(patches)": demo.patches})
     hub.start_the_index()
     inputs = {"recipes": "my recipes", "patches": "my $(patches)", "mirror": True}
+    inputs |= {"revision": "77"}
     inputs |= {"platforms": PLATFORM, "pythons": PYTHON, "runners": f"{PLATFORM}=own"}
 
     run = hub.call("nightly.yml", **inputs)
     assert run.results["publish"] == "success", run.log
     published = [file for r in records_of(hub.pages).values() for file in r["files"]]
     assert [file["patches"] for file in published] == [["answer"], []] * 2
+    assert "+jb.77." in published[0]["version"]
     assert not [path for kept in run.artifacts.values() for path in kept.rglob("engine-*")]
     assert not list(hub.releases.rglob("engine-*"))
     assert "engine-1.0-py3-none-any.whl" in links_of(hub.pages / PLATFORM / "links.html")

@@ -1,6 +1,7 @@
 """`--container` with real cibuildwheel, as far as its call of a stand-in for the engine."""
 
 import json
+import os
 import subprocess
 import sys
 import sysconfig
@@ -10,6 +11,7 @@ import pytest
 
 from jaxbuild.routes import container
 from jaxbuild.support.processes import Finished
+from tests.support.bazel import install_bazel
 from tests.support.miniature import Miniature
 from tests.support.wheels import make_wheel
 
@@ -70,6 +72,25 @@ def test_cibuildwheel_asks_the_engine_for_manylinux_with_a_project_that_makes_ou
     build = [sys.executable, "-m", "build", "--sdist", "--no-isolation", pyproject.parent]
     subprocess.run(build, check=True, capture_output=True)
     assert (tmp_path / f"project/dist/jaxlib-{planned['version']}.tar.gz").is_file()
+
+
+@pytest.mark.optin
+@pytest.mark.registry
+@pytest.mark.needs("g++")
+def test_that_project_builds_the_planned_wheel_with_real_bazel_and_no_jaxbuild_installed(
+    jaxbuild, fetcher, server, tmp_path, monkeypatch, request
+):
+    monkeypatch.setenv("JAXBUILD_MIRRORS", f"https://github.com/={server.url}/")
+    monkeypatch.setenv("JAXBUILD_OUTPUT_ROOT", str(tmp_path / "root"))
+    bazel, env = install_bazel(fetcher), dict(os.environ)
+    arguments = [*request.getfixturevalue("arguments"), "--bazel", bazel]
+    (planned,) = jaxbuild(*arguments, "--dry-run", "--json").json["wheels"]
+    jaxbuild(*arguments)
+    pyproject = tmp_path / "project/pyproject.toml"
+    pyproject.write_text(pyproject.read_text().replace('"/host/', '"/'))
+    build = [sys.executable, "-m", "build", "--wheel", "--installer=uv", pyproject.parent]
+    done = subprocess.run(build, env=env, capture_output=True, text=True)
+    assert (tmp_path / "project/dist" / planned["file"]).is_file(), done.stdout + done.stderr
 
 
 @pytest.mark.parametrize("as_planned", [True, False])

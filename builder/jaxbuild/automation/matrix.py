@@ -1,7 +1,7 @@
 """The jobs of a build: one for each set, with its release already chosen."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from packaging.version import Version
 from pydantic import BaseModel, ConfigDict
@@ -40,6 +40,7 @@ class Wanted:
     releases: Sequence[str] = ()
     pythons: Sequence[Python] = ()
     runners: Mapping[Platform, list[str]] = field(default_factory=dict)
+    revision: int | None = None
     nightly_index: str | None = None
     keep_going: bool = False
     """Give a platform that cannot be planned a job all the same, which fails by itself."""
@@ -83,8 +84,12 @@ class _Planner:
         named = self.wanted.platforms
         platforms = named or [p for p in self.catalog.platforms if self._has_runner(p)]
         pythons: Sequence[Python | None] = self.wanted.pythons or [None]
-        request = Request(platforms[0], release, nightly_index=self.wanted.nightly_index)
-        requests = [replace(request, platform=p, python=v) for p in platforms for v in pythons]
+        revision, nightlies = self.wanted.revision, self.wanted.nightly_index
+        requests = [
+            Request(platform, release, python, revision, nightly_index=nightlies)
+            for platform in platforms
+            for python in pythons
+        ]
         outcomes = in_parallel(self._plan, requests)
         plans = [plan for plan in outcomes if isinstance(plan, Plan)]
         jobs = []

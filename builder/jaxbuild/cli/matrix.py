@@ -8,7 +8,12 @@ import click
 
 from jaxbuild.automation.matrix import Wanted, parse_runners, plan_jobs
 from jaxbuild.catalog.catalog import Catalog
-from jaxbuild.cli.options import catalog_options, fetch_options, nightly_index_option
+from jaxbuild.cli.options import (
+    catalog_options,
+    fetch_options,
+    nightly_index_option,
+    revision_option,
+)
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.index.site import Site
 from jaxbuild.support.host import Host, Python
@@ -32,6 +37,7 @@ from jaxbuild.support.host import Host, Python
     "--keep-going", is_flag=True, help="Keep a job for a platform that cannot be planned."
 )
 @click.option("--json", is_flag=True, expose_value=False, help="Print an error as JSON too.")
+@revision_option
 @nightly_index_option
 @catalog_options
 @fetch_options
@@ -42,6 +48,7 @@ def command(
     runners: tuple[str, ...],
     site: Path | None,
     keep_going: bool,
+    revision: int | None,
     nightly_index: str | None,
     catalog: Catalog,
     fetcher: Fetcher,
@@ -55,6 +62,7 @@ def command(
         releases=_words(releases),
         pythons=[Python.parse(text) for text in _words(pythons)],
         runners=parse_runners(" ".join(runners).split(), catalog),
+        revision=revision,
         nightly_index=nightly_index,
         keep_going=keep_going,
         published=_published(Site(site)) if site else frozenset(),
