@@ -153,7 +153,7 @@ class SourceRoute:
             except KeyboardInterrupt:
                 if cancel_command(place.output_base):
                     # This returns once the cancelled command has ended.
-                    shutdown = [self._program, f"--output_base={place.output_base}", "shutdown"]
+                    shutdown = (self._program, f"--output_base={place.output_base}", "shutdown")
                     processes.run(shutdown, cwd=place.tree, env=run.env, timeout=60)
                 raise
             finally:
