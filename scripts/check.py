@@ -16,6 +16,8 @@ STEPS = (
 
 prepare("dev")
 environment = {**os.environ, "PATH": f"{PROGRAMS}{os.pathsep}{os.environ.get('PATH', '')}"}
+# Without bytecode, each of the many processes that the tests start would compile jax again.
+environment.pop("PYTHONDONTWRITEBYTECODE", None)
 for program, *arguments in STEPS:
     print(f"$ {program} {' '.join(arguments)}", flush=True)
     if code := subprocess.call([PROGRAMS / program, *arguments], cwd=ROOT, env=environment):

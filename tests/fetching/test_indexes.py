@@ -56,7 +56,7 @@ def test_a_damaged_cached_page_is_fetched_again(fetcher, server):
     make_wheel(server.files, "a", "1", {})
     before = listing(fetcher, "a", index_url=server.index)
     for damage in ("{", "[1]", '{"a": 1}'):
-        next(fetcher.cache.folder("pages").iterdir()).write_text(damage)
+        next(fetcher.cache.folder("listings").iterdir()).write_text(damage)
         assert listing(fetcher, "a", index_url=server.index) == before
 
 

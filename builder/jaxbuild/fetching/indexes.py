@@ -1,11 +1,13 @@
 """Listing a project's files on indexes, on pages of links and in folders."""
 
+import hashlib
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from jaxbuild.errors import DownloadFailed
 from jaxbuild.fetching.artifacts import Artifact, local_path
@@ -22,6 +24,31 @@ if TYPE_CHECKING:
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 
 
+@dataclass(frozen=True)
+class _Page:
+    """A page's files, and what tells whether it has changed since."""
+
+    files: list[Artifact] = field(default_factory=list)
+    fresh_until: float = 0
+    tag: str | None = None
+    digest: str | None = None
+
+    @classmethod
+    def from_json(cls, data: list[Any]) -> Self:
+        rows, *freshness = data
+        files = [Artifact(file, sha256, (url,), (), *rest) for file, sha256, url, *rest in rows]
+        return cls(files, *freshness)
+
+    def as_json(self) -> list[Any]:
+        rows = [
+            (a.file, a.sha256, public_url(a.urls[0]), a.requires_python, a.yanked, a.has_metadata)
+            for a in self.files
+        ]
+        # A signed link is a secret, and expires, so the next run must ask for it again.
+        signed = any("?" in artifact.urls[0] for artifact in self.files)
+        return [rows] if signed else [rows, self.fresh_until, self.tag, self.digest]
+
+
 class Indexes:
     def __init__(self, settings: Settings, cache: Cache, http: Callable[[], "Http"]) -> None:
         self._settings = settings
@@ -34,7 +61,7 @@ class Indexes:
         """The addresses of the user's indexes."""
         if self._settings.no_index:
             return ()
-        return (self._settings.index_url or _default_index(), *self._settings.extra_index_urls)
+        return (self._settings.index_url or self._default, *self._settings.extra_index_urls)
 
     def files(self, project: str, indexes: Sequence[str] | None = None) -> list[Artifact]:
         """The project's wheels and sdists in the --find-links places and on `indexes`."""
@@ -50,51 +77,42 @@ class Indexes:
 
     def _remote(self, url: str, project: str) -> list[Artifact]:
         key = key_of(self._settings.mirrored(url))
-        stored = self._cache.recall("pages", key)
-        try:
-            files = [
-                Artifact(file, sha256, (at,), (), *rest) for file, sha256, at, *rest in stored[2]
-            ]
-            if self._settings.offline or time.time() < stored[0]:
-                return files
-        except (TypeError, ValueError, LookupError):
-            stored, files = None, []
-        fresh_until, tag, files = self._refresh(url, project, stored[1] if stored else None, files)
-        # A signed link is a secret, and expires: keep it for this run only.
-        rows: list[Any] = [
-            (a.file, a.sha256, public_url(a.urls[0]), a.requires_python, a.yanked, a.has_metadata)
-            for a in files
-        ]
-        signed = any("?" in artifact.urls[0] for artifact in files)
-        self._cache.remember("pages", key, (0, None, rows) if signed else (fresh_until, tag, rows))
-        return files
+        stored = self._cache.recall("listings", key)
+        page = _Page.from_json(stored) if stored else _Page()
+        if not stored or not (self._settings.offline or time.time() < page.fresh_until):
+            known, page = page, self._refresh(url, project, page)
+            if not stored or page != known:
+                self._cache.remember("listings", key, page.as_json())
+        return page.files
 
-    def _refresh(
-        self, url: str, project: str, tag: str | None, known: list[Artifact]
-    ) -> tuple[float, str | None, list[Artifact]]:
-        """Until when the page is fresh, its ETag, and its files."""
+    def _refresh(self, url: str, project: str, known: _Page) -> _Page:
         from jaxbuild.fetching.http import NotFound
 
-        def read(response: "requests.Response") -> tuple[float, str | None, list[Artifact]]:
+        def read(response: "requests.Response") -> _Page:
             age = re.search(r"max-age=(\d+)", response.headers.get("Cache-Control", ""))
             fresh_until = time.time() + min(int(age[1]), 600) if age else 0
-            if response.status_code == 304:
-                return fresh_until, tag, known
+            digest = hashlib.sha256(response.url.encode() + response.content).hexdigest()
+            if response.status_code == 304 or digest == known.digest:
+                return replace(known, fresh_until=fresh_until)
             from jaxbuild.fetching.pages import read_response
 
-            return fresh_until, response.headers.get("ETag"), read_response(response, project)
+            files = read_response(response, project)
+            return _Page(files, fresh_until, response.headers.get("ETag"), digest)
 
-        headers = {"Accept": _ACCEPT} | ({"If-None-Match": tag} if tag else {})
+        headers = {"Accept": _ACCEPT} | ({"If-None-Match": known.tag} if known.tag else {})
         try:
             return self._http().get(url, read, lambda: headers)
         except NotFound:
-            return 0, None, []
+            return _Page()
 
+    @cached_property
+    def _default(self) -> str:
+        """Remembered, because importing pypi-simple takes a quarter of a warm run."""
+        if not (url := self._cache.recall("listings", "default")):
+            from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-def _default_index() -> str:
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT
-
-    return PYPI_SIMPLE_ENDPOINT
+            self._cache.remember("listings", "default", url := PYPI_SIMPLE_ENDPOINT)
+        return str(url)
 
 
 def _local(path: Path) -> list[Artifact]:
