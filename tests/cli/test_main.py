@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 
@@ -50,3 +54,14 @@ def test_list_names_each_platform_with_its_proof(jaxbuild):
     platforms = {p["name"]: p for p in jaxbuild("list", "--json").json["platforms"]}
     assert platforms["linux-cuda12"]["recipes"][0]["proof"]["level"] == "tested"
     assert {line.split()[0] for line in jaxbuild("list").out.splitlines()[1:]} == set(platforms)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("wh", "wheel"), ("wheel --dry", "--dry-run"), ("doctor --platform linux-t", "linux-tpu")],
+)
+def test_the_shell_completes_commands_options_and_platforms(typed, offered):
+    words = {"COMP_WORDS": f"jaxbuild {typed}", "COMP_CWORD": str(len(typed.split()))}
+    environment = os.environ | words | {"_JAXBUILD_COMPLETE": "bash_complete"}
+    output = subprocess.check_output([sys.executable, "-m", "jaxbuild"], env=environment, text=True)
+    assert output.split() == [f"plain,{offered}"]

@@ -9,7 +9,7 @@ import click
 from jaxbuild.audit.auditing import audit_set
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.recipes import Recipe
-from jaxbuild.cli.options import catalog_options, json_option
+from jaxbuild.cli.options import catalog_options, json_option, platform_option
 from jaxbuild.cli.output import print_checks, print_json
 from jaxbuild.cli.terminal import stderr_progress
 from jaxbuild.errors import ExitCode
@@ -23,7 +23,7 @@ from jaxbuild.wheels.reading import Wheel
 @click.argument(
     "wheels", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="WHEEL..."
 )
-@click.option("--platform", metavar="P", help="Also hold them to this platform's recipe.")
+@platform_option(help="Also hold them to this platform's recipe.")
 @click.option("--offline", is_flag=True, hidden=True, expose_value=False)  # It always is.
 @json_option
 @catalog_options

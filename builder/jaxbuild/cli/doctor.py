@@ -9,7 +9,7 @@ from jaxbuild.bazel.machine.computer import Computer
 from jaxbuild.bazel.machine.resources import output_root
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.platforms import Platform
-from jaxbuild.cli.options import FOLDER, catalog_options, json_option
+from jaxbuild.cli.options import FOLDER, catalog_options, json_option, platform_option
 from jaxbuild.cli.output import print_json, print_table
 from jaxbuild.errors import ExitCode
 from jaxbuild.fetching.cache import Cache
@@ -19,7 +19,7 @@ from jaxbuild.planning.source_build import SourceOptions
 
 
 @click.command("doctor")
-@click.option("--platform", metavar="P", help="See `jaxbuild list`.  [default: this machine's CPU]")
+@platform_option(help="See `jaxbuild list`.  [default: this machine's CPU]")
 @click.option("--jax", "release", metavar="VERSION", help="[default: the one that `wheel` builds]")
 @click.option("--from-source", is_flag=True, help="For a build that compiles all that it can.")
 @click.option("--output-root", "root", type=FOLDER, metavar="DIR", help="Where Bazel would work.")

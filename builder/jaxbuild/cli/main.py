@@ -1,6 +1,7 @@
 """The `jaxbuild` command, and the one place where an error becomes an exit code."""
 
 import errno
+import gc
 import io
 import os
 import signal
@@ -57,6 +58,7 @@ def jaxbuild() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # Most of a short run is imports, which make little garbage.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

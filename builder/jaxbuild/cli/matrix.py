@@ -12,6 +12,7 @@ from jaxbuild.cli.options import (
     catalog_options,
     fetch_options,
     nightly_index_option,
+    platform_option,
     revision_option,
 )
 from jaxbuild.fetching.fetcher import Fetcher
@@ -20,7 +21,7 @@ from jaxbuild.support.host import Host, Python
 
 
 @click.command("matrix")
-@click.option("--platform", "platforms", multiple=True, metavar="P", help="[default: all]")
+@platform_option("platforms", multiple=True, help="[default: all]")
 @click.option("--jax", "releases", multiple=True, metavar="VERSION|latest|nightly")
 @click.option("--python", "pythons", multiple=True, metavar="X.Y[t]")
 @click.option(

@@ -42,6 +42,19 @@ nightly_index_option = click.option(
 )
 
 
+def platform_option(
+    *name: str, help: str, multiple: bool = False
+) -> Callable[[Callback], Callback]:
+    """--platform, whose values a shell can complete."""
+
+    def complete(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
+        return [name for name in load_catalog().platform_names if name.startswith(start.lower())]
+
+    return click.option(
+        "--platform", *name, metavar="P", help=help, multiple=multiple, shell_complete=complete
+    )
+
+
 def catalog_options(callback: Callback) -> Callback:
     """Add --recipes and --patches, and pass `catalog`."""
 

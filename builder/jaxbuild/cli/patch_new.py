@@ -9,7 +9,13 @@ from packaging.utils import canonicalize_name
 
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.cli.options import FOLDER, fetch_options, json_option, nightly_index_option
+from jaxbuild.cli.options import (
+    FOLDER,
+    fetch_options,
+    json_option,
+    nightly_index_option,
+    platform_option,
+)
 from jaxbuild.cli.output import print_json
 from jaxbuild.errors import BadInput, ExitCode
 from jaxbuild.fetching.fetcher import Fetcher
@@ -27,7 +33,7 @@ if TYPE_CHECKING:
 @click.argument("name")
 @click.option("--jax", "release", metavar="VERSION|latest|nightly", help="[default: latest]")
 @click.option("--target", metavar="WHEEL", help="The wheel to edit.  [default: jax]")
-@click.option("--platform", metavar="P", help="[default: this machine's CPU, if it has the wheel]")
+@platform_option(help="[default: this machine's CPU, if it has the wheel]")
 @click.option(
     "--diff",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),

@@ -9,6 +9,7 @@ from jaxbuild.cli.options import (
     FOLDER,
     catalog_options,
     json_option,
+    platform_option,
     revision_option,
     skip_patch_option,
 )
@@ -27,7 +28,7 @@ _PATH = click.Path(path_type=Path)
     "--patch", "diffs", multiple=True, type=_PATH, metavar="DIFF", help="A diff to apply as well."
 )
 @click.option("--out", type=FOLDER, default="dist", show_default=True, metavar="DIR")
-@click.option("--platform", metavar="P", help="Also apply the patches for this platform alone.")
+@platform_option(help="Also apply the patches for this platform alone.")
 @click.option("--offline", is_flag=True, hidden=True, expose_value=False)  # It always is.
 @revision_option
 @skip_patch_option

@@ -5,7 +5,13 @@ from pathlib import Path
 import click
 
 from jaxbuild.catalog.catalog import Catalog
-from jaxbuild.cli.options import catalog_options, fetch_options, json_option, require_option
+from jaxbuild.cli.options import (
+    catalog_options,
+    fetch_options,
+    json_option,
+    platform_option,
+    require_option,
+)
 from jaxbuild.cli.output import print_checks, print_json
 from jaxbuild.errors import BadInput, ExitCode
 from jaxbuild.fetching.fetcher import Fetcher
@@ -17,7 +23,7 @@ from jaxbuild.support.host import Host, Python
 @click.command("smoke")
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[SET_DIR | WHEEL...]")
 @click.option("--env", metavar="PYTHON", help="Test this environment, and leave it untouched.")
-@click.option("--platform", metavar="P", help="[default: what the wheels are for]")
+@platform_option(help="[default: what the wheels are for]")
 @click.option("--python", metavar="X.Y[t]", help="For loose wheels that suit several.")
 @require_option
 @json_option

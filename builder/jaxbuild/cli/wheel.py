@@ -12,6 +12,7 @@ from jaxbuild.cli.options import (
     fetch_options,
     json_option,
     nightly_index_option,
+    platform_option,
     require_option,
     revision_option,
     skip_patch_option,
@@ -30,7 +31,7 @@ from jaxbuild.support.host import Host, Python
 
 
 @click.command("wheel")
-@click.option("--platform", metavar="P", help="See `jaxbuild list`.  [default: this machine's CPU]")
+@platform_option(help="See `jaxbuild list`.  [default: this machine's CPU]")
 @click.option("--jax", "release", metavar="VERSION|latest|nightly", help="The release to build.")
 @click.option("--python", metavar="X.Y[t]", help="[default: the running one, or the nearest]")
 @click.option("--out", type=FOLDER, metavar="DIR", help="[default: dist/PLATFORM-RELEASE-cpXY]")
