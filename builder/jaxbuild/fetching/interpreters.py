@@ -14,19 +14,13 @@ from jaxbuild.support import processes
 from jaxbuild.support.host import Host, Python
 
 _MARK = "jaxbuild-python "
+# One line, since on Windows a shim is a batch file.
 _DESCRIBE = (
-    f"""\
-import json, platform, sys, sysconfig
-windows = sys.platform == "win32"
-print({_MARK!r} + json.dumps([
-    sys.implementation.name == "cpython" and sys.maxsize > 2**32,
-    sys.platform,
-    sysconfig.get_platform()[4:] if windows else platform.machine(),
-    list(sys.version_info[:2]) + [bool(sysconfig.get_config_var("Py_GIL_DISABLED"))],
-    sys.executable,
-]))""".replace("\n    ", " ")
-    .replace("\n]", "]")
-    .replace("\n", "; ")
+    "import json, platform, sys, sysconfig; "
+    "suitable = sys.implementation.name == 'cpython' and sys.maxsize > 2**32; "
+    "machine = sysconfig.get_platform()[4:] if sys.platform == 'win32' else platform.machine(); "
+    "version = [*sys.version_info[:2], bool(sysconfig.get_config_var('Py_GIL_DISABLED'))]; "
+    f"print({_MARK!r} + json.dumps([suitable, sys.platform, machine, version, sys.executable]))"
 )
 
 
