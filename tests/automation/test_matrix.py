@@ -5,6 +5,7 @@ import pytest
 
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.support.host import Python
+from tests.automation.stand_in_actions import ROOT
 from tests.support.demo import PLATFORM, RECIPE, write
 
 WINDOWS = "win-demo"
@@ -76,8 +77,13 @@ def test_a_published_set_is_skipped_until_its_patches_change(matrix, demo, jaxbu
     assert matrix("--skip-published", "no such folder").code == 2
 
 
-def test_win_cuda12_compiles_on_a_windows_runner(jaxbuild):
-    (job,) = jaxbuild("matrix", "--platform", "win-cuda12", "--python", "3.11").json["include"]
+def test_win_cuda12_compiles_on_a_windows_runner_as_the_manual_shows(jaxbuild):
+    arguments = "matrix --platform win-cuda12 --python 3.11"
+    result = jaxbuild(*arguments.split())
+    assert f"$ jaxbuild {arguments}\n{result.out}" in (ROOT / "docs/workflows.md").read_text(
+        "utf-8"
+    )
+    (job,) = result.json["include"]
     assert (job["runner"], job["compiles"]) == ("windows-2022", True)
 
 
