@@ -20,6 +20,7 @@ from pydantic import (
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.ranges import VersionRange
 from jaxbuild.errors import BadInput
+from jaxbuild.support.addresses import check_address
 from jaxbuild.support.host import Python
 
 T = TypeVar("T")
@@ -73,6 +74,7 @@ RangeField = Annotated[
 VersionField = Annotated[Version, _from_text(Version), _AS_TEXT]
 PlatformField = Annotated[Platform, _from_text(Platform.parse), _AS_TEXT]
 PythonField = Annotated[Python, _from_text(Python.parse), _AS_TEXT]
+Address = Annotated[str, _from_text(check_address), _AS_TEXT]
 RequirementText = Annotated[str, AfterValidator(_requirement)]
 RelativePath = Annotated[str, AfterValidator(_relative)]
 FileName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._+!-]*$")]

@@ -12,6 +12,7 @@ from packaging.version import Version
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from jaxbuild.catalog.fields import (
+    Address,
     Document,
     Model,
     PlatformField,
@@ -109,7 +110,7 @@ class PatchFile(Document):
 
     summary: str = Field(description="One line: the fault that the patch mends.")
     why: str = ""
-    upstream: str | None = Field(None, description="The address of upstream's report or fix.")
+    upstream: Address | None = Field(None, description="The address of upstream's report or fix.")
     license: str = Field("Apache-2.0", description="An SPDX expression.")
     platforms: tuple[str, ...] = Field(
         ("*",), description="Globs of platform names. If empty, only recipes that list the patch."

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from jaxbuild.catalog.checks import Checks
 from jaxbuild.catalog.fields import (
+    Address,
     Document,
     FileName,
     Model,
@@ -26,7 +27,7 @@ class PinnedFile(Model):
 
     file: FileName
     sha256: Sha256
-    url: str | None = Field(None, description="If left out, the file is looked up on the index.")
+    url: Address | None = Field(None, description="If left out, it is looked up on the index.")
 
 
 class WheelRule(Model):
@@ -39,8 +40,8 @@ class WheelRule(Model):
     versions: RangeField | None = Field(None, description="Take the newest version in this range.")
     files: tuple[PinnedFile, ...] = Field((), description="Choose only among these files.")
     override: bool = Field(False, description="Let `files` or `versions` defy the followed pin.")
-    index: str | None = Field(None, description="The only index that has this project.")
-    archives: tuple[str, ...] = Field((), description="Indexes to try if the usual ones lack it.")
+    index: Address | None = Field(None, description="The only index that has this project.")
+    archives: tuple[Address, ...] = Field((), description="Tried if the usual indexes lack it.")
     closed: bool = Field(False, description="Closed source: never changed or rehosted.")
     third_party: str | None = Field(None, description="Who made it, if upstream did not.")
 
@@ -63,7 +64,7 @@ class Recipe(Document):
     default_release: VersionField | None = None
     pythons: tuple[PythonField, ...] = Field((), description="If empty, all that have wheels.")
     extra: ProjectName | None = Field(None, description="The extra with the vendor's libraries.")
-    nightly_index: str | None = Field(None, description="Where upstream publishes nightlies.")
+    nightly_index: Address | None = Field(None, description="Where upstream publishes nightlies.")
     wheels: dict[ProjectName, WheelRule] = Field(min_length=1)
     patches: tuple[str, ...] = Field((), description="Patches besides those for this platform.")
     sdist_backend: tuple[PinnedFile, ...] = Field((), description="Wheels that build an sdist.")

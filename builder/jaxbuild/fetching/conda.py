@@ -27,9 +27,8 @@ def network_variables(settings: Settings) -> dict[str, str]:
     """The user's proxy and certificates, as the variables that uv and rattler read."""
     variables: dict[str, str] = {}
     if settings.proxy:
-        proxy = settings.proxy if "://" in settings.proxy else f"http://{settings.proxy}"
         names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-        variables |= dict.fromkeys(names, proxy)
+        variables |= dict.fromkeys(names, settings.proxy)
     bundles = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
     if cert := settings.cert or next(filter(None, bundles), None):
         name = "SSL_CERT_DIR" if Path(cert).is_dir() else "SSL_CERT_FILE"

@@ -4,12 +4,12 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from typing import TypeVar
-from urllib.parse import unquote, urlsplit, urlunsplit
+from urllib.parse import unquote_to_bytes, urlsplit, urlunsplit
 
 import requests
 import urllib3
 
-from jaxbuild.errors import DownloadFailed, Interrupted
+from jaxbuild.errors import BadInput, DownloadFailed, Interrupted
 from jaxbuild.fetching.settings import Settings
 from jaxbuild.support.redaction import public_url
 
@@ -77,6 +77,11 @@ class Http:
                 with self._send(url, headers()) as response:
                     _check_status(response, shown)
                     return read(response)
+            except UnicodeEncodeError as error:
+                raise BadInput(
+                    f"Cannot fetch {shown}: a login has a character that cannot be sent.",
+                    "The proxy's login, and those in ~/.netrc, must be in Latin-1, as for pip.",
+                ) from error
             except (Transient, requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 lasting = isinstance(error, ValueError | requests.exceptions.SSLError)
                 if lasting or attempt >= self._settings.retries:
@@ -108,7 +113,8 @@ class Http:
         host = parts.netloc.rpartition("@")[2]
         if parts.username is not None:
             # As UTF-8, which requests would otherwise refuse outside Latin-1.
-            user, password = (unquote(t or "", "latin-1") for t in (parts.username, parts.password))
+            texts = (parts.username, parts.password or "")
+            user, password = (unquote_to_bytes(text).decode("latin-1") for text in texts)
             self._logins[f"{parts.scheme}://{host}"] = (user, password)
         return urlunsplit(parts._replace(netloc=host))
 
@@ -132,6 +138,12 @@ def _check_status(response: requests.Response, shown: str) -> None:
 
 
 def _failure(shown: str, error: Exception) -> Unreachable:
+    if isinstance(error, requests.exceptions.InvalidURL | urllib3.exceptions.LocationParseError):
+        # Their own words would quote the start of a password.
+        return Unreachable(
+            f"Cannot fetch {shown}: its address or the proxy's is not valid.",
+            "Check HTTPS_PROXY and HTTP_PROXY; percent-encode special characters in a password.",
+        )
     cause: BaseException = error
     while deeper := cause.__cause__ or cause.__context__:
         cause = deeper

@@ -2,15 +2,16 @@
 
 import configparser
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import platformdirs
 
 from jaxbuild.errors import BadInput
+from jaxbuild.support.addresses import check_address
 from jaxbuild.support.text import read_text
 
 
@@ -50,26 +51,22 @@ def read_settings(
     offline: bool = False,
 ) -> Settings:
     pip = _pip_settings(environ)
-    for location in filter(None, (index_url, *find_links)):
-        if "://" not in location and not Path(location).expanduser().exists():
-            raise BadInput(
-                f"'{location}' is neither an address nor a folder.",
-                "Check the path, or begin the address with https://.",
-            )
-    for key in ("cert", "client-cert"):
-        if pip.get(key) and not Path(pip[key]).exists():
-            raise BadInput(f"pip's {key} setting names {pip[key]}, which is not there.", _MEND)
-    index = index_url or pip.get("index-url")
+    index = given_place(index_url, "--index-url") if index_url else None
+    if not index and "index-url" in pip:
+        index = _as_url(pip["index-url"], "pip's index-url setting")
+    links = (given_place(place, "--find-links") for place in find_links if place)
+    if "cert" not in pip:  # requests then reads these.
+        _file(environ.get("REQUESTS_CA_BUNDLE"), "REQUESTS_CA_BUNDLE")
     return Settings(
-        index_url=_as_url(index) if index else None,
+        index_url=index,
         index_was_given=bool(index_url),
-        extra_index_urls=tuple(map(_as_url, pip.get("extra-index-url", "").split())),
-        find_links=tuple(map(_as_url, (*find_links, *pip.get("find-links", "").split()))),
+        extra_index_urls=_places(pip, "extra-index-url"),
+        find_links=(*links, *_places(pip, "find-links")),
         no_index=not index_url and pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
         offline=offline,
-        proxy=pip.get("proxy") or None,
-        cert=pip.get("cert") or None,
-        client_cert=pip.get("client-cert") or None,
+        proxy=_proxy(pip["proxy"]) if "proxy" in pip else None,
+        cert=_file(pip.get("cert"), "pip's cert setting"),
+        client_cert=_file(pip.get("client-cert"), "pip's client-cert setting"),
         trusted_hosts=tuple(pip.get("trusted-host", "").split()),
         timeout=_number(pip, "timeout", Settings.timeout) or Settings.timeout,
         retries=int(_number(pip, "retries", Settings.retries)),
@@ -77,7 +74,21 @@ def read_settings(
     )
 
 
+def given_place(location: str, option: str) -> str:
+    """The address of what an option names. Unlike in pip's settings, a folder must be there."""
+    url = _as_url(location, option)
+    if "://" not in location and not Path(location).expanduser().exists():
+        raise BadInput(
+            f"'{location}' is neither an address nor a folder.",
+            "Check the path, or begin the address with https://.",
+        )
+    return url
+
+
 _MEND = "Mend the setting; `pip config debug` shows where it is made."
+_LOGIN = re.compile(r"[^/\\]*@|[^/\\]{2,}:.*@")
+_PROXY_SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
+_LARGEST_NUMBER = 1_000_000
 
 
 def _pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
@@ -116,27 +127,35 @@ def _pip_files(environ: Mapping[str, str]) -> list[Path]:
     return [*files, Path(chosen)] if chosen else files
 
 
-def _as_url(location: str) -> str:
+def _places(pip: Mapping[str, str], key: str) -> tuple[str, ...]:
+    return tuple(_as_url(place, f"pip's {key} setting") for place in pip.get(key, "").split())
+
+
+def _as_url(location: str, what: str) -> str:
     if "://" not in location:
-        return Path(location).expanduser().resolve().as_uri()
-    try:
-        parts = urlsplit(location)
-        if parts.scheme == "file" or (
-            parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        ):
-            return location
-    except ValueError:
-        pass
-    # Only the end is shown: a malformed address may hold a password that redaction would miss.
-    raise BadInput(
-        f"The address that ends in '{location.rpartition('@')[2]}' is not valid.",
-        "Use http, https or file, and percent-encode special characters in a password.",
-    )
+        path = Path(location).expanduser()
+        # With a login, it is an address that has lost its https://.
+        if not _LOGIN.match(location) or os.path.exists(path):  # noqa: PTH110
+            return path.resolve().as_uri()
+    return check_address(location, what)
+
+
+def _proxy(text: str) -> str:
+    url = text if "://" in text else f"http://{text}"
+    return check_address(url, "pip's proxy setting", _PROXY_SCHEMES)
+
+
+def _file(text: str | None, what: str) -> str | None:
+    if not text:
+        return None
+    if not (path := Path(text).expanduser()).exists():
+        raise BadInput(f"{what} names {text}, which is not there.", _MEND)
+    return str(path)
 
 
 def _number(pip: Mapping[str, str], key: str, default: float) -> float:
     try:
-        return max(0, float(pip.get(key, default)))
+        return min(max(0, float(pip.get(key, default))), _LARGEST_NUMBER)
     except ValueError as error:
         raise BadInput(f"pip's {key} setting, '{pip[key]}', is not a number.", _MEND) from error
 
@@ -145,8 +164,8 @@ def _mirror(pair: str) -> tuple[str, str]:
     start, _, replacement = pair.partition("=")
     if not start or "://" not in replacement:
         raise BadInput(
-            f"JAXBUILD_MIRRORS holds '{pair}'.",
+            "JAXBUILD_MIRRORS holds something that is not a pair of addresses.",
             "Write pairs such as https://github.com/=https://mirror.example/github/, "
             "with spaces between them.",
         )
-    return start, replacement
+    return start, check_address(replacement, "A mirror in JAXBUILD_MIRRORS")

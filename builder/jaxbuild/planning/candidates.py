@@ -8,6 +8,7 @@ from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.errors import BadInput
 from jaxbuild.fetching.artifacts import Artifact
 from jaxbuild.fetching.fetcher import Fetcher, in_parallel
+from jaxbuild.fetching.settings import given_place
 from jaxbuild.wheels.labels import is_ours
 
 ByVersion = dict[Version, list[Artifact]]
@@ -42,8 +43,10 @@ class Candidates:
         in_parallel(lambda name: self.of(recipe, name, nightly=nightly), recipe.wheels)
 
     def _nightlies_of(self, recipe: Recipe) -> str | None:
+        if self._nightly_index:
+            return given_place(self._nightly_index, "--nightly-index")
         given = self.fetcher.settings.index_was_given or self.fetcher.settings.no_index
-        return self._nightly_index or (None if given else recipe.nightly_index)
+        return None if given else recipe.nightly_index
 
     def _list(self, name: str, indexes: tuple[str, ...] | None) -> ByVersion:
         if (name, indexes) not in self._listed:
