@@ -103,3 +103,22 @@ def test_each_shipped_patch_is_for_some_platform():
     catalog = load_catalog()
     used = {patch.name for recipe in catalog.recipes for patch in catalog.patches_for(recipe)}
     assert used == set(catalog.patches)
+
+
+def test_a_recipe_built_on_ours_does_not_inherit_its_proof(tmp_path):
+    write(tmp_path / "mine.toml", 'schema = 1\ninclude = ["linux-cpu"]')
+    mine, ours = load_catalog([tmp_path]).recipes_for(Platform.parse("linux-cpu"))
+    assert (mine.proof.level, mine.proof.note, ours.proof.level) == ("experimental", "", "tested")
+
+
+@pytest.mark.parametrize("versions", ["==1.0.dev3", "==1.0+cuda12", "!=1.0rc1"])
+def test_a_range_that_names_one_nightly_or_label_is_refused(demo, versions):
+    demo.patch(versions=versions)
+    assert "counts as its release" in refusal(demo)
+
+
+def test_a_malformed_upstream_link_is_refused(demo):
+    demo.patch()
+    spec = demo.patches / "answer/patch.toml"
+    write(spec, 'upstream = "https://[x"\n' + spec.read_text())
+    assert "upstream: This is not a valid address" in refusal(demo)

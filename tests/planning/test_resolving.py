@@ -173,3 +173,26 @@ def test_the_label_follows_the_input_the_patch_and_the_revision(demo):
     assert labels[0] == labels[1]
     assert len(set(labels)) == 4
     assert labels[2].startswith("1.0+jb.77.p")
+
+
+def test_a_release_is_spelled_as_upstream_spells_it(demo):
+    demo.release("1.2.0")
+    assert demo.plan("--jax", "1.2").json["jax"] == "1.2.0"
+
+
+@pytest.mark.parametrize("rule", ["", 'matches = "demo"'])
+def test_a_wheel_outside_the_recipes_range_is_never_taken(demo, rule):
+    demo.release("1.0")
+    demo.recipe(f'versions = ">=2"\n{rule}')
+    result = demo.plan()
+    assert result.code == 2
+    assert "it needs engine 1.0, and its recipe allows only >=2" in result.err
+
+
+def test_a_patch_for_a_mistyped_target_is_not_silently_left_out(demo):
+    demo.release("1.0")
+    demo.patch(target="dmeo")
+    result = demo.plan()
+    assert result.code == 2
+    assert "Did you mean 'demo'?" in result.err
+    assert demo.plan("--skip-patch", "answer").code == 0

@@ -113,7 +113,10 @@ def _with_parts(
     merged: dict[str, Any] = {}
     for name in names:
         part = _find_part(name, folders, (*chain, file))
-        merged = _merge(merged, _with_parts(part, folders, (*chain, file), read))
+        included = _with_parts(part, folders, (*chain, file), read)
+        if part.is_relative_to(RECIPES):  # Our tests prove our recipe, and not one built on it.
+            included.pop("proof", None)
+        merged = _merge(merged, included)
     return _merge(merged, data)
 
 

@@ -1,5 +1,6 @@
 """Ranges of releases."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,6 +11,18 @@ from packaging.version import Version
 def release_of(version: Version) -> Version:
     """The release that a nightly, a candidate or a labelled build belongs to."""
     return Version(version.base_version)
+
+
+def _specifiers(text: str) -> SpecifierSet:
+    specifiers = SpecifierSet("" if text == "*" else text)
+    for specifier in specifiers:
+        exact = specifier.operator in ("==", "===", "!=")
+        if exact and not re.fullmatch(r"v?[\d.!*]+", specifier.version):
+            raise ValueError(
+                f"'{specifier}' would have no effect, since a nightly or a labelled build counts "
+                "as its release; name the release, or in a recipe pin the wheel under 'files'"
+            )
+    return specifiers
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class VersionRange:
         texts: list[Any] = value if isinstance(value, list) else [value]
         try:
             if texts and all(isinstance(text, str) for text in texts):
-                return cls(tuple(SpecifierSet("" if text == "*" else text) for text in texts))
+                return cls(tuple(map(_specifiers, texts)))
         except InvalidSpecifier:
             pass
         raise ValueError(

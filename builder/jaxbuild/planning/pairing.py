@@ -66,6 +66,8 @@ class Pairing:
         return self.target.best_file(usable)
 
     def _exactly(self, name: str, version: Version) -> Chosen:
+        if (allowed := self.recipe.wheels[name].versions) and version not in allowed:
+            raise Gap(f"it needs {name} {version}, and its recipe allows only {allowed}")
         files = self._files(name).get(version, [])
         if not self._best(name, files):
             files = files + self.candidates.archived(self.recipe, name).get(version, [])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from packaging.version import InvalidVersion, Version
 
 from jaxbuild.catalog.catalog import Catalog
-from jaxbuild.catalog.patches import Patch
+from jaxbuild.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.errors import BadInput, DownloadFailed
 from jaxbuild.fetching.fetcher import Fetcher, in_parallel
@@ -17,6 +17,7 @@ from jaxbuild.planning.metadata import requirements_of
 from jaxbuild.planning.pairing import Chosen, Gap, Pairing
 from jaxbuild.planning.request import Request
 from jaxbuild.support.host import Host, Python
+from jaxbuild.support.text import suggest
 
 _OLDEST_PYTHON = 7
 _PYTHONS_AHEAD = 8
@@ -147,6 +148,9 @@ class Resolver:
     def _complete(self, release: Version, wheels: tuple[Chosen, ...], python: Python) -> Resolution:
         recipe = self._catalog.recipe_for(self._request.platform, release)
         assert recipe
+        self._check_targets(self._patches(recipe))
+        if wheels[0].version == release:
+            release = wheels[0].version  # As upstream spells it: 0.7.0, though 0.7 was asked for.
         wheels = tuple(wheel.hashed() for wheel in wheels)
         labelled = any(w.version.local and not recipe.wheels[w.name].closed for w in wheels)
         fetcher = self._candidates.fetcher
@@ -156,6 +160,18 @@ class Resolver:
             notes.append(f"Python {python} is the nearest to {self._python} that has this set.")
         patches = self._patches(recipe)
         return Resolution(recipe, release, python, wheels, patches, requirements, tuple(notes))
+
+    def _check_targets(self, patches: Sequence[Patch]) -> None:
+        """A mistyped target would otherwise give a stock wheel without a word."""
+        known = {name for recipe in self._catalog.recipes for name in recipe.wheels}
+        for patch in patches:
+            for target in (edit.target for edit in patch.spec.edits):
+                if target not in known and not target.startswith(SOURCE_PREFIX):
+                    raise BadInput(
+                        f"{patch.folder / 'patch.toml'}: target: no recipe has a wheel '{target}'.",
+                        f"{suggest(target, known)} If the patch is only for `jaxbuild repack`, "
+                        "keep it in a folder of its own.",
+                    )
 
     def _refusal(self, release: Version) -> BadInput:
         wanted = f" on Python {self._python}" if self._request.python else ""
