@@ -139,3 +139,14 @@ def test_an_indexs_password_is_kept_nowhere(demo):
     assert "hunter2" not in "".join(result.out + result.err for result in results)
     files = [path for root in (OUT, demo.cache) for path in root.rglob("*") if path.is_file()]
     assert not [path for path in files if b"hunter2" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("is_upstreams", [True, False])
+def test_a_users_own_wheel_is_neither_replaced_nor_later_deleted(demo, is_upstreams):
+    files = {"engine/__init__.py": "mine = True\n"}
+    demo.engine("1.0", folder=OUT) if is_upstreams else make_wheel(OUT, "engine", "1.0", files)
+    mine = contents()
+    assert demo.build().code == 2
+    demo.release("1.1")
+    assert demo.build().code == 0
+    assert mine.items() <= contents().items()

@@ -28,7 +28,8 @@ def build_set(
     require: Evidence | None = None,
 ) -> Report:
     """A set that fails leaves only its report in `out`; its wheels stay in the cache."""
-    check_destination(out)
+    with fetcher.cache.lock(str(out.resolve())):
+        check_destination(out, [wheel.file for wheel in plan.wheels])
     made = make_wheels(plan, fetcher)
     wheels = [wheel.path for wheel in made]
     planned = describe(plan)

@@ -49,20 +49,23 @@ def check_writable(folder: Path) -> None:
         ) from error
 
 
-def check_destination(folder: Path) -> None:
+def check_destination(folder: Path, wheel_files: Sequence[str]) -> None:
     """Fail now, not after the build, if a set cannot go here or would replace a user's file."""
     check_writable(folder)
-    for name in (*_PIP_FILES, REPORT, FAILED_REPORT):
-        if (folder / name).exists() and not _is_ours(folder / name):
+    recorded = {wheel.file for wheel in _written_before(folder)}
+    # Even a wheel with the right bytes: once it is in a report, the next set would delete it.
+    wheels = [name for name in wheel_files if name not in recorded]
+    for name in (*_PIP_FILES, REPORT, FAILED_REPORT, *wheels):
+        if (folder / name).exists() and (name in wheels or not _is_ours(folder / name)):
             raise BadInput(
-                f"{folder / name} would be replaced, and jaxbuild did not write it.",
+                f"{folder / name} would be replaced, and nothing shows that jaxbuild wrote it.",
                 "Move it away, or choose another --out.",
             )
 
 
 def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> None:
     """Replace any earlier set. All is written before anything is renamed; the report is last."""
-    check_destination(folder)
+    check_destination(folder, [wheel.file for wheel in report.wheels])
     remove_leftovers(folder)
     ours = [*_written_before(folder), *report.wheels]
     write_report(folder / _JOURNAL, report.model_copy(update={"wheels": tuple(ours)}))
