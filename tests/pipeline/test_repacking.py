@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.patching.support import write_patch
 from tests.support.demo import DIFF, SOURCE, write
 from tests.support.wheels import make_wheel, members_of
 
@@ -89,3 +90,23 @@ def test_a_platforms_patch_goes_only_to_its_wheels(demo, jaxbuild, platforms, ta
     write(spec, f'platforms = ["{platforms}"]\n' + spec.read_text())
     result = jaxbuild("repack", demo.publish("1.0", tag=tag), "--patches", demo.patches, *more)
     assert (result.code, bool(written())) == (0, applied)
+
+
+def test_a_patch_that_the_platforms_recipe_lists_is_applied(demo, jaxbuild):
+    demo.patch()
+    spec = demo.patches / "answer/patch.toml"
+    write(spec, "platforms = []\n" + spec.read_text())
+    demo.recipe(top='patches = ["answer"]')
+    command = ("repack", demo.publish("1.0"), "--patches", demo.patches, "--recipes", demo.recipes)
+    assert jaxbuild(*command, "--json").json["wheels"] == []
+    [record] = jaxbuild(*command, "--platform", "linux-demo", "--json").json["wheels"]
+    assert record["patches"] == ["answer"]
+
+
+def test_what_a_rewrite_prints_stays_out_of_the_json(jaxbuild, wheel, tmp_path):
+    edit = {"kind": "rewrite", "target": "demo", "script": "talk.py", "paths": ["demo/*.py"]}
+    script = "def rewrite(module):\n    print('looking')\n    return module.with_changes(body=[])\n"
+    write_patch(tmp_path / "talk", [edit], {"talk.py": script})
+    result = jaxbuild("repack", wheel, "--patches", tmp_path / "talk", "--json")
+    assert result.json["wheels"][0]["patches"] == ["talk"]
+    assert "looking" in result.err

@@ -4,7 +4,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -33,7 +33,8 @@ def apply_rewrite(draft: Draft, patch: Patch, edit: RewriteEdit) -> None:
     for path in paths:
         body, notices = split_notices(draft.read(path))
         if wanted in body:
-            with _ONE_AT_A_TIME:
+            # What a script prints must not spoil the one JSON document on stdout.
+            with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
                 draft.write(path, join_notices(_rewritten(script, source, path, body), notices))
 
 

@@ -82,8 +82,13 @@ def _catalog_patches(wheel: Wheel, how: Repacking) -> list[Patch]:
         for patch in how.catalog.patches.values()
         if patch.name not in how.skip_patches
         and patch.edits_for(wheel.name, wheel.version)
-        and all(map(patch.is_for, platforms))
+        and all(_is_for(patch, platform, wheel, how.catalog) for platform in platforms)
     ]
+
+
+def _is_for(patch: Patch, platform: Platform, wheel: Wheel, catalog: Catalog) -> bool:
+    recipe = catalog.recipe_for(platform, wheel.version)
+    return patch.is_for(platform) or bool(recipe and patch.name in recipe.patches)
 
 
 def _targets(diff: Path, wheels: Sequence[Wheel]) -> Sequence[Wheel]:

@@ -15,6 +15,7 @@ from jaxbuild.patching.folders import Folder, write_changes
 from jaxbuild.planning.plan import PlannedWheel
 from jaxbuild.routes.repack import refuse_obsolete, write_planned
 from jaxbuild.support import processes
+from jaxbuild.support.trees import Changes
 from jaxbuild.wheels.archives import unpack
 from jaxbuild.wheels.reading import Wheel
 
@@ -31,13 +32,25 @@ def build_sdist(planned: PlannedWheel, inputs: Sequence[Path], out: Path, cache:
         tree = unpack(sdist, scratch / "s")
         kinds = ("diff", "rewrite", "add")
         in_tree = apply_patches(Folder(tree), planned.patches, name, version, kinds=kinds)
+        added = {path: new for path, new in in_tree.changes.items() if path not in Folder(tree)}
         write_changes(tree, in_tree.changes)
         with Wheel(_build(tree, backend, scratch)) as wheel:
             _check_built(wheel, planned)
             in_wheel = apply_patches(wheel, planned.patches, name, version, kinds=["requirements"])
             applied = {*in_tree.applied, *in_wheel.applied}
             refuse_obsolete([p.name for p in planned.patches if p.name not in applied], sdist.name)
-            return write_planned(planned, wheel, in_wheel.changes, out, canonical=True)
+            changes = {**_left_out(added, wheel), **in_wheel.changes}
+            return write_planned(planned, wheel, changes, out, canonical=True)
+
+
+def _left_out(added: Changes, wheel: Wheel) -> Changes:
+    """Files added to a package that the backend passed over, such as data that is not listed."""
+    packages = {path.partition("/")[0] for path in wheel.paths() if "/" in path}
+    return {
+        path: content
+        for path, content in added.items()
+        if path not in wheel.paths() and path.partition("/")[0] in packages
+    }
 
 
 def _build(tree: Path, backend: Sequence[Path], scratch: Path) -> Path:
