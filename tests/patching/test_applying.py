@@ -137,3 +137,12 @@ def test_a_rewrite_parses_only_files_with_its_text(tmp_path):
 def test_libcst_is_not_imported_until_a_rewrite_runs():
     code = "import sys, jaxbuild.patching.applying; sys.exit('libcst' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(("target", "offered"), [("jax", True), ("source:xla", False)])
+def test_patch_new_is_offered_only_for_what_it_can_unpack(tmp_path, target, offered):
+    files = {"x.diff": change("x = 7", "x = 8")}
+    patch = write_patch(tmp_path / "stale", [DIFF | {"target": target}], files)
+    with pytest.raises(PatchConflict) as caught:
+        apply(WHEEL, patch, target=target)
+    assert ("patch new" in caught.value.remedy) == offered

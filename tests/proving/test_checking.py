@@ -153,3 +153,13 @@ def test_the_manuals_patch_file_is_valid():
     example = page.read_text(encoding="utf-8").split("```toml")[1].split("```")[0]
     kinds = [edit.kind for edit in PatchFile.model_validate(tomllib.loads(example)).edits]
     assert kinds == ["diff", "rewrite", "add", "requirements"]
+
+
+def test_a_source_edits_conflict_is_not_sent_to_patch_new(bench, tmp_path):
+    bench.release("1.0")
+    bench.patch(target="source:xla")
+    tree = write_files(tmp_path / "xla", {"demo/__init__.py": REWRITTEN})
+    result = bench.run("check", "answer", "--jax", "1.0", "--source", f"xla={tree}")
+    assert result.code == 1
+    assert "git diff" in result.out
+    assert "patch new" not in result.out

@@ -9,8 +9,9 @@ import click
 from packaging.version import Version
 
 from jaxbuild.catalog.loading import PATCHES
-from jaxbuild.catalog.patches import Patch
+from jaxbuild.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.cli.output import print_table
+from jaxbuild.patching.conflicts import SOURCE_REMEDY
 from jaxbuild.proving.results import Result, Verdict
 from jaxbuild.support.processes import quote
 
@@ -39,7 +40,7 @@ def home_of(patch: Patch) -> Path:
 
 
 def print_results(results: Sequence[Result], patches: Sequence[Patch]) -> None:
-    own = {p.name: ["--patches", str(home_of(p))] for p in patches if p.folder.parent != PATCHES}
+    by_name = {patch.name: patch for patch in patches}
     if len(results) > 1:
         click.echo("\n".join(_grid(results)) + "\n")
     runs = [list(run) for _, run in groupby(results, _likeness)]
@@ -52,10 +53,17 @@ def print_results(results: Sequence[Result], patches: Sequence[Patch]) -> None:
         if first.needs_action:
             click.echo(f"\n{first.patch}, {_span(run)}: {first.finding.verdict}.")
             print_beside(first.finding.hunk, first.finding.found)
-            new = ["jaxbuild", "patch", "new", first.patch, "--jax", str(first.release)]
-            click.echo(
-                _REMEDIES[first.finding.verdict].format(quote(new + own.get(first.patch, [])))
-            )
+            click.echo(_remedy(first, by_name[first.patch]))
+
+
+def _remedy(result: Result, patch: Patch) -> str:
+    verdict = result.finding.verdict
+    in_source = any(edit.target.startswith(SOURCE_PREFIX) for edit in patch.spec.edits)
+    if in_source and verdict == Verdict.CONFLICT:
+        return SOURCE_REMEDY
+    new = ["jaxbuild", "patch", "new", patch.name, "--jax", str(result.release)]
+    own = [] if patch.folder.parent == PATCHES else ["--patches", str(home_of(patch))]
+    return _REMEDIES[verdict].format(quote(new + own))
 
 
 def print_beside(hunk: str, found: str) -> None:

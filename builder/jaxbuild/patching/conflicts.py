@@ -3,8 +3,14 @@
 from dataclasses import dataclass
 from textwrap import indent
 
-from jaxbuild.catalog.patches import Edit, Patch
+from jaxbuild.catalog.patches import SOURCE_PREFIX, Edit, Patch
 from jaxbuild.errors import BadInput
+
+SOURCE_REMEDY = (
+    "Narrow the edit's range in patch.toml, and add the next edit there: "
+    "a `git diff` made in a checkout of this release's source."
+)
+"""`patch new` unpacks only wheels."""
 
 
 @dataclass
@@ -28,11 +34,15 @@ class PatchConflict(BadInput):
         for title, code in (("The hunk", self.hunk), ("The code there now", self.found)):
             if code:
                 message += f"\n{title}:\n{indent(code, '  ')}"
-        in_folder = patch.folder.name == patch.name and (patch.folder / "patch.toml").is_file()
-        super().__init__(
-            message,
+        super().__init__(message, _remedy(patch, edit))
+
+
+def _remedy(patch: Patch, edit: Edit) -> str:
+    if edit.target.startswith(SOURCE_PREFIX):
+        return SOURCE_REMEDY
+    if patch.folder.name == patch.name and (patch.folder / "patch.toml").is_file():
+        return (
             f"Narrow the edit's range, or write the next edit: `jaxbuild patch new {patch.name}`, "
             "with this release's --jax and your --patches."
-            if in_folder
-            else "Make the diff again from this release, with paths such as a/jax/version.py.",
         )
+    return "Make the diff again from this release, with paths such as a/jax/version.py."
