@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from packaging.version import Version
@@ -10,6 +11,8 @@ from uv import find_uv_bin
 from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.fetching.environments import venv_python
 from jaxbuild.sets.report import KERNELS, Check, Report
+from jaxbuild.smoke import devices
+from jaxbuild.smoke.isolation import namespace_command
 from jaxbuild.smoke.joining import joined
 from jaxbuild.smoke.recognising import recognise
 
@@ -184,6 +187,18 @@ def test_an_environment_that_does_not_fit_together_is_not_started(lab):
     result = lab.smoke("--env", environment(lab.folder / "env", *wheels))
     assert (result.code, result.checks["audit-set"]["status"]) == (1, "failed")
     assert not (lab.folder / "started").exists()
+
+
+@linux_only
+def test_an_environment_with_libtpu_is_entered_only_inside_a_namespace(lab, monkeypatch):
+    """The stand-in for libtpu notes the namespace of every process that could import it."""
+    monkeypatch.setattr(devices, "PCI_DEVICES", lab.folder / "no devices")
+    (seen := lab.folder / "namespaces").touch()
+    note = f"import os; print(os.readlink('/proc/self/ns/net'), file=open({str(seen)!r}, 'a'))\n"
+    folder = environment(lab.folder / "env", lab.wheel(), lab.wheel({"a.pth": note}, "libtpu"))
+    assert lab.smoke("--env", folder).code == 0
+    assert bool(seen.read_text()) == bool(namespace_command())
+    assert str(Path("/proc/self/ns/net").readlink()) not in seen.read_text()
 
 
 def test_bad_input_is_named(lab):
