@@ -4,6 +4,7 @@ import os
 import pytest
 
 from jaxbuild.fetching.settings import read_settings
+from tests.support.demo import write
 
 MALFORMED = [
     "me:hunter2@127.0.0.1:9/simple",
@@ -38,7 +39,7 @@ def test_a_malformed_address_is_refused_and_its_password_is_not_shown(demo, addr
         ("PIP_EXTRA_INDEX_URL", "me:hunter2@127.0.0.1:9/"),
         ("PIP_PROXY", "http://me:hunter2/x@127.0.0.1:9"),
         ("JAXBUILD_MIRRORS", "http://=http://me:hunter2@[x/"),
-        ("JAXBUILD_MIRRORS", "http://=me:hunter2@127.0.0.1:9/"),
+        ("JAXBUILD_MIRRORS", "http://127.0.0.1:9/=me:hunter2@127.0.0.1:9/"),
         ("REQUESTS_CA_BUNDLE", "absent.pem"),
     ],
 )
@@ -85,3 +86,15 @@ def test_an_endless_timeout_is_a_long_one(demo, monkeypatch):
     monkeypatch.setenv("PIP_TIMEOUT", "inf")
     monkeypatch.setenv("PIP_RETRIES", "inf")
     assert demo.plan().code == 0
+
+
+def test_a_tilde_that_names_no_user_is_part_of_the_path(demo, monkeypatch):
+    monkeypatch.setenv("JAXBUILD_CACHE", "~nobodys-cache")
+    assert demo.plan("--find-links", "~nobodys-wheels").code == 2
+
+
+def test_a_malformed_link_or_redirect_is_no_fault_of_ours(demo, tmp_path):
+    write(tmp_path / "links/index.html", '<a href="http://[x/demo-1-py3-none-any.whl">demo</a>')
+    assert demo.plan("--find-links", "links").code == 2
+    demo.server.faults = [lambda handler: handler.answer(302, b"", {"Location": "http://[x"})]
+    assert demo.plan().code == 4

@@ -110,3 +110,22 @@ def test_what_a_rewrite_prints_stays_out_of_the_json(jaxbuild, wheel, tmp_path):
     result = jaxbuild("repack", wheel, "--patches", tmp_path / "talk", "--json")
     assert result.json["wheels"][0]["patches"] == ["talk"]
     assert "looking" in result.err
+
+
+def test_an_added_binary_file_is_not_taken_for_utf_16(jaxbuild, wheel, tmp_path):
+    table = bytes([1, 0, 2, 0, 3, 0, 200, 0])
+    edit = {"kind": "add", "target": "demo", "files": {"demo/table.bin": "table.bin"}}
+    write_patch(tmp_path / "table", [edit], {"table.bin": table})
+    jaxbuild("repack", wheel, "--patches", tmp_path / "table")
+    assert members_of(written()[0])["demo/table.bin"] == table
+
+
+@pytest.mark.parametrize("diff", [".", "..", "C:fix.diff"])
+def test_what_cannot_be_a_diffs_file_is_refused(jaxbuild, wheel, diff):
+    assert jaxbuild("repack", wheel, "--patch", diff).code == 2
+
+
+def test_a_wheel_named_in_two_ways_is_written_once(jaxbuild, wheel, tmp_path):
+    diff = write(tmp_path / "fix.diff", DIFF)
+    result = jaxbuild("repack", wheel, wheel.relative_to(tmp_path), "--patch", diff, "--json")
+    assert len(result.json["wheels"]) == 1

@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
+from jaxbuild.catalog.documents import validate
 from jaxbuild.catalog.fields import (
     Address,
     Document,
@@ -21,9 +22,12 @@ from jaxbuild.catalog.fields import (
     RequirementText,
 )
 from jaxbuild.catalog.platforms import Platform
+from jaxbuild.errors import BadInput
 from jaxbuild.support.text import encoding_of, read_bytes
 
 SOURCE_PREFIX = "source:"
+# Without this test, an array of small 16-bit numbers would pass for UTF-16.
+_NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x19]")
 
 _Target = Annotated[
     str,
@@ -128,10 +132,12 @@ class Patch:
     @classmethod
     def from_diff(cls, diff: Path, target: str) -> Self:
         """A patch whose one edit is a loose diff file."""
+        if diff.exists() and not diff.is_file():  # A pipe can be read only once.
+            raise BadInput(f"{diff} is not a regular file.", "Save the diff, and name that file.")
         edit = {"kind": "diff", "target": target, "versions": "*", "file": diff.name}
         name = re.sub(r"[^\w.-]+", "-", diff.stem)
         spec = {"schema": 1, "summary": f"The changes in {name}", "edits": [edit]}
-        return cls(name, diff.parent, PatchFile.model_validate(spec))
+        return cls(name, diff.parent, validate(PatchFile, spec, f"The name of {diff}"))
 
     def is_for(self, platform: Platform) -> bool:
         return any(fnmatchcase(platform.name, pattern) for pattern in self.spec.platforms)
@@ -146,7 +152,7 @@ class Patch:
             text = data.decode(encoding_of(data))
         except UnicodeDecodeError:
             return data
-        return data if "\0" in text else text.replace("\r\n", "\n").encode()
+        return data if _NOT_TEXT.search(text) else text.replace("\r\n", "\n").encode()
 
     def fingerprint(self, target: str, version: Version) -> list[object]:
         """All that the patch contributes to one wheel's bytes, as JSON data."""

@@ -19,7 +19,7 @@ from typing import Any, Self
 import platformdirs
 
 from jaxbuild.errors import MachineLacks
-from jaxbuild.support.files import sha256_of, write_text
+from jaxbuild.support.files import sha256_of, with_home, write_text
 
 LAYOUT = "v1"
 BOOKKEEPING = ("locks", "runs")
@@ -57,8 +57,12 @@ class Cache:
     @classmethod
     def locate(cls, environ: Mapping[str, str]) -> Self:
         chosen = environ.get("JAXBUILD_CACHE")
-        base = Path(chosen) if chosen else platformdirs.user_cache_path("jaxbuild", appauthor=False)
-        return cls(base.expanduser().resolve() / LAYOUT)
+        base = (
+            with_home(chosen)
+            if chosen
+            else platformdirs.user_cache_path("jaxbuild", appauthor=False)
+        )
+        return cls(base.resolve() / LAYOUT)
 
     def folder(self, section: str) -> Path:
         path = self.root / section

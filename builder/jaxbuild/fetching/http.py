@@ -41,6 +41,7 @@ class Http:
         self._stopping = threading.Event()
         self._session = requests.Session()
         self._session.headers["User-Agent"] = "jaxbuild"
+        self._session.hooks["response"].append(_check_redirect)
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=32))
         self._logins: dict[str, tuple[str, str]] = {}
@@ -117,6 +118,18 @@ class Http:
             user, password = (unquote_to_bytes(text).decode("latin-1") for text in texts)
             self._logins[f"{parts.scheme}://{host}"] = (user, password)
         return urlunsplit(parts._replace(netloc=host))
+
+
+def _check_redirect(response: requests.Response, **_: object) -> None:
+    """requests would raise a bare ValueError."""
+    try:
+        urlsplit(response.headers.get("Location", ""))
+    except ValueError as error:
+        response.close()
+        raise DownloadFailed(
+            f"{public_url(response.url)} redirects to an address that is not valid.",
+            "Check the address, and the server's settings.",
+        ) from error
 
 
 def _check_status(response: requests.Response, shown: str) -> None:

@@ -14,7 +14,7 @@ from pypi_simple import (
     UnsupportedRepoVersionError,
 )
 
-from jaxbuild.errors import DownloadFailed
+from jaxbuild.errors import BadInput, DownloadFailed
 from jaxbuild.fetching.artifacts import Artifact
 from jaxbuild.support.redaction import public_url
 
@@ -46,7 +46,12 @@ def read_response(response: "requests.Response", project: str) -> list[Artifact]
 
 
 def read_file(page: Path) -> list[Artifact]:
-    return _read_html(page.read_bytes(), page.as_uri())
+    try:
+        return _read_html(page.read_bytes(), page.as_uri())
+    except (ValueError, UnsupportedRepoVersionError) as error:
+        raise BadInput(
+            f"{page} is not a page of links that jaxbuild can read.", "Mend it, or move it away."
+        ) from error
 
 
 def _read_html(html: bytes, url: str) -> list[Artifact]:

@@ -12,6 +12,7 @@ import platformdirs
 
 from jaxbuild.errors import BadInput
 from jaxbuild.support.addresses import check_address
+from jaxbuild.support.files import with_home
 from jaxbuild.support.text import read_text
 
 
@@ -77,7 +78,7 @@ def read_settings(
 def given_place(location: str, option: str) -> str:
     """The address of what an option names. Unlike in pip's settings, a folder must be there."""
     url = _as_url(location, option)
-    if "://" not in location and not Path(location).expanduser().exists():
+    if "://" not in location and not with_home(location).exists():
         raise BadInput(
             f"'{location}' is neither an address nor a folder.",
             "Check the path, or begin the address with https://.",
@@ -133,7 +134,7 @@ def _places(pip: Mapping[str, str], key: str) -> tuple[str, ...]:
 
 def _as_url(location: str, what: str) -> str:
     if "://" not in location:
-        path = Path(location).expanduser()
+        path = with_home(location)
         # With a login, it is an address that has lost its https://.
         if not _LOGIN.match(location) or os.path.exists(path):  # noqa: PTH110
             return path.resolve().as_uri()
@@ -148,7 +149,7 @@ def _proxy(text: str) -> str:
 def _file(text: str | None, what: str) -> str | None:
     if not text:
         return None
-    if not (path := Path(text).expanduser()).exists():
+    if not (path := with_home(text)).exists():
         raise BadInput(f"{what} names {text}, which is not there.", _MEND)
     return str(path)
 

@@ -45,7 +45,8 @@ def repack_wheels(paths: Sequence[Path], out: Path, how: Repacking, progress: Pr
     """Write each wheel that changes into `out`. If any cannot be patched, none is written."""
     check_writable(out)
     with ExitStack() as stack:
-        wheels = [stack.enter_context(Wheel(path)) for path in dict.fromkeys(paths)]
+        once = {path.resolve(): path for path in paths}.values()
+        wheels = [stack.enter_context(Wheel(path)) for path in once]
         patches = {wheel: _catalog_patches(wheel, how) for wheel in wheels}
         for diff in how.diffs:
             for wheel in _targets(diff, wheels):

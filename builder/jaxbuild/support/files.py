@@ -9,6 +9,11 @@ from pathlib import Path
 TEMPORARY = ".jaxbuild-{}.tmp"
 
 
+def with_home(text: str) -> Path:
+    """As in a shell, a `~name` that is no user's stays as it is. Path.expanduser would raise."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
