@@ -162,4 +162,4 @@ def test_ctrl_c_ends_every_process_and_the_next_run_carries_on(
     result = jaxbuild(*arguments)
 
     built(result, tmp_path / "set")
-    assert sum(actions(result).values()) <= 6  # Of 25; the ten kernels' twenty are kept.
+    assert sum(actions(result).values()) <= 6  # Of 26; the ten kernels' twenty are kept.

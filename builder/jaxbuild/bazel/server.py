@@ -1,6 +1,5 @@
 """Ending Bazel's server, which outlives its client by design."""
 
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -9,15 +8,6 @@ from pathlib import Path
 import psutil
 
 _PATIENCE = 20
-
-
-def cancel_command(output_base: Path) -> bool:
-    """Interrupt the server, as its client would have. It then saves which actions are done."""
-    if sys.platform == "win32" or not (server := _find(output_base)):
-        return False  # On Windows the console has told the client, and the client the server.
-    with suppress(psutil.Error):
-        server.send_signal(signal.SIGINT)
-    return True
 
 
 def stop_server(output_base: Path) -> None:

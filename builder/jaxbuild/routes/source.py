@@ -14,7 +14,7 @@ from jaxbuild.bazel.diagnosis import diagnose
 from jaxbuild.bazel.machine.computer import Computer
 from jaxbuild.bazel.machine.resources import output_root
 from jaxbuild.bazel.machine.survey import require_machine
-from jaxbuild.bazel.server import cancel_command, stop_server
+from jaxbuild.bazel.server import stop_server
 from jaxbuild.bazel.workplace import Workplace
 from jaxbuild.errors import BuildFailed
 from jaxbuild.fetching import environments
@@ -62,7 +62,6 @@ class SourceRoute:
         self._logins = [*site.addresses, *(mirror for _, mirror in fetcher.settings.mirrors)]
         identity = (platform.name, plan.source.repository, str(plan.source.version))
         self._place = Workplace.under(root, *identity)
-        self._program = self._place.programs / computer.executable("bazel")
 
     def make(self, wheels: Sequence[PlannedWheel]) -> list[Made]:
         place, progress = self._place, self._fetcher.progress
@@ -73,8 +72,9 @@ class SourceRoute:
             place.wheels.mkdir()
             trees = lay_out(self._build, place, self._fetcher)
             run = self._prepare(trees)
+            program = place.programs / self._computer.executable("bazel")
             bazel = launcher.check_version(
-                self._program, place.tree, self._build.source, run.env, progress
+                program, place.tree, self._build.source, run.env, progress
             )
             progress.note(f"The log is {place.log}")
             names = ", ".join(wheel.name for wheel in wheels)
@@ -150,12 +150,6 @@ class SourceRoute:
                     log=place.log,
                     on_line=console.read,
                 )
-            except KeyboardInterrupt:
-                if cancel_command(place.output_base):
-                    # This returns once the cancelled command has ended.
-                    shutdown = (self._program, f"--output_base={place.output_base}", "shutdown")
-                    processes.run(shutdown, cwd=place.tree, env=run.env, timeout=60)
-                raise
             finally:
                 stop_server(place.output_base)
         if not finished.ok:

@@ -15,10 +15,18 @@ KERNELS = range(10)
     linkstatic = True,
 ) for n in KERNELS]
 
+# Bazel notes which actions are done only when one ends, and at most every three seconds.
+genrule(
+    name = "pause",
+    srcs = [":kernel%d" % n for n in KERNELS],
+    outs = ["paused"],
+    cmd = "if [ -e $(GATE) ]; then sleep 4; fi; touch $@",
+)
+
 # Waits, once the kernels are compiled, for as long as the file $(GATE) exists.
 genrule(
     name = "gate",
-    srcs = [":kernel%d" % n for n in KERNELS],
+    srcs = ["paused"],
     outs = ["gate.h"],
     cmd = "while [ -e $(GATE) ]; do echo $$$$ > $(GATE).pid; sleep 0.1; done; touch $@",
 )
