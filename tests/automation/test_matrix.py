@@ -48,6 +48,21 @@ def test_a_named_platform_with_no_set_is_an_error_or_a_job_that_will_fail(matrix
     assert matrix(*both, "--keep-going", "--jax", "2.0", "--json").json["error"]["code"] == 2
 
 
+def test_nightlies_that_cannot_be_reached_do_not_hold_back_the_release(matrix):
+    both = ("--platform", PLATFORM, "--python", "3.11", "--jax", "nightly latest")
+    assert matrix(*both).code == 4
+    planned = names(matrix(*both, "--keep-going"))
+    assert planned == ["linux-demo-nightly-cp311", "linux-demo-1.0-cp311"]
+    assert matrix(*both[:4], "--jax", "nightly", "--keep-going").code == 4
+
+
+def test_a_platform_that_never_has_a_nightly_still_gets_its_release(jaxbuild):
+    wanted = ("--platform", "win-cuda12", "--python", "3.11", "--jax", "nightly latest")
+    result = jaxbuild("matrix", *wanted, "--keep-going")
+    assert names(result) == ["win-cuda12-0.4.13-cp311"]
+    assert "Left out" in result.err
+
+
 def test_with_no_platform_it_takes_those_that_have_a_set(matrix):
     assert names(matrix("--python", "3.12", "--jax", "1.0")) == ["linux-demo-1.0-cp312"]
 

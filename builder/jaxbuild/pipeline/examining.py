@@ -11,6 +11,7 @@ from jaxbuild.bazel.machine.findings import Finding
 from jaxbuild.bazel.machine.survey import survey
 from jaxbuild.bazel.workplace import Workplace
 from jaxbuild.catalog.catalog import Catalog
+from jaxbuild.catalog.ranges import NEWEST
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.errors import BadInput
 from jaxbuild.planning.request import Request
@@ -21,9 +22,6 @@ from jaxbuild.smoke.devices import is_present
 from jaxbuild.smoke.isolation import load_isolation, namespace_command
 from jaxbuild.smoke.runners import CannotRun, describe_runner
 from jaxbuild.support.host import Host
-
-# Stands for the newest release, which only an index could name.
-_NEWEST = Version("9999")
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def examine(
     request: Request, catalog: Catalog, computer: Computer, output_root: Path
 ) -> Examination:
     recipe, release = _choose(request, catalog)
-    version = release or _NEWEST
+    version = release or NEWEST
     reasons = wheels_to_build(recipe, version, catalog.patches_for(recipe), request.source)
     findings = []
     if source := reasons and recipe.source:
@@ -62,7 +60,7 @@ def _choose(request: Request, catalog: Catalog) -> tuple[Recipe, Version | None]
     default = None if text else next(filter(None, (r.default_release for r in recipes)), None)
     release = default if text in ("", "latest", "nightly") else parse_release(text)
     if not release:
-        if recipe := catalog.recipe_for(request.platform, _NEWEST):
+        if recipe := catalog.recipe_for(request.platform, NEWEST):
             return recipe, None
         trees = ((r, tree.version) for r in recipes if r.source for tree in r.source.trees)
         known = [(recipe, version) for recipe, version in trees if version in recipe.releases]
