@@ -116,6 +116,8 @@ def test_the_containers_wheel_is_audited_and_must_be_the_planned_one(
 
 
 def test_what_a_container_cannot_do_is_said_at_once(jaxbuild, arguments, tmp_path):
+    offline = jaxbuild(*arguments, "--offline")
+    assert (offline.code, "cannot work offline" in offline.err) == (2, True)
     windows = jaxbuild("wheel", "--platform", "win-cuda12", "--container")
     assert (windows.code, "cannot build win-cuda12" in windows.err) == (2, True)
     old = jaxbuild(*arguments, "--python", "3.10")

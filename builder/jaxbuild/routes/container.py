@@ -20,7 +20,7 @@ from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.planning.plan import Plan, PlannedWheel
 from jaxbuild.routes.made import Made
 from jaxbuild.support import processes
-from jaxbuild.support.files import sha256_of
+from jaxbuild.support.files import sha256_of, with_home
 from jaxbuild.support.host import Host, Python
 
 _OLDEST_PYTHON = Python(3, 11)
@@ -43,6 +43,11 @@ class ContainerRoute:
                 f"--container needs Python {_OLDEST_PYTHON} or newer, since jaxbuild runs in it, "
                 "and a CPU baseline other than `native`.",
                 "Change those, or leave out --container.",
+            )
+        if fetcher.settings.offline:
+            raise BadInput(
+                "--container cannot work offline: it pulls an image and installs packages in it.",
+                "Leave out --offline or --container.",
             )
         engine = next((name for name in ("docker", "podman") if shutil.which(name)), None)
         lacks = {
@@ -142,7 +147,7 @@ def _in_container(value: object) -> object:
         case tuple():
             return [_in_container(item) for item in value]
         case Path():
-            return f"/host{value.expanduser().resolve()}"
+            return f"/host{with_home(str(value)).resolve()}"
         case str():
             return _BAZEL_FOLDER.sub(r"\1/host\2", value)
     return value
