@@ -89,7 +89,7 @@ def test_a_deleted_wheel_comes_from_the_recipes_archive(demo, tmp_path_factory):
         demo.recipe(f'archives = ["{archive.index}"]\n')
         assert versions(demo.build("--json"))["engine"] == "1.0"
         demo.recipe(f'archives = ["{archive.index}"]\n' + pinned(wheel))
-        for cached in demo.cache.glob("v1/files/*/engine*"):
+        for cached in demo.cache.glob("*/files/*/engine*"):
             cached.unlink()
         assert versions(demo.build("--json"))["engine"] == "1.0"
 

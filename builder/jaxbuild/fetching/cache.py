@@ -21,7 +21,8 @@ import platformdirs
 from jaxbuild.errors import MachineLacks
 from jaxbuild.support.files import sha256_of, with_home, write_text
 
-LAYOUT = "v1"
+# Named for us, because JAXBUILD_CACHE may be a folder that holds other things, and pruning deletes.
+LAYOUT = "jaxbuild-1"
 BOOKKEEPING = ("locks", "runs")
 
 
