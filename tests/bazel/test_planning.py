@@ -251,3 +251,16 @@ def test_a_placeholder_that_nothing_fills_is_found_when_planning(miniature, jaxb
     result = jaxbuild(*miniature("E").recipe(options=["--copt=-I{pyhton}"]), "--dry-run")
 
     assert result.code == 2 and "Did you mean 'python'?" in result.err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the build would start there")
+@pytest.mark.parametrize(("option", "code"), [("--source", 2), ("--output-root", 3)])
+def test_a_home_folder_of_no_user_is_a_path_like_any_other(jaxbuild, monkeypatch, option, code):
+    assert jaxbuild("wheel", "--platform", "win-cuda12", option, "~no-such-user/x").code == code
+    monkeypatch.setenv("JAXBUILD_OUTPUT_ROOT", "~no-such-user")
+    assert jaxbuild("doctor", "--platform", "win-cuda12").code == 3
+
+
+def test_the_remedy_for_a_bad_cache_address_survives_redaction(jaxbuild):
+    result = jaxbuild("wheel", "--remote-cache", "grpc://robot:hunter2@farm:x", "--dry-run")
+    assert (result.code, "hunter2" in result.err, "****" in result.err) == (2, False, False)

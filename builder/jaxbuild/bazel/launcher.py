@@ -21,7 +21,7 @@ from jaxbuild.errors import BadInput, MachineLacks
 from jaxbuild.fetching.artifacts import Artifact
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.support import processes
-from jaxbuild.support.files import replacing
+from jaxbuild.support.files import replacing, with_home
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
 
@@ -31,7 +31,7 @@ _OWN = "name a Bazel of your own with --bazel"
 
 def find_named(bazel: Path, computer: Computer) -> Path:
     """The program that --bazel names, by its path or by its name on PATH."""
-    path = bazel.expanduser()
+    path = with_home(bazel)
     found = path.absolute() if path.is_file() else computer.which(str(bazel).removesuffix(".exe"))
     if not found or not os.access(found, os.X_OK):
         raise MachineLacks(f"--bazel names {bazel}, which is not a program.", "Check the path.")

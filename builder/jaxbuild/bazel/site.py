@@ -82,8 +82,8 @@ def _check_address(option: str, address: str | None, schemes: tuple[str, ...]) -
     if not usable or re.search(r"[\s?#{}]", address) or "@" in parts.path:
         raise BadInput(
             f"The address given to {option} is not valid.",
-            f"Write it as {schemes[0]}://[user:password@]host:port, with {' or '.join(schemes)}, "
-            "no query, and special characters in a password percent-encoded.",
+            f"Write it as {schemes[0]}://host:port, with {' or '.join(schemes)}, and no query. "
+            "Put any user:password@ before the host, with special characters percent-encoded.",
         )
     if parts.username is not None and not netrc_entry(address):
         raise BadInput(

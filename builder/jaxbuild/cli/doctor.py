@@ -16,6 +16,7 @@ from jaxbuild.fetching.cache import Cache
 from jaxbuild.pipeline.examining import Examination, examine
 from jaxbuild.planning.request import Request
 from jaxbuild.planning.source_build import SourceOptions
+from jaxbuild.support.files import with_home
 
 
 @click.command("doctor")
@@ -40,7 +41,9 @@ def command(
     computer = Computer.current()
     chosen = catalog.platform(Platform.cpu_of(computer.host).name if platform is None else platform)
     request = Request(chosen, release, source=SourceOptions(from_source=from_source))
-    root = root.resolve() if root else output_root(computer, Cache.locate(os.environ).root)
+    root = (
+        with_home(root).resolve() if root else output_root(computer, Cache.locate(os.environ).root)
+    )
     found = examine(request, catalog, computer, root)
     lacking = [finding.name for finding in found.findings if finding.status == "lacking"]
     if as_json:

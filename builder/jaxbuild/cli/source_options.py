@@ -12,6 +12,7 @@ from jaxbuild.catalog.source import CpuBaseline, bazel_option, gpu_architecture
 from jaxbuild.cli.options import FOLDER, Callback
 from jaxbuild.errors import BadInput
 from jaxbuild.planning.source_build import SourceOptions
+from jaxbuild.support.files import with_home
 
 
 def source_options(callback: Callback) -> Callback:
@@ -76,7 +77,7 @@ def source_options(callback: Callback) -> Callback:
     ) -> int | None:
         source = SourceOptions(
             from_source=from_source,
-            folder=folder and folder.expanduser(),
+            folder=folder and with_home(folder),
             gpu_architectures=_architectures(gpu_arch),
             cpu_baseline=cpu_baseline,
             bazel_options=_bazel_options(bazel_option),

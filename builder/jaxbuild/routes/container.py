@@ -147,7 +147,7 @@ def _in_container(value: object) -> object:
         case tuple():
             return [_in_container(item) for item in value]
         case Path():
-            return f"/host{with_home(str(value)).resolve()}"
+            return f"/host{with_home(value).resolve()}"
         case str():
             return _BAZEL_FOLDER.sub(r"\1/host\2", value)
     return value

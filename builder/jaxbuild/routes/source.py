@@ -27,6 +27,7 @@ from jaxbuild.routes.made import Made
 from jaxbuild.routes.source_trees import Trees, lay_out
 from jaxbuild.routes.source_wheels import find_built, finish
 from jaxbuild.support import processes
+from jaxbuild.support.files import with_home
 
 _FOREIGN_VARIABLES = (
     "JAXBUILD_*",
@@ -53,7 +54,7 @@ class SourceRoute:
         self._plan, self._build = plan, plan.source
         self._fetcher, self._computer = fetcher, computer
         site, platform = plan.source.site, plan.recipe.platform
-        chosen = site.output_root and site.output_root.expanduser().resolve()
+        chosen = site.output_root and with_home(site.output_root).resolve()
         root = chosen or output_root(computer, fetcher.cache.root)
         self._toolchain = require_machine(plan.source.machine, platform, computer, root)
         for warning in self._toolchain.warnings:

@@ -9,7 +9,7 @@ from pathlib import Path
 TEMPORARY = ".jaxbuild-{}.tmp"
 
 
-def with_home(text: str) -> Path:
+def with_home(text: str | Path) -> Path:
     """As in a shell, a `~name` that is no user's stays as it is. Path.expanduser would raise."""
     return Path(os.path.expanduser(text))  # noqa: PTH111
 

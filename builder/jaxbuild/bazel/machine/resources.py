@@ -10,6 +10,7 @@ from jaxbuild.bazel.machine.computer import Computer
 from jaxbuild.bazel.machine.findings import Finding
 from jaxbuild.bazel.workplace import unusable_character
 from jaxbuild.catalog.machine import Machine
+from jaxbuild.support.files import with_home
 
 GB = 10**9
 _MOVE = "set --output-root or JAXBUILD_OUTPUT_ROOT to"
@@ -20,7 +21,7 @@ def output_root(computer: Computer, cache_root: Path) -> Path:
     default = computer.root / "jb" if computer.host.os == "win" else cache_root / "bazel"
     if sys.platform != "win32" and computer.host.os != "win" and unusable_character(default):
         default = computer.root / "var" / "tmp" / f"jaxbuild-{os.getuid()}"
-    return [*computer.folders("JAXBUILD_OUTPUT_ROOT"), default][0].expanduser().absolute()
+    return with_home([*computer.folders("JAXBUILD_OUTPUT_ROOT"), default][0]).absolute()
 
 
 def job_count(machine: Machine, computer: Computer) -> int:
