@@ -133,6 +133,14 @@ def test_a_later_failure_leaves_the_good_set_on_offer(add, site, tmp_path):
     assert JAX in links_of(site / "linux-cpu/links.html")
 
 
+def test_a_failure_of_the_very_wheels_on_offer_says_how_to_withdraw_them(add, tmp_path):
+    folder = make_set(tmp_path)
+    add(folder)
+    assert "index yank" not in add(make_set(tmp_path, label="jb.2.p00000002", failed=True)).err
+    edit_report(folder, lambda report: report["checks"][-1].update(status="failed"))
+    assert "index yank" in add(folder).err
+
+
 def test_a_failed_check_counts_whatever_the_status_says(add, site, tmp_path):
     folder = make_set(tmp_path)
     edit_report(folder, lambda report: report["checks"][0].update(status="failed"))

@@ -88,12 +88,18 @@ class _Writer:
             return self._publish(candidate)
         record = self._record(candidate.report, "failed")
         self._save(record)
+        offered = self.entries.get(self._record(candidate.report, _build_of(candidate.report)).name)
+        faults = {check.name for check in record.checks if check.status == "failed"} - {"require"}
+        if faults and offered and offered.on_offer:
+            self._progress.warn(
+                f"The wheels that failed are on offer as {offered.name}. "
+                "`jaxbuild index yank` withdraws them."
+            )
         return "failure recorded", record.name
 
     def _publish(self, candidate: Candidate) -> tuple[Outcome, str]:
         report = candidate.report
-        hashes = " ".join(f"{wheel.file} {wheel.sha256}" for wheel in report.wheels)
-        record = self._record(report, hashlib.sha256(hashes.encode()).hexdigest()[:8])
+        record = self._record(report, _build_of(report))
         known = self.entries.get(record.name)
         before = self._site.record(known.name) if known and not known.pruned else None
         if not before:
@@ -177,6 +183,11 @@ class _Writer:
         digest = hashlib.sha256(wheel.metadata).hexdigest()
         place = {"url": self._store.url(key), "stored_as": key, "metadata_sha256": digest}
         return file.model_copy(update=place)
+
+
+def _build_of(report: Report) -> str:
+    hashes = " ".join(f"{wheel.file} {wheel.sha256}" for wheel in report.wheels)
+    return hashlib.sha256(hashes.encode()).hexdigest()[:8]
 
 
 def _upstream_link(wheel: Offered) -> str | None:
