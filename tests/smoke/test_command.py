@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,32 @@ def test_a_failure_joins_the_report_until_a_later_run_passes(lab):
     lab.recipe()
     assert lab.smoke("out").code == 0
     assert stored(lab)["status"] == "passed"
+
+
+def test_a_crash_on_the_hardware_is_not_forgotten_by_a_weaker_run(lab):
+    lab.build()
+    lab.recipe("for name in ORDER['reports']: report(name)\nsys.exit(1)")
+    lab.smoke("out")
+    lab.recipe(more=f'reports = {list(KERNELS)}\nevidence = "compiled"')
+    assert lab.smoke("out").code == 0
+    assert stored(lab)["status"] == "failed"
+
+
+def test_a_patchs_failure_is_not_forgotten_by_a_run_without_that_patch(lab):
+    lab.patch()
+    lab.build()
+    lab.patch("sys.exit(1)")
+    lab.smoke("out")
+    shutil.rmtree(lab.patches / "answer")
+    assert lab.smoke("out").code == 0
+    assert stored(lab)["status"] == "failed"
+
+
+@pytest.mark.parametrize("damage", [{"wheels": []}, {"jax": "one"}])
+def test_a_damaged_report_is_bad_input(lab, damage):
+    lab.build("--no-smoke")
+    (lab.folder / "out" / "report.json").write_text(json.dumps(stored(lab) | damage))
+    assert lab.smoke("out").code == 2
 
 
 def test_evidence_for_other_wheels_is_dropped():
@@ -162,6 +189,21 @@ def test_an_environment_is_left_untouched_and_its_patches_are_named(lab):
     assert snapshot(folder) == before
 
 
+@linux_only
+def test_an_environment_of_another_architecture_is_not_hardware(lab, monkeypatch):
+    """jaxbuild is told that it runs elsewhere, which stands in for binfmt_misc."""
+    folder = environment(lab.folder / "env", lab.wheel())
+    monkeypatch.setattr("platform.machine", lambda: "riscv64")
+    result = lab.smoke("--env", folder)
+    assert result.json["evidence"] == "emulated"
+    assert "emulated on linux-riscv64" in result.checks["solve"]["detail"]
+
+
+def test_jaxbuild_under_wine_does_not_claim_hardware(lab, monkeypatch):
+    monkeypatch.setattr("jaxbuild.smoke.runners.own_emulator", lambda: "a stand-in for Wine")
+    assert lab.smoke().json["evidence"] == "emulated"
+
+
 def test_a_stock_environment_with_a_known_fault_gets_the_command(lab):
     lab.patch()
     result = lab.smoke("--env", environment(lab.folder / "env", lab.wheel()))
@@ -213,6 +255,7 @@ def test_bad_input_is_named(lab):
         ([lab.wheel(name="stranger")], "None of these is a wheel of a recipe"),
         ([lab.wheel(version="3", tag="cp39-none-any"), "--python", "3.12"], "Try --python 3.9"),
         (["--env", "nowhere"], "There is no Python at nowhere"),
+        (["--env", "~no-such-user"], "There is no Python at ~no-such-user"),
         (["--env", find_uv_bin()], "is not a 64-bit CPython"),
         (["--env", environment(lab.folder / "bare")], "installed"),
     ]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 
 from jaxbuild.audit.auditing import audit_installed, audit_set
 from jaxbuild.catalog.catalog import Catalog
@@ -61,8 +61,7 @@ class Smoker:
                 f"The set in {folder} is for {platform} and Python {python}.",
                 "Leave out --platform and --python.",
             )
-        versions = {wheel.name: Version(wheel.version) for wheel in report.wheels}
-        release = Version(report.jax)
+        release, versions = _versions_in(report, folder / REPORT)
         recipe = self.catalog.recipe_for(platform, release)
         recipe = _as_built(recipe or recognise(versions, [platform], self.catalog), report)
         carried = list(dict.fromkeys(name for wheel in report.wheels for name in wheel.patches))
@@ -115,7 +114,7 @@ class Smoker:
             if _any_failed(checks):
                 raise CannotRun(_UNFIT, "")
             with self.fetcher.progress.task("Running the checks"):
-                bed = existing.testbed(recipe, self.fetcher.cache)
+                bed = existing.testbed(recipe, self.fetcher.cache, self.host)
                 checks += _without_kept_bounds(run_trial(trial, bed, None), trial)
         except CannotRun as error:
             checks += trial.not_run(error.message, error.remedy or None)
@@ -200,6 +199,17 @@ class Smoker:
             repack = ["jaxbuild", "repack", *options, *(list(map(str, edited)) or ["WHEEL..."])]
             ways.append(f"To patch the wheels that you have: {quote(repack)}")
         return "\n".join(ways)
+
+
+def _versions_in(report: Report, path: Path) -> tuple[Version, dict[str, Version]]:
+    """The release, and each wheel's version."""
+    remedy = "Build the set again with `jaxbuild wheel`."
+    if not report.wheels:
+        raise BadInput(f"{path} lists no wheels.", remedy)
+    try:
+        return Version(report.jax), {wheel.name: Version(wheel.version) for wheel in report.wheels}
+    except InvalidVersion as error:
+        raise BadInput(f"{path} is damaged: {error}", remedy) from error
 
 
 def _as_built(recipe: Recipe, report: Report) -> Recipe:

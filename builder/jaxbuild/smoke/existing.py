@@ -15,9 +15,10 @@ from jaxbuild.errors import BadInput
 from jaxbuild.fetching.cache import Cache
 from jaxbuild.fetching.interpreters import identify
 from jaxbuild.smoke.endings import last_line
-from jaxbuild.smoke.runners import Runner
+from jaxbuild.smoke.runners import Runner, own_emulator
 from jaxbuild.smoke.testbeds import Testbed, distributions_in, has_device, neutral_environment
 from jaxbuild.support import processes
+from jaxbuild.support.files import with_home
 from jaxbuild.support.host import Host
 from jaxbuild.wheels.sbom import SBOM_GLOB, patches_in
 
@@ -36,7 +37,7 @@ class Existing:
     @classmethod
     def find(cls, text: str) -> Self:
         """`text` is an interpreter's path or name, or an environment's folder."""
-        path = Path(text).expanduser()
+        path = with_home(text)
         places = [str(path / name) for name in _INSIDE] if path.is_dir() else [text, str(path)]
         program = next(filter(None, map(shutil.which, places)), None)
         if not program:
@@ -65,8 +66,11 @@ class Existing:
         sboms = [Path(str(file.locate())) for file in files if file.match(SBOM_GLOB)]
         return [name for sbom in sboms if sbom.is_file() for name in patches_in(sbom.read_bytes())]
 
-    def testbed(self, recipe: Recipe, cache: Cache) -> Testbed:
-        runner = Runner(self.interpreter, env={"PYTHONDONTWRITEBYTECODE": "1"})
+    def testbed(self, recipe: Recipe, cache: Cache, machine: Host) -> Testbed:
+        # binfmt_misc and Rosetta start another system's interpreter as if it were native.
+        foreign = str(self.host) != str(machine)
+        emulator = f"{self.host} emulated on {machine}" if foreign else own_emulator()
+        runner = Runner(self.interpreter, (), {"PYTHONDONTWRITEBYTECODE": "1"}, emulator)
         device = has_device(recipe, self.host)
         return Testbed.of(runner, self.sites, recipe, self.host.python, cache, device)
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,11 +41,11 @@ class Runner:
     """The words before the interpreter in a command. Empty on the target's own system."""
     env: Mapping[str, str] = field(default_factory=dict)
     description: str = ""
-    """The emulator and its version."""
+    """The emulator and its version, also where the system starts it unasked."""
 
     @property
     def evidence(self) -> Evidence:
-        return Evidence.EMULATED if self.emulator else Evidence.HARDWARE
+        return Evidence.EMULATED if self.emulator or self.description else Evidence.HARDWARE
 
 
 def describe_runner(platform: Platform, host: Host) -> str:
@@ -56,11 +57,21 @@ def describe_runner(platform: Platform, host: Host) -> str:
 
 def runner_for(platform: Platform, python: Python, fetcher: Fetcher, host: Host) -> Runner:
     if platform.runs_natively_on(host):
-        return Runner(find_interpreter(python, fetcher, host))
+        return Runner(find_interpreter(python, fetcher, host), description=own_emulator())
     if _needs_wine(platform, host):
         return wine_runner(python, fetcher)
     qemu, description = _find_qemu(platform.arch)
     return Runner(_foreign_python(python, "linux", platform.arch, fetcher), qemu, {}, description)
+
+
+def own_emulator() -> str:
+    """Wine, if jaxbuild itself runs under it, where it would pass for Windows."""
+    emulator = ""
+    if sys.platform == "win32":
+        import ctypes
+
+        emulator = "Wine" if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version") else ""
+    return emulator
 
 
 def wine_runner(python: Python, fetcher: Fetcher) -> Runner:
