@@ -80,6 +80,8 @@ def _reporting_errors() -> Iterator[None]:
 
 def _settings(overrides: _Settings | None) -> _Settings:
     table = tomllib.loads(read_text(_PYPROJECT)).get("tool", {}).get("jaxbuild", {})
+    if not isinstance(table, dict):
+        raise BadInput("tool.jaxbuild is not a table.", "Write [tool.jaxbuild], and keys under it.")
     settings = {"python": str(Host.current().python), **table, **(overrides or {})}
     for key in settings.keys() - {"wheel", *_OPTIONS}:
         raise BadInput(f"jaxbuild has no setting '{key}'.", suggest(key, {"wheel", *_OPTIONS}))

@@ -73,3 +73,10 @@ def test_a_failure_is_explained_and_gives_no_wheel(project, capsys, settings, co
     assert stopped.value.code == code
     assert expected in "".join(capsys.readouterr())
     assert not list(project.glob("wheels/*"))
+
+
+def test_settings_that_are_no_table_are_bad_input(project):
+    (project / "pyproject.toml").write_text("[[tool.jaxbuild]]\n")
+    with pytest.raises(SystemExit) as stopped:
+        backend.build_wheel("wheels")
+    assert stopped.value.code == 2
