@@ -52,7 +52,7 @@ def test_a_wheel_is_inspected_again_only_if_something_changed(audit, pack, monke
     for entry in Cache.locate(os.environ).folder("audit").iterdir():
         entry.write_text('{"project": 1}')
     assert inspections(wheel) == 1
-    monkeypatch.setattr(auditing, "_logic", lambda: "another version")
+    monkeypatch.setattr(auditing, "code_version", lambda *_: "another version")
     assert inspections(wheel) == 1
 
 

@@ -151,6 +151,18 @@ def test_a_commit_comes_as_it_was_committed_and_then_needs_no_network(
         shutil.rmtree(mini.tree, ignore_errors=True)
 
 
+def test_a_commit_that_was_damaged_in_the_cache_is_fetched_again(
+    miniature, stand_in, jaxbuild, fetcher
+):
+    mini = miniature("E")
+    origin = mini.as_commit() | {"git": mini.tree.as_uri()}
+    arguments = [*mini.recipe(origin=origin), "--bazel", stand_in("echo ERROR: reached; exit 1")]
+    jaxbuild(*arguments)
+    (archive,) = fetcher.cache.root.rglob("*.tar.gz")
+    archive.write_bytes(archive.read_bytes()[:-100])
+    assert "reached" in jaxbuild(*arguments).err
+
+
 def test_a_commit_that_is_not_there_is_named(miniature, stand_in, jaxbuild):
     mini = miniature("E")
     origin = mini.as_commit() | {"commit": "1" * 40}

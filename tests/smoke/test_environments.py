@@ -17,6 +17,15 @@ def test_dependencies_are_resolved_and_recorded_and_then_serve_offline(lab, serv
     assert not server.requests
 
 
+def test_a_damaged_environment_is_made_again(lab, fetcher):
+    lab.recipe("import gadget\nfor name in ORDER['reports']: report(name)")
+    wheel = lab.wheel()
+    lab.smoke(wheel)
+    for module in fetcher.cache.root.glob("environments/*/**/site-packages/*/__init__.py"):
+        module.write_text("damaged(")
+    assert lab.smoke(wheel).json["status"] == "passed"
+
+
 def test_after_a_day_dependencies_are_resolved_again_unless_offline(lab, server, monkeypatch):
     lab.wheel(name="helper", folder=server.files)
     arguments = (lab.wheel(requires=["helper"]), "--index-url", server.index)

@@ -1,9 +1,7 @@
 """The audit of a set: each wheel's own findings, which are cached, then those of the whole."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import cache as once
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +17,7 @@ from jaxbuild.catalog.documents import read_toml, validate
 from jaxbuild.catalog.loading import RECIPES
 from jaxbuild.catalog.promises import Promises
 from jaxbuild.catalog.recipes import Recipe
-from jaxbuild.fetching.cache import Cache, key_of
+from jaxbuild.fetching.cache import Cache, code_version, key_of
 from jaxbuild.sets.report import Check, Evidence
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.progress import Progress
@@ -94,7 +92,7 @@ def _sha256(path: Path) -> str:
 
 
 def _inspect(path: Path, sha256: str, cache: Cache, progress: Progress) -> Inspection:
-    key = key_of(_logic(), path.name, sha256)
+    key = key_of(code_version("audit", "wheels"), path.name, sha256)
     try:
         return TypeAdapter(Inspection).validate_python(cache.recall("audit", key))
     except ValidationError:
@@ -103,16 +101,6 @@ def _inspect(path: Path, sha256: str, cache: Cache, progress: Progress) -> Inspe
         inspection = inspect_wheel(wheel, cache.folder("scratch"), advance)
     cache.remember("audit", key, asdict(inspection))
     return inspection
-
-
-@once
-def _logic() -> str:
-    """The version of the code that inspects, so that no change to it can meet an old finding."""
-    package = Path(__file__).parents[1]
-    sources = sorted(
-        path for part in ("audit", "wheels") for path in (package / part).rglob("*.py")
-    )
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _promises(recipe: Recipe | None) -> Promises:

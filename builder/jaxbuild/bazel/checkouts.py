@@ -13,6 +13,7 @@ from jaxbuild.fetching.cache import remove
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.fetching.settings import Settings
 from jaxbuild.support import processes
+from jaxbuild.support.files import sha256_of
 from jaxbuild.support.redaction import public_url
 
 GET_GIT = "Install git (https://git-scm.com/downloads), and put it on PATH."
@@ -37,14 +38,17 @@ def fetch_origin(name: str, origin: Origin, fetcher: Fetcher) -> Path:
     """An archive of the source, in the cache."""
     if not (origin.git and origin.commit):
         return fetcher.fetch(artifact_of(name, origin))
-    archive = fetcher.cache.folder("commits") / f"{origin.commit}.tar.gz"
-    with fetcher.cache.lock(origin.commit):
-        if not archive.is_file():
-            title = f"Fetching {public_url(origin.git)} at {origin.commit[:12]}"
-            with fetcher.cache.scratch() as scratch, fetcher.progress.task(title):
-                _archive(origin.git, origin.commit, scratch, fetcher.settings).replace(archive)
-        os.utime(archive)  # Pruning goes by the last use.
-    return archive
+    cache, file = fetcher.cache, "commit.tar.gz"
+    with cache.lock(origin.commit):
+        known = cache.recall("commits", origin.commit)
+        if known and (archive := cache.find(known, file)):
+            return archive
+        title = f"Fetching {public_url(origin.git)} at {origin.commit[:12]}"
+        with cache.scratch() as scratch, fetcher.progress.task(title):
+            archive = _archive(origin.git, origin.commit, scratch, fetcher.settings)
+            sha256 = sha256_of(archive)
+            cache.remember("commits", origin.commit, sha256)
+            return cache.store(archive, sha256, file)
 
 
 def extract(archive: Path, folder: Path, strip_prefix: str = "") -> None:

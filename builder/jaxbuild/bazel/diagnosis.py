@@ -13,7 +13,7 @@ from typing import IO
 from jaxbuild.bazel import logs
 from jaxbuild.bazel.phrases import Phrase, sieved, squeezed
 from jaxbuild.catalog.failures import Failure, load_failures
-from jaxbuild.errors import BadInput
+from jaxbuild.support.text import unreadable
 
 _ERROR = re.compile(
     rb"\b(?:ERROR|FATAL)(?::| - )|(?:\berror|Error|\bfatal)(?: [A-Z]+\d+| in \w+)? *:(?!:)"
@@ -44,9 +44,7 @@ def diagnose(log: Path) -> Diagnosis:
         with log.open("rb") as stream:
             return diagnose_stream(stream)
     except OSError as error:
-        raise BadInput(
-            f"Cannot read {log}: {error.strerror}.", "Check the path and its permissions."
-        ) from error
+        raise unreadable(log, error) from error
 
 
 def diagnose_stream(stream: IO[bytes]) -> Diagnosis:

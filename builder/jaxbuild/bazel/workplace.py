@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from jaxbuild.errors import BadInput, MachineLacks
-from jaxbuild.fetching.cache import key_of
+from jaxbuild.fetching.cache import key_of, mark_used
 from jaxbuild.support.progress import Progress
 
 _ANOTHER = "Name another folder with --output-root or JAXBUILD_OUTPUT_ROOT."
@@ -91,7 +91,7 @@ class Workplace:
         try:
             # Backup tools skip a folder with this file, and so does --source.
             (self.folder / "CACHEDIR.TAG").write_bytes(_CACHE_TAG)
-            os.utime(self.folder)  # Pruning goes by the last use.
+            mark_used(self.folder)
             yield
         finally:
             lock.release()

@@ -64,5 +64,12 @@ class Promises(Model):
         }
         return self.model_copy(update=merged)
 
+    def waiving(self, *, gpus: bool, cpu: bool) -> Self:
+        """Without what is promised of upstream's binaries, where a build chose for itself."""
+        waived: dict[str, object] = {"gpu_architectures": ()} if gpus else {}
+        waived |= {"cpu_features": None} if cpu else {}
+        wheels = {name: promise.model_copy(update=waived) for name, promise in self.wheels.items()}
+        return self.model_copy(update={"wheels": wheels})
+
     def made_of(self, project: str, version: Version) -> list[WheelPromise]:
         return [p for p in self.wheels.values() if p.is_made_of(project, version)]

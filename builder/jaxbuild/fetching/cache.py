@@ -4,6 +4,7 @@ It is a folder of sections, each a folder of entries. An entry is a file or fold
 whole, by a rename, and can be deleted at any time when no run is active.
 """
 
+import functools
 import hashlib
 import json
 import os
@@ -31,6 +32,14 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+@functools.cache
+def code_version(*packages: str) -> str:
+    """For a key, so that no change to the code in these packages can meet an old result."""
+    root = Path(__file__).parents[1]
+    sources = sorted(path for package in packages for path in (root / package).rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
 def remove(path: Path) -> None:
     """Delete a file or a tree, with any read-only parts."""
     if path.is_symlink() or not path.is_dir():
@@ -46,7 +55,8 @@ def remove(path: Path) -> None:
         shutil.rmtree(path)
 
 
-def _mark_used(entry: Path) -> None:
+def mark_used(entry: Path) -> None:
+    """Pruning goes by the last use."""
     with suppress(OSError):
         os.utime(entry)
 
@@ -132,7 +142,7 @@ class Cache:
             return None
         if check != key_of(data):
             return None
-        _mark_used(path)
+        mark_used(path)
         return data
 
     def remember(self, section: str, key: str, data: object) -> None:
@@ -149,7 +159,7 @@ class Cache:
                 return None
         except OSError:
             return None
-        _mark_used(path.parent)
+        mark_used(path.parent)
         return path
 
     def store(self, file: Path, sha256: str, name: str) -> Path:

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxbuild.errors import DownloadFailed, MachineLacks
-from jaxbuild.fetching.cache import key_of
+from jaxbuild.fetching.cache import key_of, mark_used, remove
 from jaxbuild.fetching.fetcher import Fetcher
+from jaxbuild.fetching.seals import is_intact, seal
 from jaxbuild.fetching.settings import Settings
 from jaxbuild.support import processes
 from jaxbuild.support.host import Host
@@ -46,9 +47,9 @@ def conda_environment(fetcher: Fetcher, specs: Sequence[str], subdir: str | None
     key = key_of(sorted(specs), subdir, str(fetcher.cache.root))[:16]
     prefix = fetcher.cache.folder("conda") / key
     with fetcher.cache.lock(str(prefix)):
-        if not prefix.is_dir():
+        if not is_intact(prefix):
             _create(fetcher, specs, subdir, prefix)
-        os.utime(prefix)  # Pruning goes by the last use.
+        mark_used(prefix)
     return prefix
 
 
@@ -88,4 +89,6 @@ def _create(fetcher: Fetcher, specs: Sequence[str], subdir: str, prefix: Path) -
                 f"Cannot fetch {what} from conda-forge: {reason}",
                 "Check the network and the proxy; JAXBUILD_MIRRORS can name a mirror.",
             )
+        seal(scratch / "prefix")
+        remove(prefix)
         (scratch / "prefix").rename(prefix)

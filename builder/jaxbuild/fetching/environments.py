@@ -11,9 +11,10 @@ from pathlib import Path
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.errors import CheckFailed, DownloadFailed, JaxbuildError, MachineLacks
 from jaxbuild.fetching.artifacts import Artifact, local_path
-from jaxbuild.fetching.cache import key_of, remove
+from jaxbuild.fetching.cache import key_of, mark_used, remove
 from jaxbuild.fetching.conda import network_variables
 from jaxbuild.fetching.fetcher import Fetcher
+from jaxbuild.fetching.seals import is_intact, seal
 from jaxbuild.support import processes
 from jaxbuild.support.host import Python
 
@@ -98,12 +99,17 @@ def cached_environment(contents: Contents, target: Target, fetcher: Fetcher) -> 
     with cache.lock(f"environment {key}"):
         # The name holds its time of making, so a renewal never touches one that is in use.
         folder = max(cache.folder("environments").glob(f"{key}-*"), default=None)
+        if folder and not is_intact(folder):
+            remove(folder)
+            _uv(fetcher, "cache", "clean")  # Its files are hard links to those of uv's cache.
+            folder = None
         if not folder or not (settings.offline or _age(folder) < _DAY):
             folder = cache.folder("environments") / f"{key}-{int(time.time()):x}"
             with cache.scratch() as scratch:
                 create_environment(scratch / "env", contents, target, fetcher)
+                seal(scratch / "env")
                 (scratch / "env").rename(folder)
-        os.utime(folder)  # Pruning goes by the last use.
+        mark_used(folder)
         return folder
 
 

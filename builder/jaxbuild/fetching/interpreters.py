@@ -60,9 +60,7 @@ def identify(candidate: Path) -> tuple[Host, Path] | None:
         suitable, system, machine, version, executable = json.loads(answer)
     except (MachineLacks, ValueError, TypeError):
         return None
-    system = {"win32": "win", "darwin": "mac"}.get(system, system)
-    arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-    return (Host(system, arch, Python(*version)), Path(executable)) if suitable else None
+    return (Host.of(system, machine, Python(*version)), Path(executable)) if suitable else None
 
 
 def _on_path(python: Python) -> Iterator[Path]:

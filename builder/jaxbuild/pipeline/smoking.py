@@ -216,9 +216,7 @@ def _as_built(recipe: Recipe, report: Report) -> Recipe:
     """A source build chooses its own GPUs and CPU, and these bytes were audited for those."""
     if not any(wheel.route == "source" for wheel in report.wheels):
         return recipe
-    waived = {"gpu_architectures": (), "cpu_features": None}
-    wheels = {key: old.model_copy(update=waived) for key, old in recipe.promises.wheels.items()}
-    promises = recipe.promises.model_copy(update={"wheels": wheels})
+    promises = recipe.promises.waiving(gpus=True, cpu=True)
     return recipe.model_copy(update={"promises": promises})
 
 

@@ -8,7 +8,7 @@ from jaxbuild.bazel.local import LocalTree
 from jaxbuild.bazel.pins import version_of
 from jaxbuild.catalog.catalog import Catalog
 from jaxbuild.catalog.patches import Patch
-from jaxbuild.catalog.promises import WheelPromise
+from jaxbuild.catalog.promises import Promises, WheelPromise
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.planning.plan import PlannedWheel
 from jaxbuild.planning.request import Request
@@ -83,13 +83,11 @@ def _promising(
     gpus = tuple(
         dict.fromkeys(n.replace("compute_", "sm_").rstrip("af") for n in build.gpu_architectures)
     )
-    waived: dict[str, object] = {"gpu_architectures": ()} if gpus else {}
     # A platform's variant, such as noavx, is a promise that no option can waive.
-    if options.cpu_baseline and not recipe.platform.variant:
-        waived["cpu_features"] = None
-    wheels = {key: old.model_copy(update=waived) for key, old in recipe.promises.wheels.items()}
+    own_cpu = bool(options.cpu_baseline and not recipe.platform.variant)
+    promises = recipe.promises.waiving(gpus=bool(gpus), cpu=own_cpu)
     if gpus:
         projects = tuple(name for name in names if build.source.wheels[name].cuda)
-        wheels["built-for"] = WheelPromise(projects=projects, gpu_architectures=gpus)
-    promises = recipe.promises.model_copy(update={"wheels": wheels})
+        built_for = WheelPromise(projects=projects, gpu_architectures=gpus)
+        promises = Promises(wheels={"built-for": built_for}).on_top_of(promises)
     return recipe.model_copy(update={"promises": promises})

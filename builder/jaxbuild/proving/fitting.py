@@ -1,18 +1,15 @@
 """The quick check: whether a patch's edits fit a release. Nothing is built or run."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cache
 from pathlib import Path
 
 from packaging.version import Version
 
-from jaxbuild import patching
 from jaxbuild.catalog.patches import SOURCE_PREFIX, Edit, Patch
 from jaxbuild.catalog.ranges import VersionRange
-from jaxbuild.fetching.cache import key_of
+from jaxbuild.fetching.cache import code_version, key_of
 from jaxbuild.fetching.indexes import with_hash
 from jaxbuild.patching.applying import PatchConflict, apply_patches, paths_named
 from jaxbuild.patching.drafts import Draft
@@ -90,7 +87,11 @@ def _fit_file(
     file, sha256 = with_hash(file)
     fetcher = published.fetcher
     patches = [p for p in (*earlier, patch) if p.edits_for(target, file.version)]
-    key = key_of(_engine(), sha256, [p.fingerprint(target, file.version) for p in patches])
+    key = key_of(
+        code_version("patching", "proving"),
+        sha256,
+        [p.fingerprint(target, file.version) for p in patches],
+    )
     if known := Finding.recalled(fetcher.cache.recall("fits", key)):
         return known
     with Members(file, fetcher) as tree:
@@ -110,10 +111,3 @@ def _fit_tree(
     if outcome.obsolete:
         return Finding(Verdict.OBSOLETE, f"its edits change nothing in {target}")
     return Finding(Verdict.APPLIES)
-
-
-@cache
-def _engine() -> str:
-    """A finding holds only for the code that made it."""
-    files = [*sorted(Path(patching.__file__).parent.glob("*.py")), Path(__file__)]
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.errors import MachineLacks
-from jaxbuild.fetching.cache import Cache, key_of
+from jaxbuild.fetching.cache import Cache, key_of, mark_used
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.fetching.interpreters import conda_interpreter, find_interpreter
 from jaxbuild.sets.report import Evidence
@@ -83,7 +83,7 @@ def wine_runner(python: Python, fetcher: Fetcher) -> Runner:
         if not prefix.is_dir():
             with fetcher.progress.task(f"Setting up {description}"):
                 _make_wine_prefix(wine[0], prefix, fetcher.cache)
-        os.utime(prefix)  # Pruning goes by the last use.
+        mark_used(prefix)
     return Runner(interpreter, wine, _WINE_SETTINGS | {"WINEPREFIX": str(prefix)}, description)
 
 

@@ -54,9 +54,14 @@ class Host:
         # On Windows, platform.machine() queries WMI, which is slow and can hang.
         windows = sys.platform == "win32"
         machine = sysconfig.get_platform().removeprefix("win-") if windows else platform.machine()
-        arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
         python = Python(*sys.version_info[:2], bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
-        return cls(_SYSTEMS.get(sys.platform, sys.platform), arch, python)
+        return cls.of(sys.platform, machine, python)
+
+    @classmethod
+    def of(cls, sys_platform: str, machine: str, python: Python) -> Self:
+        """From an interpreter's own words for its system and architecture."""
+        arch = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+        return cls(_SYSTEMS.get(sys_platform, sys_platform), arch, python)
 
     def __str__(self) -> str:
         return f"{self.os}-{self.arch}"

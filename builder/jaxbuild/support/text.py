@@ -30,14 +30,16 @@ def encoding_of(start: bytes) -> str:
     return "utf-8"
 
 
+def unreadable(path: Path, error: OSError) -> BadInput:
+    return BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions.")
+
+
 def read_bytes(path: Path) -> bytes:
     """Read a file that the user named."""
     try:
         return path.read_bytes()
     except OSError as error:
-        raise BadInput(
-            f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
-        ) from error
+        raise unreadable(path, error) from error
 
 
 def read_text(path: Path) -> str:

@@ -14,6 +14,7 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Literal, cast
 
 from jaxbuild.errors import BadInput
+from jaxbuild.support.text import unreadable
 from jaxbuild.wheels.limits import MAX_HEADER_BYTES, MAX_NAME_LENGTH, Admission, Damaged, Guarded
 from jaxbuild.wheels.unzipping import CHUNK, ZipReader
 
@@ -35,9 +36,7 @@ def unpack(archive: Path, folder: Path) -> Path:
     try:
         stream = archive.open("rb")
     except OSError as error:
-        raise BadInput(
-            f"Cannot read {archive}: {error.strerror}.", "Check the path and its permissions."
-        ) from error
+        raise unreadable(archive, error) from error
     folder.mkdir(parents=True, exist_ok=True)
     with stream, tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
         try:

@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
 from jaxbuild.errors import BadInput
+from jaxbuild.support.text import unreadable
 from jaxbuild.wheels.limits import MAX_HEADER_BYTES, MAX_READ_BYTES, Damaged, size_text
 from jaxbuild.wheels.records import ALGORITHMS, SIGNATURES, Row, parse_record
 from jaxbuild.wheels.unzipping import Entry, ZipReader
@@ -172,9 +173,7 @@ def _open(path: Path) -> IO[bytes]:
         if stat.S_ISREG(path.stat().st_mode):
             return path.open("rb")
     except OSError as error:
-        raise BadInput(
-            f"Cannot read {path}: {error.strerror}.", "Check the path and its permissions."
-        ) from error
+        raise unreadable(path, error) from error
     raise BadInput(f"{path} is not a file.", "Name the .whl files themselves.")
 
 
