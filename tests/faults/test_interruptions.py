@@ -71,17 +71,20 @@ def test_after_a_signal_a_whole_set_is_there_and_the_next_run_mends_all(
     assert whole.returncode == 0, whole.stderr
     changes = int(whole.stderr.rpartition("changes:")[2])
     expected = contents()
-    chance = random.Random(number)
+    chance, codes = random.Random(number), []
     for attempt in range(kills):
         start_afresh(attempt)
         # One from each stretch of the run, so that every stage is hit.
         result = signalled(demo, number, 1 + int((attempt + chance.random()) / kills * changes))
         assert result.returncode in (0, -9 if number == 9 else 130), result.stderr
+        codes.append(result.returncode)
         assert "Traceback" not in result.stderr
         assert read_set(OUT)[0].jax in ("1.0", "1.1")
         assert demo.build().code == 0
         assert contents() == expected
         assert not list(tmp_path.glob(f"cache{attempt}/*/scratch/*"))
+    # Threads make the number of changes vary, so the very last may never come.
+    assert codes.count(0) <= kills // 10
 
 
 def test_ctrl_c_does_not_wait_for_a_server_that_stalls(demo):
