@@ -18,6 +18,7 @@ from jaxbuild.catalog.loading import RECIPES
 from jaxbuild.catalog.promises import Promises
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.fetching.cache import Cache, code_version, key_of
+from jaxbuild.fetching.fetcher import in_parallel
 from jaxbuild.sets.report import Check, Evidence
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.progress import Progress
@@ -61,7 +62,7 @@ def audit_set(
 ) -> list[Check]:
     """`hashes` spares a reading of the wheels whose sha256 the caller has just taken."""
     known = {path: (hashes or {}).get(path) or _sha256(path) for path in wheels}
-    inspections = [_inspect(path, sha256, cache, progress) for path, sha256 in known.items()]
+    inspections = in_parallel(lambda path: _inspect(path, known[path], cache, progress), known, 4)
     findings = list(_judge(inspections, recipe))
     files = {path.name: sha256 for path, sha256 in known.items()}
     return [check.model_copy(update={"wheels": files}) for check in _checks(findings, _CHECKS)]

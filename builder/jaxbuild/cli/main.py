@@ -59,6 +59,7 @@ def jaxbuild() -> None:
 
 def main() -> NoReturn:
     gc.set_threshold(100_000)  # Most of a short run is imports, which make little garbage.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Finding them reads every package.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -67,7 +68,9 @@ def main() -> NoReturn:
     # So does a closed terminal, unless nohup says to carry on.
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    code = run(sys.argv[1:])
+    gc.freeze()  # Otherwise Python searches every module for garbage on its way out.
+    sys.exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:

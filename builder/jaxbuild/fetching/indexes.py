@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from jaxbuild.fetching.http import Http
 
+_HTML = (".html", ".htm")
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 
 
@@ -45,7 +46,7 @@ class _Page:
             for a in self.files
         ]
         # A signed link is a secret, and expires, so the next run must ask for it again.
-        signed = any("?" in artifact.urls[0] for artifact in self.files)
+        signed = any(re.search(r"\?|//[^/]*@", artifact.urls[0]) for artifact in self.files)
         return [rows] if signed else [rows, self.fresh_until, self.tag, self.digest]
 
 
@@ -72,8 +73,25 @@ class Indexes:
     def _page(self, url: str, project: str) -> list[Artifact]:
         if url not in self._pages:
             path = local_path(url)
-            self._pages[url] = _local(path) if path else self._remote(url, project)
+            self._pages[url] = self._local(path) if path else self._remote(url, project)
         return self._pages[url]
+
+    def _local(self, path: Path) -> list[Artifact]:
+        page = path / "index.html" if path.is_dir() else path
+        found = self._local_page(page) if page.suffix in _HTML and page.is_file() else []
+        files = filter(Path.is_file, sorted(path.iterdir()) if path.is_dir() else [path])
+        return found + [Artifact(file.name, None, (file.as_uri(),)) for file in files]
+
+    def _local_page(self, path: Path) -> list[Artifact]:
+        key = key_of(str(path), sha256_of(path))
+        stored = self._cache.recall("listings", key)
+        if stored and (page := _Page.from_json(stored)).digest:
+            return page.files
+        from jaxbuild.fetching.pages import read_file
+
+        page = _Page(read_file(path), digest=key)
+        self._cache.remember("listings", key, page.as_json())
+        return page.files
 
     def _remote(self, url: str, project: str) -> list[Artifact]:
         key = key_of(self._settings.mirrored(url))
@@ -113,17 +131,6 @@ class Indexes:
 
             self._cache.remember("listings", "default", url := PYPI_SIMPLE_ENDPOINT)
         return str(url)
-
-
-def _local(path: Path) -> list[Artifact]:
-    page = path / "index.html" if path.is_dir() else path
-    found = []
-    if page.is_file() and page.suffix in (".html", ".htm"):
-        from jaxbuild.fetching.pages import read_file
-
-        found = read_file(page)
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    return found + [Artifact(file.name, None, (file.as_uri(),)) for file in files if file.is_file()]
 
 
 def _merge(artifacts: Iterable[Artifact]) -> list[Artifact]:

@@ -47,6 +47,7 @@ def repack_wheels(paths: Sequence[Path], out: Path, how: Repacking, progress: Pr
     with ExitStack() as stack:
         once = {path.resolve(): path for path in paths}.values()
         wheels = [stack.enter_context(Wheel(path)) for path in once]
+        wheels[0].start_verifying()
         patches = {wheel: _catalog_patches(wheel, how) for wheel in wheels}
         for diff in how.diffs:
             for wheel in _targets(diff, wheels):

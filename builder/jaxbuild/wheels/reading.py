@@ -2,10 +2,11 @@
 
 import re
 import stat
+import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from email.message import Message
 from email.parser import HeaderParser
 from functools import cached_property
@@ -32,6 +33,8 @@ class Wheel:
 
     def __init__(self, path: Path, stream: IO[bytes] | None = None) -> None:
         self.path = path
+        self._verifying = threading.Lock()
+        self._problems: list[str] | None = None
         with ExitStack() as on_failure, self._refusing():
             self._stream = on_failure.enter_context(stream or _open(path))
             self.name, self.version, self.tags = _parse_name(path)
@@ -97,9 +100,21 @@ class Wheel:
         with self._refusing():
             yield from self._zip.stored(self.entries[path])
 
+    def start_verifying(self) -> None:
+        """Let the slowest part of a rewrite run beside other work. `verify` waits for it."""
+
+        def quietly() -> None:
+            with suppress(Exception):  # `verify` meets it again, and reports it.
+                self.verify()
+
+        threading.Thread(target=quietly, daemon=True).start()
+
     def verify(self) -> None:
         """Check every member against RECORD, and name all that are wrong."""
-        if problems := self.record_problems():
+        with self._verifying:
+            if self._problems is None:
+                self._problems = self.record_problems()
+        if problems := self._problems:
             listed = "".join(f"\n  {problem}" for problem in problems)
             raise BadInput(f"{self.path.name} does not match its RECORD:{listed}", _REMEDY)
 
