@@ -15,13 +15,12 @@ from jaxbuild.audit.linking import loading_findings, needs_of
 from jaxbuild.audit.metadata import (
     is_requirement,
     metadata_findings,
-    requirements_of,
     requires_python_of,
 )
 from jaxbuild.audit.tags import tag_findings
 from jaxbuild.patching.layout import installed_path
 from jaxbuild.support.progress import Advance
-from jaxbuild.wheels.reading import Wheel
+from jaxbuild.wheels.reading import Wheel, requirements_in
 
 _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
 # jaxlib's guard is compiled with the flags of the rest, and names each feature that they turn on.
@@ -47,7 +46,7 @@ def inspect_wheel(wheel: Wheel, scratch: Path, advance: Advance) -> Inspection:
         version_text=str(wheel.version),
         tag_texts=sorted(map(str, wheel.tags)),
         requires_python=requires_python_of(wheel) or "",
-        requires=list(filter(is_requirement, requirements_of(wheel))),
+        requires=list(filter(is_requirement, requirements_in(wheel.metadata))),
         files={installed_path(path): hashes.get(path, "") for path in members},
         binaries=sorted({path for path, _ in seen.binaries}),
         needs=list(needs_of(seen.binaries)),

@@ -10,17 +10,12 @@ from packaging.tags import Tag, parse_tag
 from jaxbuild.audit.findings import Finding, some
 from jaxbuild.audit.pythons import pythons_for
 from jaxbuild.wheels.limits import MAX_HEADER_BYTES
-from jaxbuild.wheels.reading import Wheel, headers_of
+from jaxbuild.wheels.reading import Wheel, headers_of, requirements_in
 
 
 def metadata_findings(wheel: Wheel) -> list[Finding]:
     problems = [*_label_problems(wheel), *_requirement_problems(wheel), *_format_problems(wheel)]
     return [Finding("metadata", problem) for problem in problems]
-
-
-def requirements_of(wheel: Wheel) -> list[str]:
-    lines = headers_of(wheel.metadata).get_all("Requires-Dist", [])
-    return [" ".join(line.split()) for line in lines]
 
 
 def is_requirement(line: str) -> bool:
@@ -62,7 +57,7 @@ def _label_problems(wheel: Wheel) -> Iterator[str]:
 
 
 def _requirement_problems(wheel: Wheel) -> Iterator[str]:
-    for line in filterfalse(is_requirement, requirements_of(wheel)):
+    for line in filterfalse(is_requirement, requirements_in(wheel.metadata)):
         yield f"the requirement {line!r} is not valid"
     requires_python = requires_python_of(wheel)
     if requires_python is None:

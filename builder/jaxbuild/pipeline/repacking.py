@@ -13,7 +13,6 @@ from jaxbuild.fetching.artifacts import Artifact
 from jaxbuild.patching.applying import Outcome, apply_patches, paths_named
 from jaxbuild.patching.layout import Installed
 from jaxbuild.planning.describing import describe_wheel
-from jaxbuild.planning.metadata import requirements_in
 from jaxbuild.planning.plan import PlannedWheel
 from jaxbuild.planning.planner import plan_change, refuse_closed, stale_pins
 from jaxbuild.routes.repack import write_planned
@@ -21,7 +20,7 @@ from jaxbuild.sets.folder import check_writable
 from jaxbuild.sets.report import WheelRecord
 from jaxbuild.support.files import replacing
 from jaxbuild.support.progress import Progress
-from jaxbuild.wheels.reading import Wheel
+from jaxbuild.wheels.reading import Wheel, requirements_in
 
 
 @dataclass(frozen=True)

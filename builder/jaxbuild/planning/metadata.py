@@ -17,12 +17,6 @@ def requirements_of(artifact: Artifact, fetcher: Fetcher) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def requirements_in(metadata: bytes) -> list[str]:
-    from packaging.metadata import parse_email
-
-    return parse_email(metadata)[0].get("requires_dist", [])
-
-
 def requirements_in_sdist(root: Path) -> list[str]:
     from importlib.metadata import Distribution
 
@@ -32,7 +26,7 @@ def requirements_in_sdist(root: Path) -> list[str]:
 
 
 def _of_wheel(artifact: Artifact, fetcher: Fetcher) -> list[str]:
-    from jaxbuild.wheels.reading import Wheel
+    from jaxbuild.wheels.reading import Wheel, requirements_in
 
     if artifact.has_metadata and not fetcher.settings.offline:
         try:

@@ -182,6 +182,10 @@ def headers_of(data: bytes) -> Message:
     return HeaderParser().parsestr(data.decode("utf-8", "replace"))
 
 
+def requirements_in(metadata: bytes) -> list[str]:
+    return [" ".join(line.split()) for line in headers_of(metadata).get_all("Requires-Dist", [])]
+
+
 def _open(path: Path) -> IO[bytes]:
     try:
         # Opening a pipe would wait for ever.
