@@ -25,7 +25,6 @@ from jaxbuild.fetching.environments import Contents, Target
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.fetching.interpreters import find_interpreter
 from jaxbuild.planning import compatibility
-from jaxbuild.planning.metadata import requirements_in
 from jaxbuild.planning.pairing import parse_requirements
 from jaxbuild.sets.report import Evidence
 from jaxbuild.smoke.devices import is_present
@@ -33,7 +32,7 @@ from jaxbuild.smoke.isolation import Enclosure, enclosure_for
 from jaxbuild.smoke.runners import Runner, runner_for
 from jaxbuild.support import processes
 from jaxbuild.support.host import Host, Python
-from jaxbuild.wheels.reading import Wheel
+from jaxbuild.wheels.reading import Wheel, requirements_in
 
 # A user's settings that would change which code runs, or what it computes.
 _SKEWING = (
