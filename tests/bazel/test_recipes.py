@@ -6,12 +6,11 @@ import pytest
 from packaging.requirements import Requirement
 
 from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.planning.metadata import requirements_in
 from jaxbuild.planning.planner import plan_for
 from jaxbuild.planning.request import Request
 from jaxbuild.routes.sdist import build_sdist
 from jaxbuild.support.host import Host
-from jaxbuild.wheels.reading import Wheel
+from jaxbuild.wheels.reading import Wheel, requirements_in
 
 
 @pytest.fixture
