@@ -1,5 +1,8 @@
 """What a published file requires, read with as little downloading as its server allows."""
 
+import re
+from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 
 from jaxbuild.errors import DownloadFailed
@@ -17,12 +20,23 @@ def requirements_of(artifact: Artifact, fetcher: Fetcher) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def requirements_in_sdist(root: Path) -> list[str]:
+def requirements_in_sdist(files: Mapping[str, bytes]) -> list[str]:
     from importlib.metadata import Distribution
 
+    class Folder(Distribution):
+        def __init__(self, prefix: str) -> None:
+            self._prefix = prefix
+
+        def read_text(self, filename: str) -> str:
+            return files.get(self._prefix + filename, b"").decode(errors="replace")
+
+        def locate_file(self, path: str | PathLike[str]) -> Path:
+            return Path(self._prefix, path)
+
     # Old setuptools wrote the requirements only into the egg-info folder.
-    folders = [root, *sorted(root.glob("*.egg-info")), *sorted(root.glob("*/*.egg-info"))]
-    return next(filter(None, (Distribution.at(folder).requires for folder in folders)), [])
+    found = (re.fullmatch(r"(([^/]+/)?[^/]+\.egg-info/)requires\.txt", path) for path in files)
+    prefixes = ["", *sorted(match[1] for match in found if match)]
+    return next(filter(None, (Folder(prefix).requires for prefix in prefixes)), [])
 
 
 def _of_wheel(artifact: Artifact, fetcher: Fetcher) -> list[str]:
@@ -41,7 +55,6 @@ def _of_wheel(artifact: Artifact, fetcher: Fetcher) -> list[str]:
 
 
 def _of_sdist(artifact: Artifact, fetcher: Fetcher) -> list[str]:
-    from jaxbuild.wheels.archives import unpack
+    from jaxbuild.wheels.archives import files_in
 
-    with fetcher.cache.scratch() as scratch:
-        return requirements_in_sdist(unpack(fetcher.fetch(artifact), scratch))
+    return requirements_in_sdist(files_in(fetcher.fetch(artifact)))

@@ -13,9 +13,8 @@ from jaxbuild.fetching.cache import key_of
 from jaxbuild.fetching.fetcher import Fetcher
 from jaxbuild.fetching.indexes import with_hash
 from jaxbuild.patching.drafts import Draft
-from jaxbuild.patching.folders import Folder
 from jaxbuild.planning.metadata import requirements_in_sdist
-from jaxbuild.support.trees import Tree
+from jaxbuild.support.trees import InMemory, Tree
 
 _SECTION = "members"
 
@@ -71,13 +70,12 @@ class Members:
 
     def _open_sdist(self) -> Tree:
         """It gets the METADATA that its wheel would have, for edits to requirements."""
-        from jaxbuild.wheels.archives import unpack
+        from jaxbuild.wheels.archives import files_in
 
         artifact, fetcher = self._artifact, self._fetcher
-        scratch = self._open.enter_context(fetcher.cache.scratch())
-        root = unpack(fetcher.fetch(artifact), scratch)
-        tree = Draft(Folder(root))
+        files = files_in(fetcher.fetch(artifact))
+        tree = Draft(InMemory(files))
         fields = [f"Name: {artifact.project}", f"Version: {artifact.version}"]
-        fields += [f"Requires-Dist: {line}" for line in requirements_in_sdist(root)]
+        fields += [f"Requires-Dist: {line}" for line in requirements_in_sdist(files)]
         tree.write(f"{artifact.project}.dist-info/METADATA", "\n".join([*fields, ""]).encode())
         return tree

@@ -14,6 +14,17 @@ class Tree(Protocol):
 
 
 @dataclass(frozen=True)
+class InMemory:
+    files: Mapping[str, bytes]
+
+    def paths(self) -> Collection[str]:
+        return self.files.keys()
+
+    def read(self, path: str) -> bytes:
+        return self.files[path]
+
+
+@dataclass(frozen=True)
 class Content:
     data: bytes
     executable: bool | None = None

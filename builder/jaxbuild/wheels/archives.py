@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -15,7 +16,15 @@ from typing import IO, Literal, cast
 
 from jaxbuild.errors import BadInput
 from jaxbuild.support.text import unreadable
-from jaxbuild.wheels.limits import MAX_HEADER_BYTES, MAX_NAME_LENGTH, Admission, Damaged, Guarded
+from jaxbuild.wheels.limits import (
+    MAX_HEADER_BYTES,
+    MAX_NAME_LENGTH,
+    MAX_READ_BYTES,
+    Admission,
+    Damaged,
+    Guarded,
+    size_text,
+)
 from jaxbuild.wheels.unzipping import CHUNK, ZipReader
 
 # tarfile lets the last two through for a bad number, and for an endless chain of headers.
@@ -33,21 +42,43 @@ class _Member:
 
 def unpack(archive: Path, folder: Path) -> Path:
     """Put the archive's one top folder in `folder`, whole or not at all, and return it."""
+    with _opened(archive) as members:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+            top = _extract(members, Path(scratch).resolve())
+            return top.rename(folder / top.name)
+
+
+def files_in(archive: Path) -> dict[str, bytes]:
+    """An sdist's regular files, by their paths from its top folder, without touching the disk."""
+    files: dict[str, bytes] = {}
+    total = 0
+    with _opened(archive) as members:
+        for member in (member for member in members if member.kind == "file"):
+            chunks = []
+            for chunk in member.content:
+                if (total := total + len(chunk)) > MAX_READ_BYTES:
+                    raise Damaged(f"it expands past {size_text(MAX_READ_BYTES)}, an sdist's limit")
+                chunks.append(chunk)
+            files[member.name.partition("/")[2]] = b"".join(chunks)
+    return files
+
+
+@contextmanager
+def _opened(archive: Path) -> Iterator[Iterator[_Member]]:
     try:
         stream = archive.open("rb")
     except OSError as error:
         raise unreadable(archive, error) from error
-    folder.mkdir(parents=True, exist_ok=True)
-    with stream, tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
+    with stream:
         try:
-            top = _extract(_members(stream), Path(scratch).resolve())
+            yield _members(stream)
         except (Damaged, *_BROKEN_TAR) as error:
             reason = error if isinstance(error, Damaged) else "it is cut short or damaged"
             raise BadInput(
                 f"{archive.name} is not a usable archive: {reason}.",
                 "Download it again, or ask whoever made it for a sound one.",
             ) from error
-        return top.rename(folder / top.name)
 
 
 def _members(stream: IO[bytes]) -> Iterator[_Member]:

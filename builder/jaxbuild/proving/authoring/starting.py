@@ -31,7 +31,7 @@ from jaxbuild.proving.members import Members
 from jaxbuild.proving.published import Published, home_platform, nearest_platform
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import suggest
-from jaxbuild.support.trees import Content
+from jaxbuild.support.trees import Content, InMemory
 
 _NOT_EDITABLE = re.compile(r"\.(a|dll|dylib|exe|lib|pyd|so(\.\d+)*)$|^[^/]+\.(dist|egg)-info/")
 
@@ -72,7 +72,7 @@ def start_patch(start: Start, published: Published) -> Started:
         version = published.version(target, start.release)
         standing = apply_fitting(tree, present, target, version)
         files = {p: split_notices(tree.read(p))[0] for p in tree if not _NOT_EDITABLE.search(p)}
-        head_start = Draft(_InMemory(files))
+        head_start = Draft(InMemory(files))
     misfits = []
     if start.diff:
         carried = _from_diff(given, head_start, target, published, chosen=bool(start.target))
@@ -99,17 +99,6 @@ def start_patch(start: Start, published: Published) -> Started:
         }
     )
     return Started(Workspace.create(start.work, state, files, head_start.changes), misfits)
-
-
-@dataclass(frozen=True)
-class _InMemory:
-    files: dict[str, bytes]
-
-    def paths(self) -> dict[str, bytes]:
-        return self.files
-
-    def read(self, path: str) -> bytes:
-        return self.files[path]
 
 
 @contextmanager
