@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from jaxbuild.errors import BadInput
-from jaxbuild.wheels import limits
-from jaxbuild.wheels.archives import unpack
+from jaxbuild.wheels import archives, limits
+from jaxbuild.wheels.archives import files_in, unpack
 
 TYPES = {
     "file": (tarfile.REGTYPE, stat.S_IFREG | 0o600),
@@ -144,3 +144,13 @@ def test_what_is_no_archive_is_refused(tmp_path):
     assert "Cannot read" in refusal(tmp_path / "source")
     (tmp_path / "source").write_text("<html>Log in</html>")
     assert "neither a tar.gz nor a zip" in refusal(tmp_path / "source")
+
+
+def test_an_sdist_is_read_without_its_top_folder_or_its_links(make):
+    assert files_in(make(TREE)) == {"é.txt": b"text", "bin/run": b"#!"}
+
+
+def test_an_sdist_that_would_fill_the_memory_is_refused(make, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_READ_BYTES", 5)
+    with pytest.raises(BadInput, match="an sdist's limit"):
+        files_in(make(TREE))
