@@ -68,6 +68,9 @@ class _Flow:
         self._scopes = wrapper.resolve(ScopeProvider)
         self._parents = wrapper.resolve(ParentNodeProvider)
 
+    def calls(self) -> list[cst.Call]:
+        return [node for node in self._parents if isinstance(node, cst.Call)]
+
     def callee(self, node: cst.CSTNode) -> str:
         """The dotted name that a call calls, with import aliases undone; else an empty string."""
         if not isinstance(node, cst.Call):
@@ -188,10 +191,10 @@ class _AddDtypes(cst.CSTTransformer):
 
 
 def rewrite(module: cst.Module) -> cst.Module:
-    wrapper = MetadataWrapper(module)
-    flow = _Flow(wrapper)
+    # A tree that has just been parsed holds no node twice, so it needs no copy.
+    flow = _Flow(MetadataWrapper(module, unsafe_skip_copy=True))
     dtypes: dict[cst.Call, str] = {}
-    for call in m.findall(wrapper.module, m.Call(func=m.Attribute(attr=m.Name("get")))):
-        if isinstance(call, cst.Call) and flow.callee(call).endswith("DenseIntElementsAttr.get"):
+    for call in flow.calls():
+        if flow.callee(call).endswith("DenseIntElementsAttr.get"):
             dtypes.update(_dtypes_for(call, flow))
-    return wrapper.module.visit(_AddDtypes(dtypes))
+    return module.visit(_AddDtypes(dtypes)) if dtypes else module

@@ -51,7 +51,7 @@ def _rewritten(script: Path, source: bytes, path: str, body: bytes) -> bytes:
         result = module.rewrite(tree)
         if not isinstance(result, libcst.Module):
             raise TypeError(f"rewrite() returned {type(result).__name__}, not a Module")
-        rewritten = result.bytes
+        rewritten = body if result is tree else result.bytes
     # libcst does not give back every odd file byte for byte.
     return body if rewritten == body or rewritten == tree.bytes else rewritten
 
