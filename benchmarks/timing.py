@@ -5,7 +5,6 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,9 +27,9 @@ def cost(*commands, clear=(), env=None, runs=RUNS):
     for _ in range(runs):
         for folder in clear:
             shutil.rmtree(folder, ignore_errors=True)
-        start = time.perf_counter()
-        peak = max(peak, *(_run(command, env) for command in commands))
-        times.append(time.perf_counter() - start)
+        costs = [_run(command, env) for command in commands]
+        peak = max(peak, *(one.megabytes for one in costs))
+        times.append(sum(one.seconds for one in costs))
     return Cost(statistics.median(times), peak)
 
 
@@ -41,12 +40,14 @@ def row(work, ours, peer=None, peer_name="", unit="s"):
 def _run(command, env):
     # Through a small parent: a child's peak memory starts at that of the process that forked it.
     parent = (
-        "import resource, subprocess, sys\n"
+        "import resource, subprocess, sys, time\n"
+        "start = time.perf_counter()\n"
         "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)\n"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     words = [sys.executable, "-S", "-c", parent, *map(str, command)]
     done = subprocess.run(words, env=os.environ | (env or {}), capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    return int(done.stdout) * (1 if sys.platform == "darwin" else 1024) / 1e6
+    seconds, memory = map(float, done.stdout.split())
+    return Cost(seconds, memory * (1 if sys.platform == "darwin" else 1024) / 1e6)
