@@ -88,7 +88,8 @@ class _Writer:
             return self._publish(candidate)
         record = self._record(candidate.report, "failed")
         self._save(record)
-        offered = self.entries.get(self._record(candidate.report, _build_of(candidate.report)).name)
+        same_wheels = record.model_copy(update={"build": _build_of(candidate.report)})
+        offered = self.entries.get(same_wheels.name)
         faults = {check.name for check in record.checks if check.status == "failed"} - {"require"}
         if faults and offered and offered.on_offer:
             self._progress.warn(
