@@ -1,5 +1,6 @@
 """The `jaxbuild` command, and the one place where an error becomes an exit code."""
 
+import gc
 import signal
 import sys
 from collections import Counter
@@ -87,6 +88,10 @@ def jaxbuild() -> None:
 
 
 def main() -> NoReturn:
+    # Start-up makes many objects that stay. Looking for garbage among them took a fifth of it.
+    gc.set_threshold(100_000)
+    # A thread that inflates or hashes needs the GIL after each piece, and waits this long for it.
+    sys.setswitchinterval(0.0005)
     stdout = prepare_streams()
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -94,6 +99,7 @@ def main() -> NoReturn:
     if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     code = run(sys.argv[1:])
+    gc.freeze()  # Python would look for garbage once more, as it exits.
     sys.stdout.flush()
     if isinstance(stdout.error, BrokenPipeError):  # As in `jaxbuild list | head`.
         sys.exit(code or ExitCode.BROKEN_PIPE)

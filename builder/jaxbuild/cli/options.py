@@ -9,6 +9,7 @@ from typing import Any, get_args
 import click
 
 from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.catalog.selection import Catalog
 from jaxbuild.cli.terminal import stderr_progress
 from jaxbuild.sets.report import ConformanceLevel, Evidence
 
@@ -145,12 +146,16 @@ def catalog_options(callback: Callback) -> Callback:
     @catalog_folder_options
     @functools.wraps(callback)
     def wrapper(recipes: tuple[Path, ...], patches: tuple[Path, ...], **rest: Any) -> int | None:
-        catalog = load_catalog(recipes, patches, keep_going=True)
-        for warning in catalog.warnings:
-            stderr_progress().warn(warning)
-        return callback(catalog=catalog, **rest)
+        return callback(catalog=open_catalog(recipes, patches), **rest)
 
     return wrapper
+
+
+def open_catalog(recipes: tuple[Path, ...], patches: tuple[Path, ...]) -> Catalog:
+    catalog = load_catalog(recipes, patches, keep_going=True)
+    for warning in catalog.warnings:
+        stderr_progress().warn(warning)
+    return catalog
 
 
 def fetch_options(callback: Callback) -> Callback:

@@ -9,8 +9,9 @@ from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.selection import Catalog, release_in
 from jaxbuild.cli.options import (
     FOLDER,
-    catalog_options,
+    catalog_folder_options,
     json_option,
+    open_catalog,
     platform_option,
     revision_option,
     skip_patch_option,
@@ -18,7 +19,6 @@ from jaxbuild.cli.options import (
 from jaxbuild.cli.output import echo, print_json
 from jaxbuild.cli.summaries import print_wheels
 from jaxbuild.cli.terminal import stderr_progress
-from jaxbuild.commands.repack_files import Repacking, repack_wheels
 from jaxbuild.sets.caveats import known_issues, skipped_patches
 from jaxbuild.sets.report import KnownIssue, Record, SkippedPatch, by_name
 from jaxbuild.support.processes import quote
@@ -45,8 +45,10 @@ _PATH = click.Path(path_type=Path)
 @revision_option
 @skip_patch_option
 @json_option
-@catalog_options
+@catalog_folder_options
+@click.pass_context
 def repack_command(
+    context: click.Context,
     wheels: tuple[Path, ...],
     diffs: tuple[Path, ...],
     out: Path,
@@ -54,18 +56,26 @@ def repack_command(
     revision: int | None,
     skip_patch: tuple[str, ...],
     as_json: bool,
-    catalog: Catalog,
+    recipes: tuple[Path, ...],
+    patches: tuple[Path, ...],
 ) -> None:
     """Patch wheels that you already have.
 
     Applies the known patches that fit each wheel, then each DIFF, which may have been made
     in a wheel, an sdist or a checkout. The wheels that you name are left as they are.
     """
+    distinct = {path.resolve(): path for path in wheels}.values()
+    opened = [context.with_resource(Wheel(path)) for path in distinct]
+    # Checking a large wheel takes longest, so the imports and the recipes load while it runs.
+    opened[0].start_verifying()
+    from jaxbuild.commands.repack_files import Repacking, repack_wheels
+
+    catalog = open_catalog(recipes, patches)
     skipped = [catalog.patch(name).name for name in skip_patch]
     chosen = catalog.platform(platform) if platform else None
     how = Repacking(catalog, diffs, chosen, skipped, revision)
-    result = repack_wheels(wheels, out, how, stderr_progress())
-    left, issues = _caveats(wheels, catalog, chosen, skipped)
+    result = repack_wheels(opened, out, how, stderr_progress())
+    left, issues = _caveats(opened, catalog, chosen, skipped)
     if as_json:
         records: dict[str, Sequence[Record]] = {
             "wheels": result.written,
@@ -85,14 +95,13 @@ def repack_command(
 
 
 def _caveats(
-    paths: Sequence[Path], catalog: Catalog, chosen: Platform | None, skipped: Sequence[str]
+    wheels: Sequence[Wheel], catalog: Catalog, chosen: Platform | None, skipped: Sequence[str]
 ) -> tuple[Sequence[SkippedPatch], Sequence[KnownIssue]]:
     """Without --platform, the known issues are those of the CPU platforms that the wheels fit."""
-    versions, platforms = {}, [chosen] if chosen else list(catalog.platforms)
-    for path in paths:
-        with Wheel(path) as wheel:
-            versions[wheel.name] = wheel.version
-            platforms = [p for p in platforms if any(p.accepts(t.platform) for t in wheel.tags)]
+    versions = {wheel.name: wheel.version for wheel in wheels}
+    platforms = [chosen] if chosen else list(catalog.platforms)
+    for wheel in wheels:
+        platforms = [p for p in platforms if any(p.accepts(tag.platform) for tag in wheel.tags)]
     issues: list[KnownIssue] = []
     for platform in (p for p in platforms if chosen or p.accelerator == "cpu"):
         recipe = catalog.recipe_for_wheels(platform, versions)

@@ -46,27 +46,26 @@ class Repacked:
     """Why a wheel or a patch was passed over."""
 
 
-def repack_wheels(paths: Sequence[Path], out: Path, how: Repacking, progress: Progress) -> Repacked:
+def repack_wheels(
+    wheels: Sequence[Wheel], out: Path, how: Repacking, progress: Progress
+) -> Repacked:
     """Write each wheel that changes into `out`. If any cannot be patched, none is written."""
     check_writable(out)
     remove_leftovers(out)
-    with ExitStack() as stack:
-        once = {path.resolve(): path for path in paths}.values()
-        wheels = [stack.enter_context(Wheel(path)) for path in once]
-        wheels[0].start_verifying()
-        patches = {wheel: _catalog_patches(wheel, how) for wheel in wheels}
-        for wheel in wheels:
-            refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, how.skip_patches)
-        notes = [note for diff in how.diffs for note in _share_out(diff, patches)]
-        outcomes = {w: apply_patches(w, patches[w], w.name, w.version) for w in wheels}
-        plans = _plan(patches, outcomes, how)
-        written = []
+    patches = {wheel: _catalog_patches(wheel, how) for wheel in wheels}
+    for wheel in wheels:
+        refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, how.skip_patches)
+    notes = [note for diff in how.diffs for note in _share_out(diff, patches)]
+    outcomes = {w: apply_patches(w, patches[w], w.name, w.version) for w in wheels}
+    plans = _plan(patches, outcomes, how)
+    written = []
+    with ExitStack() as renames:
         for wheel in wheels:
             if not (planned := plans.get(wheel)):
                 wheel.verify()
                 continue
             with progress.task(f"Making {planned.file}"):
-                temporary = stack.enter_context(replacing(out / planned.file))
+                temporary = renames.enter_context(replacing(out / planned.file))
                 sha256 = write_planned(planned, wheel, outcomes[wheel].changes, temporary)
             written.append(describe_wheel(planned, sha256))
     return Repacked(written, notes + _notes(outcomes, plans))

@@ -20,9 +20,8 @@ from jaxbuild.support.files import replacing
 from jaxbuild.support.trees import Changes, Content
 from jaxbuild.wheels.provenance import Provenance, sbom_of, sbom_path, with_version
 from jaxbuild.wheels.wheel import Row, Wheel, format_record
-from jaxbuild.wheels.zip_format import ZipEntry, ZipWriter
+from jaxbuild.wheels.zip_format import FIXED_DATE, ZipEntry, ZipWriter
 
-_DATE = (1980, 1, 1, 0, 0, 0)
 _PLAIN, _EXECUTABLE = stat.S_IFREG | 0o644, stat.S_IFREG | 0o755
 _VERSION_FIELD = re.compile(rb"^(Version:)\s*\S+", re.IGNORECASE | re.MULTILINE)
 
@@ -124,7 +123,7 @@ def is_program(start: bytes) -> bool:
 
 
 def _new_entry(name: str, data: bytes, mode: int) -> ZipEntry:
-    return ZipEntry(name, len(data), len(data), zlib.crc32(data), False, mode, _DATE)
+    return ZipEntry(name, len(data), len(data), zlib.crc32(data), False, mode, FIXED_DATE)
 
 
 def _copy(
@@ -133,7 +132,7 @@ def _copy(
     entry = replace(wheel.entries[path], name=name, mode=mode)
     if not canonical:
         return entry, wheel.stored(path)
-    entry = replace(entry, stored_size=entry.size, deflated=False, date_time=_DATE)
+    entry = replace(entry, stored_size=entry.size, deflated=False, date_time=FIXED_DATE)
     return entry, wheel.content(path)
 
 

@@ -16,10 +16,11 @@ CHUNK = 1 << 20
 LOCAL_HEADER = struct.Struct("<4s5H3L2H")
 LOCAL_SIGNATURE = b"PK\x03\x04"
 UTF8_FLAG = 0x800
+FIXED_DATE = (1980, 1, 1, 0, 0, 0)
+"""The earliest that a zip can hold. Our own members have it, so that a rebuild is the same."""
 
 _ENCRYPTED_FLAGS = 0x41
 
-_inflater: Any
 # Some readers take 32-bit fields as signed, so zip64 starts at 2 GiB, as it does in zipfile.
 ZIP64_BYTES = (1 << 31) - 1
 ZIP64_MEMBERS = 0xFFFF
@@ -32,6 +33,7 @@ _SEE_ZIP64 = 0xFFFFFFFF
 _UNIX = 3 << 8
 _VERSION, _VERSION64 = 20, 45
 
+_inflater: Any
 try:
     # Over twice as fast as zlib. It only reads, so no output depends on which one is there.
     from isal import isal_zlib as _inflater

@@ -23,12 +23,11 @@ from jaxbuild.routes.conda.packages import CondaPackage
 from jaxbuild.wheels.provenance import Builder
 from jaxbuild.wheels.wheel import Row, format_record, headers_of
 from jaxbuild.wheels.writer import is_program
-from jaxbuild.wheels.zip_format import ZipEntry, ZipWriter
+from jaxbuild.wheels.zip_format import FIXED_DATE, ZipEntry, ZipWriter
 
 _LEVEL = 4
 _PIECE = 2 << 20
 _THREADS = min(os.cpu_count() or 1, 8)
-_DATE = (1980, 1, 1, 0, 0, 0)
 
 
 def convert(
@@ -129,7 +128,7 @@ def _add(writer: ZipWriter, name: str, content: IO[bytes], threads: Executor) ->
             pieces[-_THREADS - 1].result()
     stored = [*(piece.result() for piece in pieces), _deflate(b"", zlib_ng.Z_FINISH)]
     size = content.tell()
-    writer.add(ZipEntry(name, size, sum(map(len, stored)), crc, True, mode, _DATE), stored)
+    writer.add(ZipEntry(name, size, sum(map(len, stored)), crc, True, mode, FIXED_DATE), stored)
     return Row("sha256", base64.urlsafe_b64encode(sha256.digest()).rstrip(b"=").decode(), size)
 
 
