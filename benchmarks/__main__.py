@@ -12,7 +12,7 @@ NAMES = (
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"There is no benchmark {unknown.pop()}. Choose from: {', '.join(NAMES)}.")
-print("| Work | jaxbuild | Peer or floor | Peer's figure |\n|---|---|---|---|")
+print("| Work | jaxbuild | Compared with | Its result |\n|---|---|---|---|")
 for name in sys.argv[1:] or NAMES:
     with tempfile.TemporaryDirectory() as scratch:
         for row in import_module(f"benchmarks.{name}").measure(Path(scratch)):

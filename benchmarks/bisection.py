@@ -25,7 +25,8 @@ def measure(scratch):
         "import subprocess, sys\nfor python in sys.argv[2:]: subprocess.run([python, sys.argv[1]])"
     )
     floor = cost([sys.executable, "-c", again, script, *pythons], runs=1)
+    alone = f"The script alone, {len(pythons)} times"
     return [
         row("`bisect` from 0.4.13 to 0.10.2, from an empty cache", cold.seconds),
-        row("Again", warm.seconds, floor.seconds, f"The script alone, {len(pythons)} times"),
+        row("The same, with a filled cache", warm.seconds, floor.seconds, alone),
     ]

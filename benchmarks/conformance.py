@@ -32,5 +32,5 @@ def measure(scratch):
     peer = f"Its {len(names)} cases in one process, with no derivatives or comparison"
     return [
         row("`smoke --conformance quick` of the 0.10.2 set, the first time", first.seconds),
-        row("Again, with the expected values in the cache", again.seconds, floor.seconds, peer),
+        row("The same, with the expected values in the cache", again.seconds, floor.seconds, peer),
     ]

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 
-from benchmarks.timing import JAXBUILD, cost, row
+from benchmarks.timing import JAXBUILD, NO_SHA, cost, row
 
 WHEELS = (("jaxlib", "win_amd64"), ("jax-cuda12-pjrt", "manylinux_2_27_x86_64"))
 DIFF = "--- /dev/null\n+++ b/added.py\n@@ -0,0 +1 @@\n+patched = True\n"
@@ -16,8 +16,9 @@ def measure(scratch):
     diff.write_text(DIFF)
     out, unpacked = scratch / "out", scratch / "unpacked"
 
-    def ours(wheel):
-        return cost([JAXBUILD, "repack", wheel, "--patch", diff, "--out", out], clear=[out])
+    def ours(wheel, env=None):
+        repack = [JAXBUILD, "repack", wheel, "--patch", diff, "--out", out]
+        return cost(repack, clear=[out], env=env)
 
     rows = []
     for project, platform in WHEELS:
@@ -28,6 +29,8 @@ def measure(scratch):
         work = f"Repack {project} 0.7.2, {wheel.stat().st_size / 1e6:.0f} MB"
         rows.append(row(work, mine.seconds, peer.seconds, "`wheel unpack` + `wheel pack`"))
         rows.append(row("Its peak memory", mine.megabytes, peer.megabytes, "The same", "MB"))
+    mine, peer = ours(wheel, NO_SHA), cost(*steps, clear=[unpacked], env=NO_SHA)
+    rows.append(row("The same, without SHA instructions", mine.seconds, peer.seconds, "The same"))
     big = _ten_times(tree, scratch / "big")
     mine = ours(big)
     work = f"Repack that wheel with its library ten times, {big.stat().st_size / 1e9:.1f} GB"

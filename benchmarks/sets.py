@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks.timing import JAXBUILD, cost, row
+from benchmarks.timing import JAXBUILD, NO_SHA, cost, row
 
 PROJECTS = ("jax", "jaxlib", "jax-cuda12-plugin", "jax-cuda12-pjrt")
 
@@ -18,8 +18,16 @@ def measure(scratch):
     cold = cost(build, clear=[cache, out], env=env)
     warm = cost(build, env=env, runs=5)
     work = "The linux-cuda12 0.7.2 set, audited, from an empty cache"
-    floor = cost(["sha256sum", *out.glob("*.whl")], runs=5)
+    sha256sum = ["sha256sum", *out.glob("*.whl")]
+    floor = cost(sha256sum, runs=5)
+    slow = cost(build, env=env | NO_SHA, runs=5), cost(sha256sum, env=NO_SHA, runs=5)
     return [
         row(work, cold.seconds, pip.seconds, "`pip download`"),
-        row("Again", warm.seconds, floor.seconds, "`sha256sum` of its wheels"),
+        row(
+            "The same, with a filled cache",
+            warm.seconds,
+            floor.seconds,
+            "`sha256sum` of its wheels",
+        ),
+        row("The same, without SHA instructions", *(one.seconds for one in slow), "The same"),
     ]

@@ -25,5 +25,5 @@ def measure(scratch):
     (ready,) = (scratch / "cache").glob("*/environments/*")
     kernels = [venv_python(ready), probe.path]
     floor = cost(kernels, env={"JAXBUILD_PROBE": json.dumps(order)}, runs=5)
-    work = f"`smoke` of the {platform} {RELEASE} set, warm, with the audit and the reproducer"
+    work = f"`smoke` of the {platform} {RELEASE} set, with a filled cache"
     return [row(work, ours.seconds, floor.seconds, "Its kernels alone, in a ready environment")]

@@ -10,6 +10,8 @@ from pathlib import Path
 
 JAXBUILD = Path(sys.executable).with_name("jaxbuild")
 RUNS = 3
+# On x86-64, this makes OpenSSL work as it does on a CPU that has no SHA instructions.
+NO_SHA = {"OPENSSL_ia32cap": ":~0x20000000"}
 
 
 @dataclass(frozen=True)
