@@ -83,6 +83,10 @@ def record(name: str, harness: Any, target: Target) -> dict[str, Any]:
     return {}
 
 
+def failure(detail: str) -> dict[str, Any]:
+    return {"problems": [{"aspect": "value", "kind": "error", "detail": detail}]}
+
+
 def check(name: str, harness: Any, target: Target) -> dict[str, Any]:
     from conformance_cases import Case
     from conformance_comparison import load_expected
@@ -96,7 +100,7 @@ def check(name: str, harness: Any, target: Target) -> dict[str, Any]:
     try:
         trial = Trial(Case(name, harness), target)
     except Exception as error:
-        return {"problems": [{"aspect": "value", "kind": "error", "detail": describe(error)}]}
+        return failure(describe(error))
     trial.run(list(expected))
     problems = trial.problems(expected)
     if not trial.evidence and not problems:
@@ -116,6 +120,7 @@ def main() -> None:
     if SUITE["target"] not in TARGETS:
         sys.exit(f"the cases cannot use the settings of {SUITE['target']}")
     harnesses = load_harnesses()
+    operations = {name.partition("/")[0] for name in harnesses}
     target = TARGETS[SUITE["target"]](device)
     gc.freeze()  # Otherwise each collection walks through thousands of cases.
     say(ANSWER, {"target": target.description})
@@ -123,6 +128,9 @@ def main() -> None:
         request = json.loads(line)
         if "list" in request:
             say(ANSWER, {"cases": list_cases(harnesses)})
+        elif request["case"].partition("/")[0] not in operations:
+            # Single cases may be named differently on another system, but no operation is.
+            say(ANSWER, failure("the wheels under test have no case of this operation"))
         else:
             work = record if SUITE["record"] else check
             say(ANSWER, work(request["case"], harnesses.get(request["case"]), target))

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 NAME = "nki-zeros"
 WORKAROUND = (
-    "Work round it: allocate with nl.ndarray(shape, dtype, buffer=...), "
+    "Workaround: allocate with nl.ndarray(shape, dtype, buffer=...), "
     "then clear with nisa.memset(dst=tile, value=0)."
 )
 ZEROS = "tile = nl.zeros(x.shape, nl.float32, buffer=nl.{buffer})"
@@ -119,7 +119,9 @@ def main() -> None:
                 return report(NAME, "failed", detail, remedy=WORKAROUND, evidence=evidence)
             (unusable if error else sound).append(f"{where} ({control})" if error else where)
     if not sound:
-        return report(NAME, "not-run", f"Not even the control ran: {unusable[0]}")
+        return report(
+            NAME, "not-run", f"The workaround fails too, so zeros was not tested: {unusable[0]}"
+        )
     skipped = f"; not usable: {', '.join(unusable)}" if unusable else ""
     return report(NAME, "passed", f"zeros with {', '.join(sound)}{skipped}", evidence=evidence)
 

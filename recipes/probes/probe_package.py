@@ -32,4 +32,7 @@ if __name__ == "__main__":
             importlib.import_module(module)
         except SystemExit as error:
             raise ImportError(f"importing {module} ends the program") from error
-    print(f"imported {', '.join(modules)}" if modules else "installed; it has no module to import")
+    if not modules:  # Such as an editable install, or a package that only requires others.
+        print("It is installed, but it lists no module to import.")
+        sys.exit(77)
+    print(f"imported {', '.join(modules)}")

@@ -1,4 +1,4 @@
-"""The search, and the choice of the package that made the difference."""
+"""The search, and the choice of the package that caused the change."""
 
 import math
 
@@ -61,7 +61,7 @@ def test_wrong_ends_and_options_are_refused(history, tmp_path):
     history.release("3.0", 42, requires=["absent"])
     write(tmp_path / "notes.txt", "mine")
     for code, said, *arguments in [
-        (1, "Exchange --good and --bad", "1.0", "2.0"),
+        (1, "Swap --good and --bad", "1.0", "2.0"),
         (2, "are both 2.0", "2.0", "2"),
         (2, "1.5", "2.0", "1.5"),
         (2, "must both install", "3.0", "1.0"),
@@ -133,6 +133,14 @@ def test_nightlies_are_searched_on_request(history):
     for arguments in (("2.0", "--nightlies"), ("nightly",)):
         result = history.bisect("1.0", *arguments, *nightly)
         assert found(result) == ("2.0.dev20210102", "2.0.dev20210103")
+
+
+def test_releases_are_searched_too_where_the_nightlies_do_not_reach(history):
+    for version, answer in [("1.0", 42), ("1.1", 42), ("1.2", 41), ("1.3", 41)]:
+        history.release(version, answer)
+    history.release("2.0.dev20210101", 41, day=None)
+    result = history.bisect("1.0", "nightly", "--nightly-index", history.server.index)
+    assert found(result) == ("1.1", "1.2")
 
 
 def test_patches_apply_only_on_request(history, demo):

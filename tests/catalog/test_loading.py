@@ -123,3 +123,16 @@ def test_a_malformed_upstream_link_is_refused(demo):
     spec = demo.patches / "answer/patch.toml"
     write(spec, 'upstream = "https://[x"\n' + spec.read_text())
     assert "upstream: This is not a valid URL" in refusal(demo)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "[promises.gpu_code.mine]\nnames = 'gfx(.*)'\nruns_on = '('",
+        "[promises.gpu_code.mine]\nnames = 'gfx.*'\nruns_on = '\\1'",
+        "[promises.gpu_names.mine]\nexamples = 'a'\nspellings = { '(a)' = '\\2' }",
+    ],
+)
+def test_a_template_that_does_not_fit_its_pattern_is_refused(demo, table):
+    demo.recipe(table)
+    assert "cannot be used with" in refusal(demo)

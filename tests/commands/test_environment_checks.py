@@ -332,3 +332,11 @@ def test_a_healthy_environment_gets_no_false_alarm(jaxbuild, requirements):
     checks = {check["name"]: check["status"] for check in found["checks"]}
     assert {problem["name"] for problem in found["problems"]} <= set(load_catalog().patches)
     assert [checks[name] for name in ("environment", "solve", "random")] == ["passed"] * 3
+
+
+def test_a_folder_that_cannot_be_read_does_not_stop_the_diagnosis(lab, monkeypatch):
+    """Root may read any folder, but a name that is too long raises in the same calls."""
+    folder = environment(lab.folder / "env", lab.wheel({"gadget/libcore.so": "x"}))
+    for variable in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        monkeypatch.setenv(variable, f"/{'x' * 300}/lib")
+    assert smoke(lab, folder).code == 0

@@ -2,7 +2,9 @@ import re
 
 import pytest
 
-from jaxbuild.diagnosis.causes import Diagnosis, load_failures
+from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.diagnosis.causes import Diagnosis, diagnose_log, load_failures
+from jaxbuild.diagnosis.logs import Log
 from tests.diagnosis.samples import (
     ACTION,
     DIRENT,
@@ -157,3 +159,8 @@ def test_credentials_are_not_quoted(explain):
     found = explain(failed(line))
     assert "a.example/b.zip" in found.line
     assert "hunter2" not in repr(found)
+
+
+def test_one_range_of_a_patch_is_not_given_as_its_whole_range():
+    found = diagnose_log(Log.of("jax 0.4.13 refuses jaxlib"), load_catalog().patches.values())
+    assert (found.name, "0.3.5" in found.cause) == ("source-set-pins", False)

@@ -125,3 +125,22 @@ def test_control_characters_do_not_reach_the_terminal(explain):
 def test_a_compressed_log_is_refused_by_name(explain):
     with pytest.raises(BadInput, match="archive"):
         explain(gzip.compress(LOG.encode()))
+
+
+@pytest.mark.parametrize("line", ["AssertionError", "MemoryError", "Exception: it broke"])
+def test_a_traceback_that_ends_with_few_words_is_an_error(explain, line):
+    assert (
+        explain(f'Traceback (most recent call last):\n  File "a.py"\n{line}\n').first_error == line
+    )
+
+
+@pytest.mark.parametrize(
+    "line", ["Segmentation fault", "WorkerException: died", "F0101 00:00 a.cc:12] Check failed: x"]
+)
+def test_a_crash_is_found_in_the_middle_of_a_large_log(explain, line):
+    assert explain(f"{FILLER * 20_000}{line}\n{FILLER * 20_000}") == explain(f"{FILLER}{line}\n")
+
+
+def test_a_header_for_bazel_is_not_quoted(explain):
+    line = "CalledProcessError: Command '['bazel', '--remote_header=api-key=hunter2']' failed"
+    assert explain(line).first_error == line.replace("api-key=hunter2", "****")

@@ -3,8 +3,10 @@ import gzip
 import hashlib
 import os
 import random
+import shutil
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -155,3 +157,25 @@ def test_a_part_of_a_file_is_read_by_ranges_if_the_server_can(fetcher, server, a
         stream.seek(-5, 2)
         assert stream.read() == DATA[-5:]
     assert current_cache().holds(SHA256, artifact.file) is not ranges
+
+
+def test_a_mirror_that_is_a_folder_serves_listings_and_parts_of_files(fetcher, server, artifact):
+    mirrors = (("http://127.0.0.1:9/a/", f"{server.files.as_uri()}/"),)
+    mirrored = changed(fetcher, mirrors=mirrors, find_links=("http://127.0.0.1:9/a/",))
+    with mirrored.open_remote(
+        replace(artifact, urls=("http://127.0.0.1:9/a/data-1.tar.gz",))
+    ) as file:
+        assert file.read() == DATA
+    assert [found.file for found in mirrored.indexes.files("data")] == [artifact.file]
+
+
+def test_a_file_that_no_index_can_list_needs_a_url(fetcher):
+    with pytest.raises(DownloadFailed, match="is not the name of a wheel or an sdist"):
+        fetcher.fetch(Artifact("source.tgz", SHA256))
+
+
+def test_half_an_sdist_is_not_trusted_on_first_use(fetcher, server, artifact):
+    whole = shutil.make_archive(server.root / "whole", "gztar", server.files)
+    (server.files / artifact.file).write_bytes(Path(whole).read_bytes()[:300_000])
+    with pytest.raises(DownloadFailed, match="cut short"):
+        fetcher.fetch(replace(artifact, sha256=None, hashed_on_first_use=True))

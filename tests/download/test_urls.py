@@ -1,9 +1,11 @@
 import base64
+import json
 import os
 
 import pytest
 
 from jaxbuild.download.settings import read_settings
+from jaxbuild.support.urls import redact
 from tests.helpers.demo import write
 
 MALFORMED = [
@@ -98,3 +100,9 @@ def test_a_malformed_link_or_redirect_is_no_fault_of_ours(demo, tmp_path):
     assert demo.plan("--find-links", "links").code == 2
     demo.server.faults = [lambda handler: handler.answer(302, b"", {"Location": "http://[x"})]
     assert demo.plan().code == 4
+
+
+@pytest.mark.parametrize("text", ["https://h.invalid/x?k=hunter2", "--remote_header=A=B hunter2"])
+def test_json_stays_valid_when_a_secret_in_it_is_hidden(text):
+    shown = json.loads(redact(json.dumps(f'It ran "{text}" twice.')))
+    assert "hunter2" not in shown and shown.endswith('****" twice.')

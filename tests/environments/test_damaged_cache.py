@@ -1,5 +1,6 @@
 """A damaged cache is not the fault of the wheels. Each test has a cache of its own."""
 
+import itertools
 import json
 import os
 import shutil
@@ -8,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from jaxbuild.runners.devices import CannotRun
+from jaxbuild.runners.runner import Local
 from tests.helpers.lab import ALL_PASS
 
 pytestmark = pytest.mark.slow
@@ -106,3 +109,20 @@ def test_a_wine_prefix_that_lost_its_links_is_not_blamed_on_the_wheels(lab, cach
     for link in links:
         link.unlink()
     assert assert_repaired(lab).json["evidence"] == "emulated"
+
+
+def test_a_failure_stands_if_no_new_environment_can_be_run(lab, monkeypatch):
+    lab.recipe("for name in ORDER['reports']: report(name, 'failed')")
+    lab.build("--no-smoke")
+    assert lab.smoke("out").code == 1
+    usual, calls = Local.interpreter, itertools.count()
+
+    def only_once(*arguments):
+        if next(calls):
+            raise CannotRun("Wine does not start.", "Install it again.")
+        return usual(*arguments)
+
+    monkeypatch.setattr(Local, "interpreter", only_once)
+    result = lab.smoke("out")
+    assert (result.checks["solve"]["status"], "damaged" in result.err) == ("failed", False)
+    assert next(calls) == 2

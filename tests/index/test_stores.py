@@ -88,6 +88,7 @@ def test_a_missing_gh_is_named(add, tmp_path, monkeypatch):
     [
         ("--files-dir", "bucket"),
         ("--files-dir", "bucket", "--files-url", "bucket.example"),
+        ("--files-dir", "bucket", "--files-url", "https://me:hunter/2@bucket.example"),
         ("--github", "wheels"),
         ("--github", "owner/wheels", "--files-url", "https://bucket.example"),
     ],

@@ -102,3 +102,9 @@ def test_the_matrix_has_the_locked_sets_and_asks_no_index(team):
     assert team.jaxbuild(*arguments, "--jax", "1.0").code == 2
     team.demo.patch(diff=DIFF.replace("42", "43"))
     assert "the patch answer has changed" in team.jaxbuild(*arguments).err
+
+
+def test_the_matrix_of_a_project_may_trust_files_on_first_use(team):
+    team.demo.server.hashes = False
+    arguments = ("matrix", "--project", "jaxbuild.toml", "--runner", f"{PLATFORM}=own")
+    assert [team.jaxbuild(*arguments, *more).code for more in ([], ["--allow-unhashed"])] == [4, 0]

@@ -13,6 +13,7 @@ from jaxbuild.project.project_file import Project
 from jaxbuild.support.progress import Progress
 from tests.helpers.commands import current_cache
 from tests.helpers.demo import DIFF, PLATFORM, write
+from tests.helpers.miniature import Miniature
 from tests.helpers.servers import Server
 from tests.project.conftest import ONE, wheels_in
 
@@ -194,3 +195,26 @@ def test_a_compiled_set_survives_the_lock_file(tmp_path, platform, jax):
     again = read_plan(saved, load_catalog(), current_cache(), plan.route_options)
     assert [wheel.steps for wheel in again.wheels] == [wheel.steps for wheel in plan.wheels]
     assert describe(again).wheels[1].command == describe(plan).wheels[1].command
+
+
+def test_a_lock_does_not_hold_for_an_option_that_needs_a_build_from_source(team):
+    team.lock()
+    team.write(ONE + 'bazel-option = "--copt=-O3"')
+    assert "built from source, because --bazel-option was given" in message_of(team)
+
+
+@on_linux
+@pytest.mark.parametrize("change", ["the source of jax", "--bazel-option"])
+def test_a_lock_does_not_hold_after_a_change_to_what_is_compiled(team, tmp_path, change):
+    mini = Miniature(tmp_path / "mini", team.demo.server.root, "E")
+    mini.recipe()
+    top = 'schema = 1\nrecipes = "mini/recipes"\n[[sets]]\nplatform = "linux-mini-cpu"\n'
+    project = write(Path("jaxbuild.toml"), top + 'source = "mini/jax"\n')
+    team.lock()
+    locker = Locker(Project.read(project, {}), Progress())
+    assert locker.differences(locker.project.sets[0]) == []
+    if change == "--bazel-option":
+        write(project, project.read_text() + 'bazel-option = "--copt=-O3"')
+    else:
+        mini.write("jaxlib/new.cc", "")
+    assert f"is out of date: {change} has changed" in message_of(team)

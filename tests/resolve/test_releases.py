@@ -145,6 +145,8 @@ def test_a_closed_wheel_is_never_patched(demo):
     demo.recipe("closed = true")
     demo.patch(target="engine")
     assert "closed source" in demo.plan().json["error"]["message"]
+    demo.recipe('closed = true\nroute = "repack"')
+    assert "Remove `route`" in demo.plan("--skip-patch", "answer").json["error"]["remedy"]
 
 
 def test_a_fully_pinned_recipe_is_planned_with_no_network(demo):
@@ -229,3 +231,11 @@ def test_accepts_takes_the_newest_plugin_whose_requirements_admit_the_release(de
     error = demo.plan("--jax", "3.0").json["error"]
     assert "no plugin for this platform and Python accepts demo 3.0" in error["message"]
     assert "--jax 2.0" in error["remedy"]
+
+
+def test_the_highest_build_tag_wins_as_it_does_in_pip(demo):
+    demo.publish("1.0")
+    for build in (2, 10, 1):
+        wheel = demo.engine("1.0")
+        wheel.rename(wheel.with_name(f"engine-1.0-{build}-py3-none-any.whl"))
+    assert demo.plan().json["wheels"][1]["file"] == "engine-1.0-10-py3-none-any.whl"

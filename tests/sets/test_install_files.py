@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import tomllib
@@ -81,3 +82,11 @@ def test_the_uv_snippet_survives_the_next_uv_add(demo, build, uv):
         assert (done := uv(*command)).returncode == 0, done.stderr
     installed = json.loads(uv("pip", "list", "--python", ".venv", "--format", "json").stdout)
     assert {"name": "demo", "version": version} in installed
+
+
+def test_the_dependencies_of_a_set_for_an_old_glibc_run_on_it(demo, build):
+    demo.recipe('[checks.device]\nname = "old"\ncommand = ["true"]\nemulation = { glibc = "2.17" }')
+    for version, glibc in (("2", "2_17"), ("3", "2_28")):
+        tag = f"py3-none-manylinux_{glibc}_{platform.machine()}"
+        make_wheel(demo.server.files, "helper", version, {"helper.py": ""}, tag=tag)
+    assert [found["version"] for found in build("--no-smoke").json["dependencies"]] == ["2"]

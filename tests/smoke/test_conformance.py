@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from jaxbuild.errors import Unreachable
 from jaxbuild.sets.report import KERNELS
 from tests.helpers.demo import write
 
@@ -84,3 +85,22 @@ signature = "elements differ"
     assert summary["operations"]["population_count"]["known_issues"] == ["wrong-count"]
     assert summary["no_longer_failing"] == {"wrong-count": ["atan/*/value"]}
     assert "wrong-count" in [issue["name"] for issue in result.json["known_issues"]]
+
+
+def test_wheels_that_have_lost_an_operations_cases_fail(build, tmp_path):
+    name = "jax/_src/internal_test_util/test_harnesses.py"
+    line = "all_harnesses: list[Harness] = []"
+    lossy = "all_harnesses = type('L', (list,), {'append': lambda *_: None})()"
+    diff = f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-{line}\n+{lossy}\n"
+    write(tmp_path / "patches" / "planted" / "bugs.diff", diff)
+    result, checks = build(FEW)
+    assert result.code == 1
+    assert "no case of this operation" in checks["conformance"]["detail"]
+
+
+def test_cases_that_were_asked_for_are_not_left_out_after_a_failed_download(jaxbuild, monkeypatch):
+    def unreachable(*_):
+        raise Unreachable("The index does not answer.", "Try again.")
+
+    monkeypatch.setattr("jaxbuild.smoke.conformance.make_wheels", unreachable)
+    assert jaxbuild("wheel", "--jax", RELEASE, "--conformance", "quick").code == 4

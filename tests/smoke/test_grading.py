@@ -72,6 +72,20 @@ def test_a_check_that_is_garbled_or_never_reported_fails(lab):
     assert (result.code, result.checks["solve"]["status"]) == (1, "failed")
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "report('own', 'failed'); sys.exit(77)",
+        "report('sums', 'failed', evidence='gpu')",
+        "report('sums', 'failed', detail='see \"https://h.invalid/x?k=v\"')",
+    ],
+)
+def test_a_reported_failure_is_never_lost(lab, script):
+    lab.recipe(script, more="")
+    result = lab.smoke()
+    assert (result.code, "k=v" in result.out) == (1, False)
+
+
 def test_a_later_pass_does_not_hide_a_failure(lab):
     lab.recipe("report('solve', 'failed')\nfor name in ORDER['reports']: report(name)")
     assert lab.smoke().checks["solve"]["status"] == "failed"

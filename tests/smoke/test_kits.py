@@ -283,6 +283,17 @@ def test_changed_only_does_not_blame_the_wheels_for_what_that_python_lacks(lab, 
     assert stored(lab)["status"] == "passed"
 
 
+def test_a_failure_in_a_python_that_lacks_a_probes_package_is_no_pass(lab, server):
+    lab.patch()
+    lab.recipe("report('solve', 'failed')", more=f'{KERNELS}requires = ["compiler"]')
+    lab.wheel(name="compiler", folder=server.files)
+    build(lab, server)
+    kit = make_kit(lab, "--changed-only")
+    run_kit(kit, python=python_with(lab, lab.wheel(name="other")))
+    result = grade(lab, kit)
+    assert (result.code, "lacks compiler, so its results do not count" in result.err) == (3, True)
+
+
 @linux_only
 @pytest.mark.parametrize("namespaces", [True, False])
 def test_libtpu_is_kept_off_the_network_inside_a_kit(lab, server, namespaces):

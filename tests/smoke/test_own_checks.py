@@ -65,8 +65,8 @@ def test_a_damaged_probe_does_not_count_against_the_wheels(lab):
 
 def test_a_script_brings_only_the_files_that_it_uses(tmp_path):
     used = ["work/main.py", "work/a.py", "work/pack/__init__.py", "work/pack/b.py", "work/d/x.npy"]
-    for name in (*used, "work/unused.py", "work/pack/key.pem", "outside.txt"):
+    for name in (*used, "work/unused.py", "work/pack/key.pem", "work/.env", "outside.txt"):
         write(tmp_path / name, "")
-    write(tmp_path / "work/a.py", "from pack.b import c\nopen('d/x.npy')")
+    write(tmp_path / "work/a.py", "from pack.b import c\nopen('d/x.npy'), open('.env')")
     write(tmp_path / "work/main.py", f"import a, os\n'../outside.txt', '\\0', '{'x' * 999}', '/'")
     assert set(files_of(tmp_path / used[0])) == {tmp_path / name for name in used}

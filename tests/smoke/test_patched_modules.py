@@ -23,6 +23,11 @@ def edit(module, line):
     return f"{header}@@ -1,{len(before)} +1,{len(before) + 1} @@\n{context}+{line}\n"
 
 
+def replace_first_line(module, line):
+    path = f"gadget/{module}.py"
+    return f"--- a/{path}\n+++ b/{path}\n@@ -1 +1 @@\n-{STOCK[path].splitlines()[0]}\n+{line}\n"
+
+
 def add(path, line):
     return f"--- /dev/null\n+++ b/gadget/{path}\n@@ -0,0 +1 @@\n+{line}\n"
 
@@ -50,6 +55,7 @@ def build(lab):
         (edit("rare", "import not_installed"), "gadget.rare: ModuleNotFoundError"),
         (edit("rare", "import os; os.abort()"), "gadget.rare: It crashed"),
         (edit("rare", "raise SystemExit(0)"), "gadget.rare: SystemExit"),
+        (replace_first_line("refusing", "y = typo"), "gadget.refusing: NameError"),
         (add("new/__init__.py", "import gadget.absent"), "gadget.new: ModuleNotFoundError"),
         (rename("refusing", "moved.py"), "gadget.moved: RuntimeError"),
     ],

@@ -128,7 +128,7 @@ def test_a_windows_kit_runs_under_wine_and_says_so(run, kit_of, wine, how):
         graded = run("smoke", "set", "--via", shlex.join(command), "--via-python", python)
     else:
         ran = run_kit(kit, python=[*command, python])
-        assert (ran.code, "not the real system: Wine" in ran.out) == (0, True), ran.out + ran.err
+        assert (ran.code, "is emulated (Wine)" in ran.out) == (0, True), ran.out + ran.err
         graded = run("smoke", "set", "--results", kit / "results.json")
     assert evidence_of_kernels(graded) == {("passed", "emulated")}
     assert graded.checks["solve"]["detail"].startswith("Wine")

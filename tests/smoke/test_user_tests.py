@@ -2,6 +2,7 @@
 
 import pytest
 
+from jaxbuild.support import processes
 from tests.commands.test_smoke import environment, stored
 from tests.helpers.demo import write
 from tests.helpers.wheels import make_wheel
@@ -122,3 +123,32 @@ def test_bad_input_is_named_before_anything_is_built(lab, build):
         result = build(*arguments)
         assert (result.code, message in result.err) == (2, True), result.err
     assert not (lab.folder / "out").exists()
+
+
+def test_a_script_that_stock_skips_does_not_clear_the_patches(lab, build):
+    result = build(*script(lab, "sys.exit(77 if gadget.answer == 41 else 1)"))
+    assert "could not be tried on the stock wheels" in result.checks["check:my tést"]["detail"]
+
+
+def test_a_script_beside_a_checkout_is_refused(lab, build):
+    write(lab.folder / "gadget/__init__.py", "answer = 43")
+    result = build(*script(lab, "assert gadget.answer == 43"))
+    assert (result.code, "would import the gadget beside it" in result.err) == (2, True)
+
+
+def test_a_package_with_no_module_is_not_called_imported(server, build):
+    make_wheel(server.files, "meta", "1.0", {})
+    assert build("--with", "meta").checks["with:meta"]["status"] == "not-run"
+
+
+def test_the_url_of_a_package_stays_private(lab, server, build, monkeypatch):
+    monkeypatch.setattr("jaxbuild.commands.build.is_public", lambda url: True)
+    commands, run = [], processes.run
+    monkeypatch.setattr(processes, "run", lambda c, **more: commands.append(c) or run(c, **more))
+    wheel = lab.wheel(name="addon", folder=server.files)
+    url = f"{server.url}/files/{wheel.name}".replace("//", "//me:hunter2@")
+    result = build("--with", f"addon @ {url}")
+    assert [(found["name"], found["public"]) for found in result.json["dependencies"]] == [
+        ("addon", False)
+    ]
+    assert "'install'" in str(commands) and "hunter2" not in str(commands)

@@ -17,7 +17,6 @@ class Binary:
     is_program: bool
     needs: tuple[str, ...]
     """The libraries without which it does not load."""
-    own_name: str | None = None
     search_paths: tuple[str, ...] = ()
     exports: frozenset[str] | None = None
     """None where symbols are not read."""

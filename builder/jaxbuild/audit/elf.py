@@ -60,7 +60,6 @@ def _describe(elf: ELFFile, size: int) -> Binary:
         arch="riscv64" if arch == "riscv" else arch,
         is_program=elf["e_type"] == "ET_EXEC" or (has_loader and not values("soname")),
         needs=values("needed"),
-        own_name=next(iter(values("soname")), None),
         search_paths=tuple(":".join(values("runpath") or values("rpath")).split(":")),
         exports=exports,
         imports={None: imports},

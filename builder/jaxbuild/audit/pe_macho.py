@@ -115,7 +115,6 @@ def _describe_macho(macho: lief.MachO.Binary, size: int) -> Binary:
         arch=_MACHO_ARCHITECTURES.get(cpu, cpu.lower()),
         is_program=macho.header.file_type == lief.MachO.Header.FILE_TYPE.EXECUTE,
         needs=tuple(lib.name for lib in macho.libraries if lib.command not in optional),
-        own_name=next((lib.name for lib in macho.libraries if lib.command == kinds.ID_DYLIB), None),
         search_paths=tuple(rpath.path for rpath in macho.rpaths),
         oldest_macos=tuple((built.minos if built else oldest.version if oldest else [])[:2]),
         faults=("has no signature, which Apple silicon requires",) if unsigned else (),

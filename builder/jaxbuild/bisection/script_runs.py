@@ -111,8 +111,8 @@ class Bench:
     """For stock releases, it has no patches."""
     installer: Installer
     host: Host
-    packages: Sequence[str] = ()
-    timeout: float = 3600
+    packages: Sequence[str]
+    timeout: float
     _warned: set[str] = field(default_factory=set)
 
     def step(self, release: Version) -> Step:

@@ -1,4 +1,4 @@
-"""Finding the two neighbouring releases, and which of their packages made the difference."""
+"""Finding the two neighbouring releases, and which of their packages caused the change."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -56,6 +56,8 @@ def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boun
         raise BadInput(
             f"The index has no nightly between {first} and {second}.", "Check --nightly-index."
         )
+    if nightlies:  # The index may not have kept a nightly from the time of each release.
+        releases += resolver.releases()
     return search(*_check_ends(bench, first, second), releases, bench.step)
 
 
@@ -78,7 +80,7 @@ def _check_ends(bench: Bench, good: Version, bad: Version) -> tuple[Step, Step]:
     swapped = (first.verdict, second.verdict) == (Verdict.BAD, Verdict.GOOD)
     raise CheckFailed(
         f"{bench.script} must be good on {good} and bad on {bad}.{found}",
-        "Exchange --good and --bad."
+        "Swap --good and --bad."
         if swapped
         else "Make the script exit with 0 when the result is right and with 1 when it is wrong, "
         "or choose other releases. --with installs a package that it needs.",
@@ -138,7 +140,7 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
     mixture = replace(new.contents, wheels=(own, *old_others))
     mixed = bool(differing) and changes_result(mixture, new)
     if mixed:
-        why = f"{names} made the difference: {project} with {named} is {older.verdict}."
+        why = f"{names} caused the change: {project} with {named} is {older.verdict}."
         return Cause(names, why, may_be_the_project=False)
     moved = ", ".join(
         f"{name} {version}"
@@ -147,11 +149,11 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
     )
     by_dependencies = bool(moved) and changes_result(new.contents, old)
     if by_dependencies:
-        why = f"A dependency made the difference: {project} with {moved} is {older.verdict}."
+        why = f"A dependency caused the change: {project} with {moved} is {older.verdict}."
         return Cause("dependencies", why, may_be_the_project=False)
     untried = f" It could not be tried with {moved}." if by_dependencies is None else ""
     if mixed is None:
         why = f"{project} does not work with {named}, so the cause may be in either.{untried}"
         return Cause(None, why)
     why = f"with {named} it is still {newer.verdict}" if differing else "no other wheel differs"
-    return Cause(own.project, f"{project} made the difference: {why}.{untried}")
+    return Cause(own.project, f"{project} caused the change: {why}.{untried}")

@@ -133,7 +133,9 @@ class Scope(Model):
         None, description="The releases that it is for. By default, all."
     )
     platforms: tuple[str, ...] = Field(("*",), description="Globs of platform names.")
-    probes: tuple[str, ...] = Field((), description="The probes that it changes. By default, all.")
+    probes: tuple[str, ...] = Field(
+        (), description="The probes that it applies to. By default, all."
+    )
 
     def holds_for(self, platform: Platform, release: Version, probe: str | None = None) -> bool:
         if probe and self.probes and probe not in self.probes:

@@ -59,6 +59,11 @@ class Platform:
             return {"x86_64": "amd64", "aarch64": "arm64"}.get(self.arch, self.arch)
         return "arm64" if (self.os, self.arch) == ("mac", "aarch64") else self.arch
 
+    @property
+    def sys_platform(self) -> str:
+        """What Python's `sys.platform` is there."""
+        return {"win": "win32", "mac": "darwin"}.get(self.os, self.os)
+
     def identifier(self, python: Python) -> str:
         """cibuildwheel's name for this Python and system, such as cp312-manylinux_x86_64."""
         system = {"linux": "manylinux", "mac": "macosx"}.get(self.os, self.os)

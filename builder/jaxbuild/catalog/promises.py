@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Literal, Self
 
 from packaging.version import Version
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from jaxbuild.catalog.documents import RECIPES, read_toml, validate
 from jaxbuild.catalog.fields import Model, ProjectName, RangeField
@@ -70,6 +70,11 @@ class GpuCode(Model):
     )
     portable: bool = Field(False, description="The driver compiles it, as it does PTX.")
 
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        _check_template(self.names, self.runs_on, is_pattern=True)
+        return self
+
 
 class GpuNames(Model):
     """How one vendor's GPU architectures are named in `--gpu-arch` and in a recipe."""
@@ -78,6 +83,12 @@ class GpuNames(Model):
         description="For each regular expression that is accepted, the name that it stands for."
     )
     examples: str = Field(description="Some names, for error messages.")
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for form, name in self.spellings.items():
+            _check_template(form, name, is_pattern=False)
+        return self
 
     def name_of(self, text: str) -> str | None:
         matches = ((form.fullmatch(text.lower()), name) for form, name in self.spellings.items())
@@ -140,6 +151,16 @@ class Promises(Model):
 
     def _kinds_of(self, code: str) -> list[GpuCode]:
         return [kind for kind in self.gpu_code.values() if kind.names.fullmatch(code)]
+
+
+def _check_template(pattern: re.Pattern[str], template: str, *, is_pattern: bool) -> None:
+    """Try it on a match in which every group is empty."""
+    try:
+        expanded = re.compile(f"{pattern.pattern}|", pattern.flags).sub(template, "", count=1)
+        if is_pattern:
+            re.compile(expanded)
+    except (re.error, IndexError) as error:
+        raise ValueError(f"'{template}' cannot be used with '{pattern.pattern}': {error}") from None
 
 
 def common_promises() -> Promises:

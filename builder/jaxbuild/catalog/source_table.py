@@ -79,8 +79,8 @@ class HostRequirements(Model):
         description="Programs that must be on PATH. "
         "Each key becomes a placeholder for the program's path.",
     )
-    disk_gb: NonNegativeFloat = Field(0, description="Free space for a first build.")
-    memory_gb: NonNegativeFloat = Field(0, description="The least memory that can build it.")
+    disk_gb: NonNegativeFloat = Field(0, description="Free space for a first build, in GB.")
+    memory_gb: NonNegativeFloat = Field(0, description="The least memory that can build it, in GB.")
     memory_per_job_gb: PositiveFloat = Field(
         2, description="The memory that one job needs, which limits the number of jobs."
     )

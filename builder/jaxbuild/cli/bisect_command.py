@@ -55,12 +55,12 @@ _RELEASE = "VERSION|latest|nightly"
     metavar="REQUIREMENT",
     help="Install this package for the script.",
 )
-@click.option("--patched", is_flag=True, help="Test the patched sets, and not stock releases.")
+@click.option("--patched", is_flag=True, help="Test the patched sets instead of upstream's wheels.")
 @click.option("--nightlies", is_flag=True, help="Search the nightlies between the two releases.")
 @click.option(
     "--narrow",
     is_flag=True,
-    help=f"Cut the diff down to a part that makes it pass, in at most {MOST_TRIES} more runs.",
+    help=f"Reduce the diff to a part that makes the script pass, in up to {MOST_TRIES} more runs.",
 )
 @click.option(
     "--timeout",
@@ -125,7 +125,7 @@ def bisect_command(
         command = _next_command(script, boundary, backport)
         echo(f"To make a patch of it:\n    {quote(command)}")
     elif cause.may_be_the_project:
-        echo("No function that the script ran differs between them, so there is no diff.")
+        echo("The functions that the script ran are the same in both, so there is no diff.")
 
 
 def _as_json(
@@ -163,7 +163,7 @@ def _print_boundary(boundary: Boundary) -> None:
 
 def _print_backport(backport: Backport, narrow: bool) -> None:
     if backport.tested:
-        echo(f"\nThe script passes with the changes in {backport.path}, which are to:")
+        echo(f"\nThe script passes with the changes in {backport.path}, to these functions:")
     else:
         echo(
             f"\n{backport.path} has the changes to the functions that it ran, the likeliest first:"
@@ -174,7 +174,9 @@ def _print_backport(backport: Backport, narrow: bool) -> None:
         echo(f"    and {len(rest)} more")
     if not backport.tested:
         more = (
-            "No part that --narrow tried is enough" if narrow else "--narrow can look for the fix"
+            "--narrow found no part that makes the script pass"
+            if narrow
+            else "--narrow can look for the fix"
         )
         echo(f"Delete the changes that you do not need. {more}.")
     for name in backport.overlapping:

@@ -86,7 +86,7 @@ def _short_row(recipes: Sequence[Recipe]) -> tuple[str, ...]:
 
 
 @click.command("list")
-@click.option("--details", is_flag=True, help="Show every recipe, and what has been run of it.")
+@click.option("--details", is_flag=True, help="Show every recipe, and how it was tested.")
 @json_option
 @catalog_options
 def list_command(details: bool, as_json: bool, catalog: Catalog) -> None:

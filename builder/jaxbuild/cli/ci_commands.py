@@ -9,7 +9,6 @@ import click
 from jaxbuild.cache import Cache
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.ci import job_results
-from jaxbuild.ci.job_results import summarise
 from jaxbuild.ci.matrix import Job, Wanted, parse_runners, plan_jobs, project_jobs
 from jaxbuild.cli.options import (
     FOLDER,
@@ -28,7 +27,7 @@ from jaxbuild.project.project_file import Project
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.progress import Progress
 
-_INDEX_OPTIONS = ("index_url", "find_links", "nightly_index", "offline")
+_INDEX_OPTIONS = ("index_url", "find_links", "nightly_index", "offline", "allow_unhashed")
 
 
 @click.command("matrix")
@@ -64,7 +63,9 @@ _INDEX_OPTIONS = ("index_url", "find_links", "nightly_index", "offline")
     help="Skip the sets that this index already has.",
 )
 @click.option(
-    "--keep-going", is_flag=True, help="If a platform cannot be planned, keep its job and continue."
+    "--keep-going",
+    is_flag=True,
+    help="If a platform cannot be planned, keep its job. It has no effect with --project.",
 )
 @click.option("--json", is_flag=True, expose_value=False, help="Print an error as JSON too.")
 @revision_option
@@ -88,7 +89,8 @@ def matrix_command(
 ) -> None:
     """Print a GitHub Actions matrix, with one job for each set.
 
-    The first four options can be repeated, or hold several values with spaces between them.
+    --platform, --jax, --python and --runner can be repeated, or hold several values with spaces
+    between them.
     """
     labels, published = " ".join(runners).split(), _published(Site(site)) if site else frozenset()
     if project:
@@ -141,7 +143,7 @@ def workflow_command() -> None:
 @click.argument("printed", type=click.Path(path_type=Path))
 def finish(job: Job, sets: Path, printed: Path) -> None:
     """Prepare the results of a matrix job for upload, and print its summary."""
-    echo(summarise(job_results.finish(job, sets, printed)))
+    echo(job_results.summarise(job_results.finish(job, sets, printed)))
 
 
 @workflow_command.command()

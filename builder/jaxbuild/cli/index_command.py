@@ -36,13 +36,13 @@ def store_options(callback: Callback) -> Callback:
         "--files-dir",
         type=FOLDER,
         metavar="DIR",
-        help="Store the wheels in this folder instead of SITE.",
+        help="The folder that holds the wheels, if that is not SITE.",
     )
     @click.option("--files-url", metavar="URL", help="The URL at which --files-dir is served.")
     @click.option(
         "--github",
         metavar="OWNER/REPO",
-        help="Store the wheels in GitHub releases. This needs the gh program.",
+        help="The GitHub repository whose releases hold the wheels. This needs gh.",
     )
     @functools.wraps(callback)
     def wrapper(
@@ -173,7 +173,10 @@ def yank(
 ) -> None:
     """Yank sets. Name each as `add` prints it, or with a glob such as 'linux-cpu/0.7.2-*'."""
     if undo == bool(reason):
-        raise BadInput("A yank needs a reason.", "Give either --reason TEXT or --undo.")
+        raise BadInput(
+            "Give exactly one of --reason and --undo.",
+            "Use --reason TEXT to yank a set, or --undo to offer it again.",
+        )
     names = withdrawal.yank(site, patterns, None if undo else reason)
     if as_json:
         return print_json({"sets": names})

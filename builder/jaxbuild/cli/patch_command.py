@@ -17,10 +17,11 @@ from jaxbuild.cli.options import (
     fetch_options,
     json_option,
     nightly_index_option,
+    open_catalog,
     platform_option,
 )
 from jaxbuild.cli.output import echo, print_json, print_table
-from jaxbuild.cli.patch_tables import home_of, print_beside, print_results
+from jaxbuild.cli.patch_tables import given_recipes, home_of, print_beside, print_results
 from jaxbuild.environments.venvs import Installer
 from jaxbuild.errors import BadInput, ExitCode
 from jaxbuild.patches.author.checkout import Start, Started, choose_platform, start_patch
@@ -195,7 +196,7 @@ def new(
 ) -> int:
     """Unpack a release to edit. Run it again to save the edits as a patch, and prove it.
 
-    If the patch exists, this writes its next edit.
+    If the patch exists, this adds an edit to it.
     """
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):
         raise BadInput(
@@ -206,7 +207,7 @@ def new(
     workspace = Workspace.open(work) if work.exists() and any(work.iterdir()) else None
     patches = patches or (workspace.state.patches if workspace else Path("patches"))
     skipped = skipped or (workspace.state.skipped if workspace else ())
-    catalog = _without(_catalog(recipes, patches), skipped)
+    catalog = _without(open_catalog(recipes, _own_patches(patches)), skipped)
     if workspace:
         home = catalog.platform(platform or workspace.state.platform.name)
     else:
@@ -231,7 +232,7 @@ def new(
         _print_started(name, started, as_json)
         return ExitCode.DONE
     saved = save_patch(workspace, published)
-    whole = _catalog(recipes, patches)
+    whole = load_catalog(recipes, [patches], keep_going=True)
     published = Published(home, _without(whole, skipped), installer, host, nightly_index)
     trial = PatchTrial(saved.patch, workspace.state.release, published)
     result = trial.proven(trial.quick({}))
@@ -240,10 +241,10 @@ def new(
     return ExitCode.CHECK_FAILED if result.needs_action else ExitCode.DONE
 
 
-def _catalog(recipes: tuple[Path, ...], patches: Path) -> Catalog:
+def _own_patches(patches: Path) -> tuple[Path, ...]:
     if (patches / "patch.toml").exists():
         raise BadInput(f"{patches} is one patch's folder.", "Pass its parent folder to --patches.")
-    return load_catalog(recipes, [patches] if patches.exists() else [], keep_going=True)
+    return (patches,) if patches.exists() else ()
 
 
 def _without(catalog: Catalog, names: Sequence[str]) -> Catalog:
@@ -292,6 +293,6 @@ def _print_saved(
     print_results([result], [patch])
     check = ["jaxbuild", "patch", "check", patch.name, "--patches", str(folder), "--prove"]
     build = ["jaxbuild", "wheel", "--platform", state.platform.name, "--jax", str(state.release)]
-    skips = [word for name in skipped for word in ("--skip-patch", name)]
-    echo(f"\nBuild it:         {quote([*build, '--patches', folder, *skips])}")
-    echo(f"Prove its range:  {quote([*check, *skips])}")
+    rest = [*given_recipes(), *(word for name in skipped for word in ("--skip-patch", name))]
+    echo(f"\nBuild it:         {quote([*build, '--patches', folder, *rest])}")
+    echo(f"Prove its range:  {quote([*check, *rest])}")

@@ -26,18 +26,24 @@ _MARKS = {
     PatchVerdict.NEEDED: "N",
 }
 _REMEDIES = {
-    PatchVerdict.CONFLICT: "Write the next edit: {}",
-    PatchVerdict.OBSOLETE: "Take it out of the range in patch.toml.",
+    PatchVerdict.CONFLICT: "Add an edit for this release: {}",
+    PatchVerdict.OBSOLETE: "Remove these releases from `versions` in patch.toml.",
     PatchVerdict.INEFFECTIVE: "Fix the edits, or add one: {}",
-    PatchVerdict.NEEDED: "Widen the range in patch.toml, or write the next edit: {}",
-    PatchVerdict.APPLIES: "Fix the reproducer, or its signature in patch.toml.",
+    PatchVerdict.NEEDED: "Widen the range in patch.toml, or add an edit: {}",
 }
+_BROKEN_REPRODUCER = "Fix the reproducer, or its signature in patch.toml."
 
 
 def home_of(patch: Patch) -> Path:
     """What to give --patches for this patch."""
     folder, here = patch.folder.parent, Path.cwd().resolve()
     return folder.relative_to(here) if folder.is_relative_to(here) else folder
+
+
+def given_recipes() -> list[str]:
+    """This run's --recipes options, for a command that is suggested next."""
+    folders = click.get_current_context().params["recipes"]
+    return [word for folder in folders for word in ("--recipes", str(folder))]
 
 
 def print_results(results: Sequence[PatchResult], patches: Sequence[Patch]) -> None:
@@ -64,7 +70,7 @@ def _remedy(result: PatchResult, patch: Patch) -> str:
         return SOURCE_REMEDY
     new = ["jaxbuild", "patch", "new", patch.name, "--jax", str(result.release)]
     own = [] if patch.folder.parent == PATCHES else ["--patches", str(home_of(patch))]
-    return _REMEDIES[verdict].format(quote(new + own))
+    return _REMEDIES.get(verdict, _BROKEN_REPRODUCER).format(quote([*new, *own, *given_recipes()]))
 
 
 def print_beside(hunk: str, found: str) -> None:

@@ -53,7 +53,7 @@ from jaxbuild.support.processes import quote
     "--results",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Run nothing, and grade what a kit of this set has written.",
+    help="Add a kit's results to the set's report, instead of running the checks.",
 )
 @require_option
 @suite_options
@@ -82,8 +82,8 @@ def smoke_command(
 ) -> int:
     """Test a set, wheel files or an installed environment.
 
-    It is run as well as this machine allows: on the hardware, under Wine or QEMU, or through the
-    accelerator's compiler. For a set, stronger evidence joins its report.json.
+    jaxbuild uses the best method that this machine has: the hardware, Wine or QEMU, or the
+    accelerator's compiler. For a set, stronger evidence is added to its report.json.
     """
     given = click.get_current_context().params
     own = [(f"--{key}", str(folder)) for key in ("recipes", "patches") for folder in given[key]]

@@ -29,7 +29,11 @@ _FOLDER = click.Path(file_okay=False)
 
 @click.command("wheel")
 @platform_option(help="The platform, from `jaxbuild list`.  [default: this machine's CPU]")
-@click.option("--jax", metavar="VERSION|latest|nightly", help="The release to build.")
+@click.option(
+    "--jax",
+    metavar="VERSION|latest|nightly",
+    help="The release to build.  [default: the recipe's, which is usually the newest]",
+)
 @click.option(
     "--python",
     metavar="X.Y[t]",

@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from jaxbuild.cache import key_of
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments.venvs import Installer, NotInstallable
@@ -29,7 +32,8 @@ def resolve_dependencies(
     # Those are not compiled yet, when a lock is made.
     unmade = own - {wheel.project for wheel in contents.wheels}
     contents = replace(contents, without=tuple(sorted(unmade)))
-    target = installer.foreign_target(plan.recipe.platform, plan.python, Host.current())
+    platform, glibc = plan.recipe.platform, plan.recipe.checks.glibc
+    target = installer.foreign_target(platform, plan.python, Host.current(), glibc)
     return [f for f in installer.resolve(contents, target, preferred) if f.project not in own]
 
 
@@ -49,8 +53,12 @@ def with_dependencies(
         installer.progress.warn(
             f"The set gets no pylock.toml, because these have no permanent URL: {unlocated}"
         )
+    # A requirement's own URL may be private, whatever the indexes are.
+    required = map(Requirement, plan.contents(device=True, requires=plan.tests.packages).requires)
+    direct = {canonicalize_name(requirement.name) for requirement in required if requirement.url}
     marked = tuple(
-        other.model_copy(update={"public": public and bool(other.url)}) for other in found
+        other.model_copy(update={"public": public and bool(other.url) and other.name not in direct})
+        for other in found
     )
     return report.model_copy(update={"dependencies": marked})
 

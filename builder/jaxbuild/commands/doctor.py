@@ -13,7 +13,7 @@ from jaxbuild.plan.planner import outline_of, prepared
 from jaxbuild.resolve.releases import Moving, Request, recipe_for
 from jaxbuild.routes.base import Prerequisite
 from jaxbuild.routes.registry import assign_routes, by_route
-from jaxbuild.runners.devices import CannotRun, namespace_command
+from jaxbuild.runners.devices import ALLOW_NAMESPACES, CannotRun, namespace_command
 from jaxbuild.runners.emulators import runner_for
 from jaxbuild.runners.runner import load_isolation
 from jaxbuild.support.host import Host
@@ -81,7 +81,7 @@ def _for_evidence(recipe: Recipe, host: Host) -> Iterator[Prerequisite]:
         yield Prerequisite(device.name, "found", "the kernels run on it")
         return
     if device and device.emulation:
-        detail = "this machine is not one, so the evidence will be `inspected`"
+        detail = "this is a newer machine, so the evidence will be `inspected`"
         yield Prerequisite(device.name, "optional", detail, device.remedy)
     elif device:
         yield Prerequisite(
@@ -102,5 +102,5 @@ def _check_namespace(module: str) -> Prerequisite:
         "network namespace",
         "optional",
         f"none can be made, so {module} is not run. The evidence will be `inspected`.",
-        "Run as root or allow user namespaces, with util-linux's `unshare` on PATH.",
+        ALLOW_NAMESPACES,
     )

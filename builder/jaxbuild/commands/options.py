@@ -31,7 +31,6 @@ from jaxbuild.sets.report import ConformanceLevel, Evidence
 from jaxbuild.smoke.testbeds import Tests
 from jaxbuild.support.files import with_home
 from jaxbuild.support.host import Host, Python
-from jaxbuild.support.text import suggest
 
 _LOCAL = object()
 """Marks an option that concerns only this machine, so it is not passed into a container."""
@@ -136,9 +135,6 @@ class BuildOptions(BaseModel):
             problems = []
             for problem in error.errors():
                 key = _long_option(str(problem["loc"][0]))
-                if problem["type"] == "extra_forbidden":
-                    remedy = suggest(key, cls.repeatable())
-                    raise BadInput(f"jaxbuild has no setting '{key}'.", remedy) from error
                 problems.append(f"--{key}: {problem['msg'].removeprefix('Value error, ')}.")
             raise BadInput("\n".join(problems), "See `jaxbuild wheel --help`.") from error
 

@@ -86,8 +86,9 @@ class Verifier:
             return None
         kit = Kit.of(plan, self.installer, self.host, changed_only=via.changed_only)
         text = via.run(kit.files, plan.recipe.platform.os == "win", self.installer.progress)
-        # The other machine's clock may be wrong.
-        return Results.model_validate_json(text).model_copy(update={"finished": datetime.now(UTC)})
+        results = Results.parse(text, "What the other machine sent")
+        # Its clock may be wrong.
+        return results.model_copy(update={"finished": datetime.now(UTC)})
 
 
 @dataclass(frozen=True)

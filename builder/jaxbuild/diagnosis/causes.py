@@ -168,7 +168,8 @@ def _signatures_in(
 
 def _bug_of(patch: Patch) -> Failure:
     spec, bounds = patch.spec, bounds_of(patch)
-    where = dict.fromkeys(f"{edit.target} {edit.versions}" for edit in spec.edits)
+    first, *others = dict.fromkeys(f"{edit.target} {edit.versions}" for edit in spec.edits)
+    where = "the releases that `jaxbuild patch list` shows" if others else first
     platform = spec.reproducer.platform if spec.reproducer else None
     build = "jaxbuild wheel --jax VERSION" + (f" --platform {platform}" if platform else "")
     remedy = f"Build your release with the patch, and install it as that run says: `{build}`"
@@ -176,7 +177,7 @@ def _bug_of(patch: Patch) -> Failure:
         limits = " ".join(f'"{requirement}"' for requirement in bounds[0].require)
         remedy = f"Run `{{install}} {limits}`. For wheels that keep this limit, run `{build}`."
     return Failure(
-        cause=f"{spec.summary}. The patch {patch.name} fixes this in {next(iter(where))}.",
+        cause=f"{spec.summary}. The patch {patch.name} fixes this in {where}.",
         remedy=remedy,
         source=spec.upstream,
     )

@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from jaxbuild.diagnosis.conflicts import Conflicts
 from jaxbuild.diagnosis.inventory import Copy, Inventory, Problem, is_code, problem
+from jaxbuild.support.files import is_readable
 from jaxbuild.support.host import Host
 from jaxbuild.support.processes import quote
 from jaxbuild.support.text import some
@@ -160,12 +161,12 @@ def hidden_modules(inventory: Inventory, used: Sequence[Copy], folder: Path) -> 
     for place in (folder, *inventory.python_path):
         for copy in used:
             for module in copy.modules if copy.site != place.resolve() else ():
-                if (path := place / f"{module}.py").is_file():
+                if is_readable(path := place / f"{module}.py"):
                     renamed = path.with_name(f"my_{path.name}")
                     move = "move" if inventory.host.os == "win" else "mv"
                     advice = f"Rename it: `{quote([move, path, renamed])}`"
                     yield problem("hidden-module", path=path, name=copy, advice=advice)
-                elif (place / module / "__init__.py").is_file():
+                elif is_readable(place / module / "__init__.py"):
                     # A checkout may be there on purpose.
                     unset = f"Run `{inventory.set_variable('PYTHONPATH')}`"
                     yield problem(
@@ -188,7 +189,9 @@ def hidden_libraries(
     for copy in used:
         for own in (copy.site / path for path in copy.code if Path(path).name.startswith("lib")):
             others = [folder for folder in folders if _differs(Path(folder, own.name), own)]
-            first = next((folder for folder in folders if Path(folder, own.name).is_file()), None)
+            first = next(
+                (folder for folder in folders if is_readable(Path(folder, own.name))), None
+            )
             if first not in others:
                 continue
             version = _version_of(Path(first, own.name), copy, version_pattern)
@@ -211,7 +214,7 @@ def hidden_libraries(
 
 
 def _differs(other: Path, own: Path) -> bool:
-    return other.is_file() and own.is_file() and other.stat().st_size != own.stat().st_size
+    return is_readable(other) and own.is_file() and other.stat().st_size != own.stat().st_size
 
 
 def _version_of(library: Path, like: Copy, pattern: str) -> Version | None:

@@ -142,7 +142,8 @@ class Inventory:
     def python_path(self) -> list[Path]:
         folders = self.variables.get("PYTHONPATH", "").split(os.pathsep)
         found = [Path(folder).absolute() for folder in folders if folder]
-        return [folder for folder in found if folder.is_dir() and folder not in self.own_sites]
+        # Path.is_dir raises for a folder inside one that the user may not read.
+        return [f for f in found if os.path.isdir(f) and f not in self.own_sites]  # noqa: PTH112
 
     @property
     def sites(self) -> list[Path]:

@@ -21,10 +21,12 @@ _TO_SPACES = str.maketrans(dict.fromkeys("\n\t'\"`\\\u2018\u2019\u201c\u201d", "
 _STARTS = ("Loading:", "Computing main repo mapping:", "INFO: Analyzed", "Starting local Bazel")
 _SUCCESS = "Build completed successfully"
 _FAILURES = ("Build did NOT complete successfully", "Server terminated abruptly")
-_ALARMS = ("rror", "RROR", "fatal", "FATAL", _SUCCESS, *_STARTS, *_FAILURES)
+_CRASHES = ("Exception", "Segmentation fault", "Illegal instruction", "Check fail")
+_ALARMS = ("rror", "RROR", "fatal", "FATAL", *_CRASHES, _SUCCESS, *_STARTS, *_FAILURES)
 _ERROR = re.compile(
     r"\b(?:ERROR|FATAL)(?::| - )|(?:\berror|Error|\bfatal)(?: [A-Z]+\d+| in \w+)? *:(?!:)"
-    r"|\wException: |##\[error\]|^F(?:\d{4})? \S.*\.cc:\d+\]|Segmentation fault"
+    r"|Exception: |^[\w.]*(?:[a-zA-Z]Error|Exception)$"
+    r"|##\[error\]|^F(?:\d{4})? \S.*\.cc:\d+\]|Segmentation fault"
 )
 _NOT_AN_ERROR = re.compile(r"Build did NOT complete|Build failed\. Not running|\bexcept .*Error:")
 _ACTION_FAILED = re.compile(r"ERROR: .* failed:|An error occurred during the fetch")

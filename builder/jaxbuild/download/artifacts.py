@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from packaging.tags import Tag
-from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from jaxbuild.catalog.recipes import PublishedFile
@@ -61,15 +61,14 @@ class Artifact:
         return self.file.endswith(".whl")
 
     @cached_property
-    def _parsed(self) -> tuple[str, Version, frozenset[Tag]]:
+    def _parsed(self) -> tuple[str, Version, BuildTag, frozenset[Tag]]:
         if self.is_wheel:
-            name, version, _, tags = parse_wheel_filename(self.file)
-            return name, version, tags
-        return *parse_sdist_filename(self.file), frozenset()
+            return parse_wheel_filename(self.file)
+        return *parse_sdist_filename(self.file), (), frozenset()
 
     @property
     def project(self) -> str:
-        """This, `version` and `tags` raise ValueError unless the file is a wheel or an sdist."""
+        """This and the next three raise ValueError unless the file is a wheel or an sdist."""
         return self._parsed[0]
 
     @property
@@ -77,8 +76,12 @@ class Artifact:
         return self._parsed[1]
 
     @property
-    def tags(self) -> frozenset[Tag]:
+    def build(self) -> BuildTag:
         return self._parsed[2]
+
+    @property
+    def tags(self) -> frozenset[Tag]:
+        return self._parsed[3]
 
 
 def local_path(url: str) -> Path | None:

@@ -146,12 +146,11 @@ class CondaForge:
             cwd=scratch,
             env={**os.environ, **network_variables(settings), "JAXBUILD_CONDA": json.dumps(order)},
         )
-        reason = " ".join(finished.tail.split())[-400:]
         if finished.returncode == _UNSOLVABLE:
-            raise Unsolvable(what, reason)
+            raise Unsolvable(what, finished.last_words)
         if not finished.ok:
             raise DownloadFailed(
-                f"Cannot fetch {what} from conda-forge: {reason}",
+                f"Cannot fetch {what} from conda-forge: {finished.last_words}",
                 "Check the network and the proxy; JAXBUILD_MIRRORS can name a mirror.",
             )
         return json.loads((scratch / "answer.json").read_bytes())

@@ -6,6 +6,7 @@ import re
 import shutil
 import tarfile
 import zipfile
+import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -63,7 +64,7 @@ class Fetcher:
                 "Pass --allow-unhashed to trust it on first use, pin it under `files` in a recipe, "
                 "or download it and name its folder with --find-links.",
             )
-        sha256 = self._hash_on_first_use(artifact)
+        sha256 = self._hash_once(artifact, FIRST_USES, _first_use_key(artifact))
         return replace(artifact, sha256=sha256, hashed_on_first_use=True), sha256
 
     def fetch(self, artifact: Artifact) -> Path:
@@ -95,8 +96,9 @@ class Fetcher:
 
         Parts cannot be checked against the file's hash, so they are for looking, not building.
         """
-        remote = artifact.urls and not local_path(artifact.urls[0]) and not self._settings.offline
-        if remote and not (artifact.sha256 and self._cache.holds(artifact.sha256, artifact.file)):
+        remote = artifact.urls and not local_path(self._settings.mirrored(artifact.urls[0]))
+        cached = artifact.sha256 and self._cache.holds(artifact.sha256, artifact.file)
+        if remote and not (cached or self._settings.offline):
             try:
                 return cast(IO[bytes], _RemoteFile(self.http, artifact.urls[0]))
             except DownloadFailed as error:
@@ -107,27 +109,20 @@ class Fetcher:
     def _find_sha256(self, artifact: Artifact) -> str | None:
         """If its index gives only another hash, the file is downloaded and checked against that."""
         if artifact.other_hash:
-            key = key_of(artifact.other_hash)
-            with self._cache.lock(key):
-                if not (sha256 := self._cache.recall("hashes", key)):
-                    partial = self._cache.folder("partial") / key
-                    self._get(artifact, artifact.other_hash, partial)
-                    self._cache.store(partial, sha256 := sha256_of(partial), artifact.file)
-                    self._cache.remember("hashes", key, sha256)
-            return str(sha256)
+            return self._hash_once(artifact, "hashes", key_of(artifact.other_hash))
         paths = filter(None, map(local_path, artifact.urls))
         return next((sha256_of(path) for path in paths if path.is_file()), None)
 
-    def _hash_on_first_use(self, artifact: Artifact) -> str:
-        key = _first_use_key(artifact)
+    def _hash_once(self, artifact: Artifact, section: str, key: str) -> str:
+        """Download the file to learn its sha256, unless the cache remembers that."""
         with self._cache.lock(key):
-            if not (sha256 := self._cache.recall(FIRST_USES, key)):
+            if not (sha256 := self._cache.recall(section, key)):
                 partial = self._cache.folder("partial") / key
-                # With no hash, a part from an earlier run could belong to other bytes.
-                partial.unlink(missing_ok=True)
-                self._get(artifact, None, partial)
+                if not artifact.other_hash:  # A part from an earlier run could be of other bytes.
+                    partial.unlink(missing_ok=True)
+                self._get(artifact, artifact.other_hash, partial)
                 self._cache.store(partial, sha256 := sha256_of(partial), artifact.file)
-                self._cache.remember(FIRST_USES, key, sha256)
+                self._cache.remember(section, key, sha256)
         return str(sha256)
 
     def _changed(self, artifact: Artifact, error: DownloadFailed) -> DownloadFailed:
@@ -135,7 +130,7 @@ class Fetcher:
         return DownloadFailed(
             f"{artifact.file} has changed since its first use, and is refused. {error.message}",
             f"Find out why from whoever publishes it. To trust the new file, delete {record} "
-            "and plan the set again.",
+            "and run the command again. In a project, run `jaxbuild lock --upgrade`.",
         )
 
     def _get(self, artifact: Artifact, expected: str | None, partial: Path) -> None:
@@ -156,10 +151,17 @@ class Fetcher:
                 _download(self.http, url, expected, partial, advance)
 
     def _look_up(self, artifact: Artifact) -> tuple[str, ...]:
+        try:
+            project = artifact.project
+        except ValueError as error:
+            raise DownloadFailed(
+                f"{artifact.file} is not the name of a wheel or an sdist, so no index has it.",
+                "Fix the name, or give its `url` in the recipe.",
+            ) from error
         failures = []
         for indexes in (None, *((index,) for index in artifact.indexes)):
             try:
-                for listed in self.indexes.files(artifact.project, indexes):
+                for listed in self.indexes.files(project, indexes):
                     if listed.file == artifact.file:
                         return listed.urls
             except DownloadFailed as error:
@@ -225,13 +227,19 @@ def _hash_like(expected: str, path: Path) -> str:
         return f"{kind}={hashlib.file_digest(stream, kind).hexdigest()}"
 
 
+def _is_whole_tar(path: Path) -> bool:
+    with suppress(tarfile.TarError, EOFError, OSError, zlib.error), tarfile.open(path) as archive:
+        return bool(archive.getmembers())
+    return False
+
+
 def _check(partial: Path, expected: str | None, url: str) -> None:
     if not expected:  # A login page or half a file must not become the trusted bytes.
-        if zipfile.is_zipfile(partial) or tarfile.is_tarfile(partial):
+        if zipfile.is_zipfile(partial) or _is_whole_tar(partial):
             return
         partial.unlink()
         raise DownloadFailed(
-            f"{local_path(url) or public_url(url)} is not a wheel or an sdist.",
+            f"{local_path(url) or public_url(url)} is not a wheel or an sdist, or is cut short.",
             "The server may have sent a login page. Open the URL in a browser to see.",
         )
     if (found := _hash_like(expected, partial)) == expected:

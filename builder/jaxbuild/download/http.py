@@ -209,7 +209,7 @@ def _failure(shown: str, error: Exception) -> Unreachable:
     if isinstance(error, requests.exceptions.InvalidURL | urllib3.exceptions.LocationParseError):
         # Their own words would quote the start of a password.
         return Unreachable(
-            f"Cannot fetch {shown}: its URL or the proxy's is not valid.",
+            f"Cannot fetch {shown}: its URL or the proxy's URL is not valid.",
             "Check HTTPS_PROXY and HTTP_PROXY; percent-encode special characters in a password.",
         )
     cause: BaseException = error

@@ -128,7 +128,7 @@ class Indexes:
 
     def _page(self, url: str, afresh: bool) -> list[Artifact]:
         if afresh or url not in self._pages:
-            path = local_path(url)
+            path = local_path(self._settings.mirrored(url))
             self._pages[url] = self._local(path) if path else self._remote(url, afresh)
         return self._pages[url]
 
@@ -180,7 +180,7 @@ def _read_response(response: requests.Response) -> list[Artifact]:
     if (found := _read_page(response.content, response.url, is_json=is_json)) is None:
         raise DownloadFailed(
             f"{shown} is not a page of a package index.",
-            "Check the URL; an index's usually ends in /simple/.",
+            "Check the URL. The URL of an index usually ends in /simple/.",
         )
     if not found and _LOGIN_PAGE.search(response.content):
         raise DownloadFailed(

@@ -240,7 +240,10 @@ class Installer:
                 where = ["--python", venv_python(folder)]
             if wanted:
                 options = [*how, *where, *target.options, *self._options(contents, folder)]
-                self._uv("pip", "install", *options, "--", *wanted, indexes=contents.indexes)
+                # A requirement's URL may hold credentials, so it is not in the command line.
+                listed = folder.with_name("requirements.in")
+                listed.write_text("\n".join(wanted), encoding="utf-8")
+                self._uv("pip", "install", *options, "-r", listed, indexes=contents.indexes)
 
     def foreign_target(
         self, platform: Platform, python: Python, host: Host, glibc: str | None = None

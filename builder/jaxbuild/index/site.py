@@ -16,7 +16,7 @@ from jaxbuild.errors import BadInput
 from jaxbuild.index.pages import OLDER_SETS, PAGE_PATTERNS, Page, render_pages
 from jaxbuild.index.records import SetRecord, SetSummary
 from jaxbuild.sets.verdicts import Ledger, failures_of
-from jaxbuild.support.files import TEMPORARY, replacing, write_text
+from jaxbuild.support.files import TEMPORARY, remove_with_empty_folders, replacing, write_text
 from jaxbuild.support.text import first_problem
 from jaxbuild.support.urls import redact
 
@@ -148,10 +148,3 @@ class Site:
         if record.name != name:
             raise BadInput(f"{path} holds the record of {record.name}.", remedy)
         return record
-
-
-def remove_with_empty_folders(root: Path, name: str) -> None:
-    (root / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        for folder in Path(name).parents[:-1]:
-            (root / folder).rmdir()

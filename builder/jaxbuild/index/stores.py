@@ -7,13 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 from jaxbuild.errors import BadInput, DownloadFailed, MachineLacks
-from jaxbuild.index.site import Site, remove_with_empty_folders
-from jaxbuild.support.files import replacing, sha256_of
+from jaxbuild.index.site import Site
+from jaxbuild.support.files import remove_with_empty_folders, replacing, sha256_of
 from jaxbuild.support.processes import Finished, run
-from jaxbuild.support.urls import public_url
+from jaxbuild.support.urls import check_address, public_url
 
 
 class Store(Protocol):
@@ -38,11 +38,7 @@ class FolderStore:
 
     @classmethod
     def served_at(cls, folder: Path, url: str) -> Self:
-        try:
-            sound = urlsplit(url).scheme in ("http", "https") and public_url(url) == url
-        except ValueError:
-            sound = False
-        if not sound:
+        if public_url(check_address(url, "--files-url", ("https", "http"), plain=True)) != url:
             raise BadInput(
                 "--files-url must be a plain http or https URL, since every page will show it.",
                 "Remove any credentials or query string. Users give their own credentials to pip.",

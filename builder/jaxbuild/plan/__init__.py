@@ -1,1 +1,1 @@
-"""What a build will do, as data. Nothing here starts a process."""
+"""What a build will do, as data."""

@@ -120,7 +120,7 @@ def _refuse_compiling(outline: Outline) -> None:
         for name, why in route.claims(outline).items():
             raise BadInput(
                 f"--prebuilt compiles nothing, and {name} would be built from source: {why}.",
-                "Leave out --prebuilt, or what asks for a build from source.",
+                "Leave out --prebuilt, or remove the option or patch that needs that build.",
             )
 
 
@@ -151,9 +151,12 @@ def stale_pins(
 
 
 def refuse_closed(name: str, patches: Sequence[Patch]) -> BadInput:
+    edits = ", ".join(patch.name for patch in patches)
     return BadInput(
         f"{name} is closed source, so jaxbuild never changes it.",
-        f"Leave out the edits to it ({', '.join(patch.name for patch in patches)}).",
+        f"Leave out the edits to it ({edits})."
+        if edits
+        else f"Remove `route` under [wheels.{name}], or skip the patches to the wheels it pins.",
     )
 
 

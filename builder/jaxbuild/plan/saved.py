@@ -34,7 +34,7 @@ from jaxbuild.routes.registry import route_named
 from jaxbuild.sets.privacy import is_public
 from jaxbuild.support.parallel import in_parallel
 
-_AGAIN = "Use the recipes and patches that the plan was made with, or run `jaxbuild lock`."
+_AGAIN = "Use the recipes and patches that the lock was made with, or run `jaxbuild lock`."
 
 
 class SavedInput(Model):
@@ -95,7 +95,7 @@ def read_plan(
     names = [wheel.name for wheel in saved.wheels]
     if not recipe or list(recipe.wheels) != names:
         raise BadInput(
-            f"No recipe for {saved.release} on {saved.platform} has the wheels of the saved plan "
+            f"No recipe for {saved.release} on {saved.platform} has the wheels of the lock "
             f"({', '.join(names)}).",
             _AGAIN,
         )
@@ -168,7 +168,7 @@ def _read_wheel(saved: SavedWheel, catalog: Catalog) -> PlannedWheel:
     for entry in saved.patches:
         patch = Patch(entry.name, Path(), entry.spec) if entry.spec else catalog.patch(entry.name)
         if edits_digest(patch, saved.name, saved.version) != entry.digest:
-            raise BadInput(f"The patch {entry.name} has changed since the plan was saved.", _AGAIN)
+            raise BadInput(f"The patch {entry.name} has changed since it was locked.", _AGAIN)
         patches.append(patch)
     model = route_named(saved.route).steps_model
     # TOML has no null, so a lock leaves out a value that is None.
@@ -181,7 +181,7 @@ def _read_wheel(saved: SavedWheel, catalog: Catalog) -> PlannedWheel:
         tuple(Artifact(**file.model_dump()) for file in saved.inputs),
         tuple(patches),
         saved.relabelled_peers,
-        validate(model, nulls | saved.steps, f"The saved plan for {saved.name}"),
+        validate(model, nulls | saved.steps, f"The lock's entry for {saved.name}"),
         saved.third_party,
     )
 

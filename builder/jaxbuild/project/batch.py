@@ -60,7 +60,7 @@ class Batch:
         if lock and lock.jaxbuild != VERSION:
             progress.warn(
                 f"{path} was written by jaxbuild {lock.jaxbuild}, and this is {VERSION}. "
-                "A set whose bytes would differ fails."
+                "If this version makes different wheels, those sets will fail."
             )
         errors = []
         for wanted in self.locker.project.sets:

@@ -32,7 +32,7 @@ _NOT_CONDITIONS = {
     *("platform", "jax", "python", "out", "recipes", "patches", "require", "allow-unhashed"),
     *("index-url", "find-links", "nightly-index", "offline", "via"),
     *("bazel", "output-root", "remote-cache", "remote-executor"),
-    # The source route pins those of these that change its output.
+    # These matter only to a build from source: see `Locker.differences`.
     *("bazel-option", "source"),
 }
 
@@ -83,8 +83,8 @@ class Lock(Document):
         except BadInput as error:
             raise BadInput(
                 error.message,
-                "Restore it from version control; after a merge conflict, take either side. Then "
-                "run `jaxbuild lock`. Without the file, it makes a new lock.",
+                "Restore it from version control (after a merge conflict, keep either version), "
+                "then run `jaxbuild lock`. To start a new lock, delete the file first.",
             ) from error
 
     def write(self, path: Path) -> None:

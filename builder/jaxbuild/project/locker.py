@@ -1,12 +1,15 @@
 """Bringing a lock up to date: keeping its pins, and raising the revision of what has changed."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
+from jaxbuild.cache import Cache
 from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.commands.build import VERSION, installer_for, smoke_plan
@@ -16,11 +19,14 @@ from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments.venvs import Installer
 from jaxbuild.errors import BadInput, JaxbuildError
 from jaxbuild.plan.model import Plan
-from jaxbuild.plan.planner import plan_for
+from jaxbuild.plan.planner import outline_of, plan_for
 from jaxbuild.plan.saved import located, read_plan, save_plan
 from jaxbuild.project.lock_file import Lock, LockedSet, conditions_of
 from jaxbuild.project.project_file import Project, ProjectSet
+from jaxbuild.routes.base import Outline
 from jaxbuild.routes.registry import make_wheels
+from jaxbuild.routes.source.source_build import SourceSteps
+from jaxbuild.routes.source.source_plan import wheels_to_build
 from jaxbuild.smoke.testbeds import SmokePlan
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
@@ -62,7 +68,8 @@ class Locker:
         """Why the lock does not hold for this set. It asks no index."""
         if not (entry := self._old_entry(wanted)):
             return ["the lock does not have this set"]
-        return entry.differences(wanted.options, self.catalog(wanted.options))
+        differences = entry.differences(wanted.options, self.catalog(wanted.options))
+        return differences or self._source_differences(entry, wanted.options)
 
     def held(self, wanted: ProjectSet) -> LockedSet:
         """The set's entry, which must still hold."""
@@ -75,11 +82,7 @@ class Locker:
         return entry
 
     def plan_of(self, entry: LockedSet, options: BuildOptions, installer: Installer) -> Plan:
-        catalog = self.catalog(options)
-        request = options.request(catalog, Host.current())
-        catalog = catalog.with_prebuilt(request.platform) if request.prebuilt else catalog
-        plan = read_plan(entry.plan, catalog, installer.cache, request.route_options)
-        return located(plan, installer.fetcher, options.nightly_index)
+        return located(self._read(entry, options)[0], installer.fetcher, options.nightly_index)
 
     def plan_afresh(self, wanted: ProjectSet) -> Plan:
         """As `jaxbuild wheel` would, for a project that has no lock."""
@@ -131,6 +134,27 @@ class Locker:
 
     def _old_entry(self, wanted: ProjectSet) -> LockedSet | None:
         return self.old.entry(wanted.asked) if self.old else None
+
+    def _read(self, entry: LockedSet, options: BuildOptions) -> tuple[Plan, Outline]:
+        """The entry's plan, and the outline that today's project gives for the same versions."""
+        catalog = self.catalog(options)
+        request = options.request(catalog, Host.current())
+        catalog = catalog.with_prebuilt(request.platform) if request.prebuilt else catalog
+        plan = read_plan(entry.plan, catalog, Cache.locate(os.environ), request.route_options)
+        outline = outline_of(request, catalog, plan.recipe, plan.release, plan.python)
+        versions = {wheel.name: Version(wheel.version.public) for wheel in plan.wheels}
+        return plan, replace(outline, versions=versions)
+
+    def _source_differences(self, entry: LockedSet, options: BuildOptions) -> list[str]:
+        """The conditions leave out what only a build from source depends on."""
+        plan, outline = self._read(entry, options)
+        compiled = {w.name: w.steps for w in plan.wheels if isinstance(w.steps, SourceSteps)}
+        pins = sorted({name for steps in compiled.values() for name in steps.changed_pins(plan)})
+        return [f"{name} has changed" for name in pins] + [
+            f"{name} must now be built from source, because {why}"
+            for name, why in wheels_to_build(outline).items()
+            if name not in compiled
+        ]
 
     def _holds(self, wanted: ProjectSet, installer: Installer) -> bool:
         """Whether the entry still gives its bytes. Only a new plan can tell for a compiled set."""

@@ -13,9 +13,9 @@ from jaxbuild.download.artifacts import Artifact
 from jaxbuild.support.host import Python
 
 _MARKER_NAMES = {
-    "linux": {"os_name": "posix", "sys_platform": "linux", "platform_system": "Linux"},
-    "mac": {"os_name": "posix", "sys_platform": "darwin", "platform_system": "Darwin"},
-    "win": {"os_name": "nt", "sys_platform": "win32", "platform_system": "Windows"},
+    "linux": {"os_name": "posix", "platform_system": "Linux"},
+    "mac": {"os_name": "posix", "platform_system": "Darwin"},
+    "win": {"os_name": "nt", "platform_system": "Windows"},
 }
 _PYTHONS = [
     *(Python(3, minor) for minor in range(7, 30)),
@@ -30,14 +30,17 @@ class Target:
 
     def best_file(self, files: Iterable[Artifact]) -> Artifact | None:
         """The most specific wheel that installs here, else an sdist, else None."""
-        ranked = [(rank, file) for file in files if (rank := self._rank(file)) is not None]
-        return min(ranked, key=lambda pair: (pair[0], pair[1].file))[1] if ranked else None
+        by_name = sorted(files, key=lambda file: file.file)
+        ranked = [(rank, file) for file in by_name if (rank := self._rank(file)) is not None]
+        # As in pip, the highest build tag decides between equals.
+        return max(ranked, key=lambda pair: (-pair[0], pair[1].build))[1] if ranked else None
 
     def needs(self, requirement: Requirement, extra: str | None) -> bool:
         """Whether installing with this extra brings in the requirement."""
         machine = self.platform.machine
         environment = {
             **_MARKER_NAMES[self.platform.os],
+            "sys_platform": self.platform.sys_platform,
             "platform_machine": machine.upper() if self.platform.os == "win" else machine,
             "python_version": self.python.number,
             "python_full_version": _last_patch_release(self.python),

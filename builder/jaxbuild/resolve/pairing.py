@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxbuild.catalog.patches import Patch, RequirementsEdit
+from jaxbuild.catalog.ranges import release_of
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.errors import BadInput
@@ -105,11 +106,11 @@ class Pairing:
 
     def _matching(self, name: str, version: Version, earlier: Collection[Chosen]) -> Chosen:
         """A post-release, or a pinned file with a local version, is that release built again."""
-        release = Version(version.base_version)
+        release = release_of(version)
         rebuilt = [
             wheel
             for wheel in self._offered(name, SpecifierSet(f"=={release}.*"))
-            if Version(wheel.version.base_version) == release and not wheel.version.is_prerelease
+            if release_of(wheel.version) == release and not wheel.version.is_prerelease
         ]
         if not version.is_prerelease and any(wheel.version != version for wheel in rebuilt):
             # Pinned files are planned with no network, and the audit checks their fit.

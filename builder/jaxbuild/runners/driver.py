@@ -100,7 +100,7 @@ class Interpreter:
 
     @property
     def installed(self) -> dict[str, str]:
-        return {name: found.version for name, found in distributions_in(self.sites).items()}
+        return {name: found.version or "" for name, found in distributions_in(self.sites).items()}
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,9 @@ def _describe_machine(kit: dict[str, Any]) -> dict[str, Any]:
 def _introduce(kit: dict[str, Any], machine: dict[str, Any]) -> None:
     print(kit["title"])
     if machine["emulator"]:
-        print(f"This is not the real system: {machine['emulator']}.")
+        print(
+            f"This system is emulated ({machine['emulator']}), so the evidence is not `hardware`."
+        )
     if kit["device"] and not machine["has_device"]:
         print(f"There is no {kit['device']['name']} here, so nothing will run on one.")
 

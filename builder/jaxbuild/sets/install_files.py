@@ -13,7 +13,6 @@ from jaxbuild.support.processes import quote
 HEADER = "# Written by jaxbuild."
 PYLOCK = "pylock.toml"
 INSTALL_FILES = ("requirements.txt", "constraints.txt", PYLOCK, "uv-project.toml")
-_SYS_PLATFORMS = {"linux": "linux", "mac": "darwin", "win": "win32"}
 
 
 def requirements(report: Report) -> list[str]:
@@ -64,7 +63,7 @@ def pylock(report: Report) -> str | None:
     lock = {
         "lock-version": "1.0",
         "environments": [
-            f"sys_platform == '{_SYS_PLATFORMS[platform.os]}' and platform_machine == '{machine}'"
+            f"sys_platform == '{platform.sys_platform}' and platform_machine == '{machine}'"
         ],
         "requires-python": f"=={python.number}.*",
         "created-by": "jaxbuild",

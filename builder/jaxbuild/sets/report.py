@@ -312,7 +312,7 @@ def shortfall(checks: Iterable[Check], required: Evidence | None) -> list[Check]
             status="failed",
             evidence=evidence,
             detail=f"the evidence is `{evidence}`, and `{required}` was required",
-            remedy="Lower --require, or run on a machine that has what the kernels' details name.",
+            remedy="Lower --require, or test on a machine that has what the checks ask for.",
         )
     ]
 
@@ -321,4 +321,4 @@ def evidence_of(checks: Iterable[Check]) -> Evidence:
     """The weakest evidence of the three kernels, or `inspected` if one was not run."""
     seen = {check.name: check.evidence for check in checks}
     levels = [seen.get(name) or Evidence.INSPECTED for name in KERNELS]
-    return min(levels, key=lambda level: level.strength)
+    return min(levels, key=strength)

@@ -13,7 +13,7 @@ from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.catalog.patches import RequirementsEdit
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.environments.venvs import Installer
-from jaxbuild.errors import BadInput, CheckFailed, DownloadFailed, MachineLacks
+from jaxbuild.errors import BadInput, CheckFailed, DownloadFailed, MachineLacks, NotFound
 from jaxbuild.plan.planner import plan_for
 from jaxbuild.resolve.releases import Request
 from jaxbuild.routes.registry import make_wheels
@@ -51,9 +51,11 @@ class ConformanceCases:
         try:
             return cls(level, expected=_expected_values(plan, level, installer))
         except (BadInput, CheckFailed, DownloadFailed, MachineLacks) as error:
-            return cls(
-                level, f"Upstream's CPU wheels give no expected values here. {error.message}"
-            )
+            network = isinstance(error, DownloadFailed) and not isinstance(error, NotFound)
+            if network and plan.tests.conformance:  # The user asked, and a second try may work.
+                raise
+            cause = "Cannot compute the expected values with upstream's CPU wheels."
+            return cls(level, f"{cause} {error.message}")
 
     def jobs(self, bed: Testbed) -> list[Job]:
         if not self.expected or self._obstacle(bed):

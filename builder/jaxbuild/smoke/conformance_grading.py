@@ -46,7 +46,6 @@ class _Start(BaseModel):
     """The probe's first line."""
 
     total: int
-    resumed: int
     target: str
 
 

@@ -3,7 +3,6 @@
 import re
 import signal
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
@@ -15,7 +14,7 @@ from jaxbuild.catalog.patches import Patch
 from jaxbuild.diagnosis.causes import remedy_for
 from jaxbuild.runners.driver import SKIPPED, JobResult
 from jaxbuild.runners.runner import Capabilities
-from jaxbuild.sets.report import Check, Evidence
+from jaxbuild.sets.report import Check, Evidence, strength
 
 _CRASH = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.+)")
 _FRAME = re.compile(r'File "(?:[^"]*[/\\])?([^"]+)", line (\d+)')
@@ -98,7 +97,7 @@ class Grader:
             name=found.name,
             kind=kind,
             status=found.status,
-            evidence=min(levels, key=lambda level: level.strength),
+            evidence=min(levels, key=strength),
             detail=": ".join(filter(None, (self.capabilities.description, found.detail))),
             remedy=found.remedy,
         )
@@ -107,16 +106,27 @@ class Grader:
 def findings_in(result: JobResult, name: str, expected: tuple[str, ...]) -> dict[str, ProbeLine]:
     """What the probe `name` reported, and what its ending says of the checks that it did not."""
     found: dict[str, ProbeLine] = {}
+    garbled = []
+
+    def add(line: ProbeLine) -> None:
+        if line.name not in found or found[line.name].status != "failed":
+            found[line.name] = line
+
     for text in result.reported:
-        with suppress(ValidationError):  # A garbled line leaves its check unreported, so failed.
-            line = ProbeLine.model_validate_json(text)
-            if line.name not in found or found[line.name].status != "failed":
-                found[line.name] = line
+        try:
+            add(ProbeLine.model_validate_json(text))
+        except ValidationError:
+            garbled.append(text)
     missing = [check for check in expected if check not in found]
+    if garbled and not missing:  # The line may have reported a failure.
+        detail = f"The probe printed a result that is not valid: {garbled[0][:200]}"
+        add(ProbeLine(name=name, status="failed", detail=detail))
     first, *rest = missing or [name]
     said = last_line(result.tail)
     if result.returncode == SKIPPED:
-        return found | {n: ProbeLine(name=n, status="not-run", detail=said) for n in (first, *rest)}
+        for check in (first, *rest):
+            add(ProbeLine(name=check, status="not-run", detail=said))
+        return found
     if result.ok and not missing:
         return found or {name: ProbeLine(name=name, status="passed", detail=said)}
     why = "The probe did not report it." if result.ok else describe_failure(result)

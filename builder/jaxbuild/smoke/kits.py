@@ -20,7 +20,7 @@ from jaxbuild.catalog.fields import PythonField, RelativePath
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments import variables
 from jaxbuild.environments.venvs import Contents, Installer, NotInstallable
-from jaxbuild.errors import BadInput, DownloadFailed, MachineLacks
+from jaxbuild.errors import BadInput, DownloadFailed
 from jaxbuild.runners.devices import CannotRun
 from jaxbuild.runners.driver import SET, Job, Outcome
 from jaxbuild.runners.kit_driver import MANIFEST
@@ -29,7 +29,7 @@ from jaxbuild.sets.folder import check_writable
 from jaxbuild.sets.report import Check
 from jaxbuild.smoke.own_checks import files_in, files_of
 from jaxbuild.smoke.stage import Suite
-from jaxbuild.smoke.testbeds import SmokePlan, Testbed
+from jaxbuild.smoke.testbeds import SmokePlan, Testbed, lacking_in_kit
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import first_problem, read_text
@@ -62,7 +62,6 @@ _DRIVER = (
     "runners/driver.py",
     "runners/kit_driver.py",
 )
-_SYSTEMS = {"win": "win32", "mac": "darwin", "linux": "linux"}
 # The oldest that has all the wheels is used, so that a kit runs wherever its set does.
 _GLIBCS = ("2_17", "2_28", "2_31", "2_34", "2_36", "2_39")
 _AGAIN = "Make a kit from this set with `jaxbuild kit`, and run that."
@@ -114,7 +113,7 @@ class Kit:
         """The manifest is first, so that a run which is stopped leaves no file unaccounted for."""
         for name in earlier_kit_in(folder):
             (folder / name).unlink(missing_ok=True)
-        for name, content in {MANIFEST: b"", **self.files}.items():
+        for name, content in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, bytes):
                 (folder / name).write_bytes(content)
@@ -158,7 +157,7 @@ class _Packer:
             "schema": 1,
             "title": f"{recipe.platform}, {recipe.project} {plan.release}, Python {plan.python}",
             "platform": recipe.platform.name,
-            "system": [_SYSTEMS[recipe.platform.os], recipe.platform.machine],
+            "system": [recipe.platform.sys_platform, recipe.platform.machine],
             "python": str(plan.python),
             "glibc": _newest_glibc(fullest),
             "identity": identity.model_dump(mode="json"),
@@ -200,12 +199,13 @@ class _Packer:
         if self.changed_only:
             given = {wheel.project for wheel in contents.wheels}
             if built := sorted(self.plan.stock.keys() - given):
-                raise NotInstallable(f"A --changed-only kit has no stock {', '.join(built)}.", "")
+                raise NotInstallable(
+                    f"A --changed-only kit cannot include upstream's {', '.join(built)}.",
+                    "Make the kit without --changed-only.",
+                )
             return [wheel for wheel in contents.wheels if wheel.project in self.plan.stock]
         platform = self.plan.recipe.platform
-        target = self.installer.foreign_target(
-            platform, self.plan.python, self.host, self.plan.recipe.checks.glibc
-        )
+        target = self.installer.foreign_target(platform, self.plan.python, self.host)
         with self.installer.progress.task("Choosing the dependencies for the kit"):
             for glibc in _GLIBCS[:-1] if platform.os == "linux" else ():
                 with suppress(NotInstallable):
@@ -251,11 +251,15 @@ class Results(BaseModel):
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        return cls.parse(read_text(path), str(path))
+
+    @classmethod
+    def parse(cls, text: str | bytes, origin: str) -> Self:
         try:
-            return cls.model_validate_json(read_text(path))
+            return cls.model_validate_json(text)
         except ValidationError as error:
             raise BadInput(
-                f"{path} is not a kit's results ({first_problem(error)}).",
+                f"{origin} is not a kit's results ({first_problem(error)}).",
                 "Name the file that run.py wrote. If a newer jaxbuild made the kit, upgrade.",
             ) from error
 
@@ -288,7 +292,9 @@ class Results(BaseModel):
                 outcome = replace(outcome, installed=outcome.installed | {SET: _dependencies(bed)})
             checks = self.kit.suite.grade(bed, outcome)
         except KeyError as error:
-            raise BadInput(f"These results lack {error}.", _AGAIN) from error
+            raise BadInput(
+                f"The results are incomplete: they have nothing for {error}.", _AGAIN
+            ) from error
         # Old results must not clear a failure that came after them.
         time = min(self.finished, datetime.now(UTC))
         return [check.model_copy(update={"time": time}) for check in checks]
@@ -300,10 +306,7 @@ def _dependencies(bed: Testbed) -> dict[str, str]:
     needless = bed.contents(SET).without
     lines = {name: line for name, line in bed.plan.dependencies().items() if name not in needless}
     if unmet := bed.lacking([text for texts in lines.values() for text in texts]):
-        raise MachineLacks(
-            f"The Python that ran the kit lacks {', '.join(unmet)}, so its results do not count.",
-            "Install that there, or make the kit without --changed-only.",
-        )
+        raise lacking_in_kit(unmet)
     return {name: version for name, version in bed.borrowed.items() if name in lines}
 
 

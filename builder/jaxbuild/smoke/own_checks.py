@@ -152,16 +152,15 @@ def files_in(folder: Path) -> list[Path]:
 def files_of(script: Path) -> list[Path]:
     """A script, with the modules and files beside it that it imports or names.
 
-    The rest of its folder may be large, or private.
+    The rest of its folder may be large, or private. So may a hidden file, such as .env.
     """
     folder, found = script.parent, [script]
     for file in found:  # It grows meanwhile.
         for name, is_module in _names_in(file) if file.suffix == ".py" or file == script else ():
             with suppress(OSError, ValueError):  # Most strings are not paths.
                 path = folder / (f"{name}.py" if is_module else name)
-                near = (
-                    [path] if path.is_file() and ".." not in path.relative_to(folder).parts else []
-                )
+                hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+                near = [path] if path.is_file() and not hidden else []
                 near += (
                     [p for p in files_in(folder / name) if p.suffix == ".py"] if is_module else []
                 )

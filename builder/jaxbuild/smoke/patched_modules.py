@@ -83,7 +83,7 @@ class PatchedModules:
         )
 
     def _line(self, results: Mapping[str, JobResult]) -> ProbeLine:
-        """A module may fail if it fails on stock too, or is new and needs an optional package."""
+        """A module may fail as it does on stock, or if it is new and needs an optional package."""
         modules = tuple(self.modules)
         lines = findings_in(results[NAME], NAME, modules)
         if results[NAME].returncode == 1 and any(lines[m].status == "failed" for m in modules):
@@ -92,13 +92,15 @@ class PatchedModules:
         imported, excused, broken = [], [], []
         for name, line in lines.items():
             missing = _MISSING.match(line.detail)
+            optional = missing and missing[1] not in self.packages
+            before = stock.get(name) if self.modules.get(name) else None
             if line.status == "passed":
                 imported.append(name)
             elif line.status == "not-run":
                 excused.append(f"{name} ({line.detail})")
-            elif self.modules.get(name) and name in stock and stock[name].status == "failed":
+            elif before and before.status == "failed" and (optional or _are_alike(before, line)):
                 excused.append(f"{name} (it fails without the patches too)")
-            elif not self.modules.get(name) and missing and missing[1] not in self.packages:
+            elif not self.modules.get(name) and missing and optional:
                 excused.append(f"{name} (it needs {missing[1]})")
             else:
                 broken.append(f"{name}: {line.detail}")
@@ -108,6 +110,11 @@ class PatchedModules:
         groups = (("imported", imported), ("not imported:", excused))
         detail = "; ".join(f"{what} {', '.join(names)}" for what, names in groups if names)
         return ProbeLine(name=NAME, status="passed" if imported else "not-run", detail=detail)
+
+
+def _are_alike(one: ProbeLine, other: ProbeLine) -> bool:
+    """By the kind of error alone, since its text may hold a path."""
+    return one.detail.partition(":")[0] == other.detail.partition(":")[0]
 
 
 def _fetched(stock: Artifact | None, fetcher: Fetcher) -> Path | None:

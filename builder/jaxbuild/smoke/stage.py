@@ -18,7 +18,7 @@ from jaxbuild.sets.report import Check, Evidence
 from jaxbuild.smoke.conformance import ConformanceCases
 from jaxbuild.smoke.grading import BugState, Reproduction, reproduction_of
 from jaxbuild.smoke.patched_modules import PatchedModules
-from jaxbuild.smoke.testbeds import Part, SmokePlan, Testbed
+from jaxbuild.smoke.testbeds import Part, SmokePlan, Testbed, lacking_in_kit
 from jaxbuild.smoke.user_tests import UserTests
 from jaxbuild.support.host import Host
 
@@ -68,13 +68,9 @@ class _Probes:
         probes = plan.probes(bed.capabilities.has_device)
         for name, probe in sorted(probes.items(), key=lambda item: bool(item[1].prefix)):
             found = bed.grader.probe(name, probe, outcome.results[f"probe {name}"])
-            if needs := ", ".join(bed.lacking(probe.requires)):  # That is not the wheels' fault.
-                found = [
-                    Check.not_run(c.name, f"Its probe needs {needs}. {c.detail}")
-                    if c.status == "failed" and plan.wheels
-                    else c
-                    for c in found
-                ]
+            failed = any(check.status == "failed" for check in found)
+            if failed and plan.wheels and (needs := bed.lacking(probe.requires)):
+                raise lacking_in_kit(needs)  # The cause may be that, or the wheels.
             checks += found
         return checks
 
@@ -107,12 +103,10 @@ def smoke(bed: Testbed, suite: Suite, runner: Runner, installer: Installer) -> l
     def attempt(using: Installer) -> list[Check]:
         try:
             return others.grade(bed, run_jobs(bed, others.jobs(bed), runner, using))
-        except CannotRun as error:
-            return bed.plan.not_run(error.message, error.remedy)
         except NotInstallable as error:
             return not_installed(bed.plan, error)
 
-    checks = _confirmed(attempt, installer)
+    checks = _confirmed(attempt, bed.plan.not_run, installer)
     if any(check.kind == "conformance" for check in checks):  # Nothing could be run.
         return checks
     return checks + _conform(bed, suite.conformance, runner, installer)
@@ -133,15 +127,36 @@ def _conform(
         title = f"Running the conformance cases ({cases.level})"
         return cases.grade(bed, run_jobs(bed, jobs, runner, using, title))
 
+    def not_run(reason: str, remedy: str) -> list[Check]:
+        return [Check.not_run("conformance", reason, remedy, kind="conformance")]
+
     if cases.level == "quick":
-        return _confirmed(attempt, installer)
+        return _confirmed(attempt, not_run, installer)
     with installer.disposable([plan.recipe.project]) as new:  # Then a failure needs no second run.
-        return attempt(new)
+        try:
+            return attempt(new)
+        except CannotRun as error:
+            return not_run(error.message, error.remedy)
 
 
-def _confirmed(attempt: Callable[[Installer], list[Check]], installer: Installer) -> list[Check]:
+def _confirmed(
+    attempt: Callable[[Installer], list[Check]],
+    not_run: Callable[[str, str], list[Check]],
+    installer: Installer,
+) -> list[Check]:
+    """After a failure in a cached environment, try a new one. If that cannot run, it stands."""
+    latest: list[Check] = []
+
+    def tried(using: Installer) -> list[Check]:
+        nonlocal latest
+        try:
+            latest = attempt(using)
+        except CannotRun as error:
+            latest = latest or not_run(error.message, error.remedy)
+        return latest
+
     checks, cleared = installer.confirmed(
-        attempt, lambda checks: {check.name for check in checks if check.status == "failed"}
+        tried, lambda checks: {check.name for check in checks if check.status == "failed"}
     )
     if cleared:  # A failure that comes and goes would look the same, so the report keeps it.
         note = f"; {', '.join(sorted(cleared))} failed in a cached environment, but not in this one"

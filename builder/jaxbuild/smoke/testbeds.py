@@ -20,7 +20,7 @@ from jaxbuild.catalog.patches import Patch
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments.venvs import Contents, Installer
-from jaxbuild.errors import BadInput, DownloadFailed, JaxbuildError
+from jaxbuild.errors import BadInput, DownloadFailed, JaxbuildError, MachineLacks
 from jaxbuild.resolve.compatibility import Target
 from jaxbuild.resolve.pairing import parse_requirements
 from jaxbuild.runners.devices import CannotRun
@@ -292,6 +292,14 @@ class Part(Protocol):
 
     def grade(self, bed: Testbed, outcome: Outcome) -> list[Check]:
         """It runs nothing, and reads nothing but the plan, the part itself and `outcome`."""
+
+
+def lacking_in_kit(requirements: Sequence[str]) -> MachineLacks:
+    names = ", ".join(requirements)
+    return MachineLacks(
+        f"The Python that ran the kit lacks {names}, so its results do not count.",
+        "Install that there, or make the kit without --changed-only.",
+    )
 
 
 def _stock_of(wheel: Wheel) -> Artifact | None:

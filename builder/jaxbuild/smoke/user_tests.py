@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -50,6 +51,12 @@ class UserTests:
         if tests.packages and plan.wheels:
             released = release_date(plan.recipe.project, plan.release, installer.fetcher)
         paths = {path.stem: path.absolute() for path in tests.scripts}
+        for path, wheel in product(tests.scripts, plan.artifacts):
+            if (path.parent / wheel.project.replace("-", "_") / "__init__.py").is_file():
+                raise BadInput(
+                    f"--check: {path} would import the {wheel.project} beside it, not the wheel.",
+                    "Move the script to another folder.",
+                )
         patched = bool(paths or tests.packages) and bool(plan.stock)
         return cls(tuple(map(redact, tests.packages)), tuple(paths), patched, released, paths)
 
@@ -106,8 +113,8 @@ class UserTests:
             if stock and stock.ok:
                 cause = "It passes on the stock wheels, so our patches are the cause."
                 return graded("failed", failures[-1], cause, remedy=_OUR_FAULT)
-        if stock and not stock.started:
-            unknown = f"It could not be tried on the stock wheels: {stock.tail}"
+        if stock and (not stock.started or stock.returncode == SKIPPED):
+            unknown = f"It could not be tried on the stock wheels: {last_line(stock.tail)}"
             return graded("failed", *failures, unknown)
         cause = "It fails on the stock wheels too" if stock else "No stock wheels were replaced"
         cause = f"{cause}, so our patches are not the cause." if bed.plan.wheels else ""

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -47,6 +47,13 @@ def remove_leftovers(folder: Path) -> None:
     for leftover in folder.glob(TEMPORARY.format("*")):
         if leftover.name.split("-")[1] not in others:
             leftover.unlink(missing_ok=True)
+
+
+def remove_with_empty_folders(root: Path, name: str | Path) -> None:
+    (root / name).unlink(missing_ok=True)
+    with suppress(OSError):  # The first folder that still holds something ends it.
+        for folder in Path(name).parents[:-1]:
+            (root / folder).rmdir()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -36,6 +36,11 @@ class Finished:
     def ok(self) -> bool:
         return self.returncode == 0 and not self.timed_out
 
+    @property
+    def last_words(self) -> str:
+        """The end of the output as one line, for an error message."""
+        return " ".join(self.tail.split())[-400:]
+
 
 def run(
     command: Sequence[str | Path],

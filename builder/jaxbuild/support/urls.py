@@ -9,7 +9,9 @@ from jaxbuild.errors import BadInput
 _NOT_PLAIN = re.compile(r"[\s?#{}]|://[^/]*/.*@")
 _HOST_AFTER_LOGIN = re.compile(r"@([^/]*[.:]|localhost)")
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(/[^\s?'\"]*)\?[^\s'\"]*=[^\s'\")]*")
+# These two stop before an escaped quote, so that a line of JSON stays valid.
+_QUERY = re.compile(r"""(/[^\s?'"/]*)\?[^\s'"]*=(?:[^\s'")\\]|\\[^\s"])*""")
+_HEADER = re.compile(r"""(--\w*header=)(?:[^\n'"\\]|\\[^\n"])+""")
 
 
 def check_address(
@@ -52,7 +54,9 @@ def _is_valid(text: str, schemes: Collection[str]) -> bool:
 
 
 def redact(text: str) -> str:
-    """Hide the user, password and query of every address in `text`."""
+    """Hide the user, password and query of every URL in `text`, and the headers given to Bazel."""
+    if "header=" in text:
+        text = _HEADER.sub(r"\1****", text)
     if "@" in text:
         text = _USER_INFO.sub("****@", text)
     return _QUERY.sub(r"\1?****", text) if "?" in text else text

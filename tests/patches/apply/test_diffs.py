@@ -214,3 +214,9 @@ def test_a_diff_joined_to_one_with_no_hunks_keeps_its_own_file(tmp_path):
 def test_a_file_that_is_no_unified_diff_is_refused(tmp_path, text):
     with pytest.raises(BadInput, match="no unified diff"):
         patched(tmp_path, {}, text)
+
+
+@pytest.mark.parametrize("name", ["xla.py", "test_util.py"])
+def test_a_windows_path_in_quotes_is_not_read_as_escapes(tmp_path, name):
+    diff = f'--- "a\\jax\\{name}"\n+++ "b\\jax\\{name}"\n@@ -1 +1 @@\n-a = 1\n+a = 2\n'
+    assert patched(tmp_path, {f"jax/{name}": b"a = 1\n"}, diff) == {f"jax/{name}": b"a = 2\n"}

@@ -39,7 +39,7 @@ def test_a_hunk_that_moved_as_far_as_the_last_is_placed(tmp_path):
 def test_changed_context_is_a_conflict_that_shows_the_code_there_now(tmp_path):
     with pytest.raises(PatchConflict) as caught:
         patched(tmp_path, lines("0123456abd"), FIX)
-    assert "patch fix" in caught.value.message and caught.value.path == "f"
+    assert "patch fix" in caught.value.message and caught.value.reason.startswith("f: ")
     assert caught.value.hunk.endswith(" a\n-b\n+B\n c")
     assert caught.value.found.split() == ["7", "6", "8", "a", "9", "b", "10", "d"]
 

@@ -1,4 +1,5 @@
 import itertools
+import shlex
 import shutil
 import sys
 import tomllib
@@ -254,3 +255,12 @@ def test_what_is_not_part_of_a_package_is_left_out_and_listed(bench, work):
     listed = [".envrc", "demo/.cache/", "demo/nohup.out", "logs/", "nohup.out", "try.py", "venv/"]
     assert saved["left_out"] == listed
     assert ", ".join(listed) in bench.new().out
+
+
+def test_the_suggested_commands_keep_the_users_recipes(bench, work):
+    bench.release("1.0")
+    bench.new()
+    write_files(work, {"demo/__init__.py": FIXED})
+    shown = bench.new().out
+    command = shlex.split(shown.partition("Build it:")[2].splitlines()[0])
+    assert bench.demo.jaxbuild(*command[1:], "--index-url", bench.server.index).code == 0

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from jaxbuild.patches.check.checker import PatchTrial
+from jaxbuild.patches.check.quick_check import PatchStatus, PatchVerdict
 from tests.helpers.demo import DIFF, SOURCE
 from tests.patches.apply.support import write_patch
 
@@ -88,3 +90,13 @@ def test_a_patch_that_adds_invalid_python_is_a_conflict(bench):
     bench.patch(diff="--- /dev/null\n+++ b/demo/new.py\n@@ -0,0 +1 @@\n+return\n")
     assert bench.check("--prove") == (1, {"1.0": "conflict"})
     assert bench.results[0]["detail"].startswith("demo/new.py: the result is not Python")
+
+
+def test_a_broken_reproducer_of_a_wheel_that_must_first_be_made_gets_a_remedy(bench, monkeypatch):
+    """The verdict is that of a wheel from conda-forge, on which only a proof can try a patch."""
+    status = PatchStatus(PatchVerdict.UNAVAILABLE, "it crashed", broken_reproducer=True)
+    monkeypatch.setattr(PatchTrial, "_prove", lambda _: status)
+    bench.release("1.0")
+    bench.patch()
+    result = bench.run("check", "answer", "--prove")
+    assert (result.code, "Fix the reproducer" in result.out) == (1, True)

@@ -1,5 +1,8 @@
 """`--analyze`, on the miniature."""
 
+import re
+import shlex
+
 import pytest
 
 from tests.helpers.miniature import flag_diff
@@ -49,7 +52,8 @@ def test_a_build_that_cannot_start_fails_with_bazels_error(miniature, bazel, jax
 
 def test_a_machine_that_is_too_small_to_compile_can_analyze(miniature, jaxbuild, tmp_path):
     stand_in = tmp_path / "bazel"
-    stand_in.write_text("#!/bin/sh\necho bazel 6.5.0\n")
+    seen = shlex.quote(str(tmp_path / "options"))
+    stand_in.write_text(f"#!/bin/sh\ncat .jaxbuild.bazelrc >{seen} 2>/dev/null\necho bazel 6.5.0\n")
     stand_in.chmod(0o755)
     needs = {"disk_gb": 1e9, "memory_gb": 1e9}
     arguments = [*miniature("E").recipe(machine=needs), "--bazel", stand_in, "--analyze"]
@@ -58,6 +62,7 @@ def test_a_machine_that_is_too_small_to_compile_can_analyze(miniature, jaxbuild,
 
     assert result.code == 0 and "warning: disk" in result.err and "warning: memory" in result.err
     assert "Bazel analyzed //jaxlib/tools:jaxlib_wheel." in result.out
+    assert re.search(r"--jobs=\d", (tmp_path / "options").read_text())
     assert jaxbuild(*arguments, "--container").code == 2
 
 

@@ -42,6 +42,18 @@ def arguments(server, tmp_path, monkeypatch):
     return [*Miniature(tmp_path / "mini", server.root, "D").recipe(), "--container"]
 
 
+def test_the_container_builds_the_revision_of_a_lock(jaxbuild, arguments, tmp_path):
+    project = 'schema = 1\nrecipes = "mini/recipes"\n[[sets]]\nplatform = "linux-mini-cpu"\n'
+    (tmp_path / "jaxbuild.toml").write_text(project + "container = true")
+    (tmp_path / "jaxbuild.lock").write_text('schema = 1\njaxbuild = "0"\nrevision = 7\nsets = []')
+
+    result = jaxbuild("build")
+
+    assert "starts no container" in result.out + result.err
+    document = tomllib.loads((tmp_path / "project/pyproject.toml").read_text())
+    assert document["tool"]["jaxbuild"]["revision"] == 8
+
+
 def test_cibuildwheel_asks_the_engine_for_manylinux_with_a_project_that_makes_our_plan(
     jaxbuild, arguments, tmp_path, monkeypatch
 ):

@@ -69,7 +69,7 @@ def test_a_patch_to_compiled_code_builds_only_the_wheels_that_it_reaches(
     report = plan("--platform", "linux-cuda12", *publish("0.7.2"), "--patches", mini.patches)
 
     assert compiled(report) == expected
-    reason = f"{expected[0]} is built from source, as the patch mine changes compiled code."
+    reason = f"{expected[0]} is built from source, because the patch mine changes compiled code."
     assert reason in report["notes"]
     assert all(("mine" in w["patches"]) == (w["name"] in expected) for w in report["wheels"])
 
@@ -322,3 +322,9 @@ def test_arm_needs_no_clang_once_bazel_brings_one(release, tag, publish, plan):
 
     assert jaxlib["file"].endswith(f"-{tag}.whl")
     assert ("clang" in jaxlib["source"]["needs"]["programs"]) == (release == "0.7.2")
+
+
+def test_a_token_in_a_recipes_option_is_not_shown(miniature, jaxbuild):
+    options = ["--remote_header=Authorization=Bearer s3cr3t"]
+    result = jaxbuild(*miniature("E").recipe(options=options), "--dry-run", "--json")
+    assert ("--remote_header=" in result.out, "s3cr3t" in result.out) == (True, False)

@@ -25,6 +25,7 @@ _GIT_FIELD = re.compile(
 )
 _BINARY = re.compile(rb"GIT binary patch|(Binary files|Files) .+ and .+ differ$")
 _LEFT_OUT = re.compile(rb"Only in .+: .|File .+ is a .+ while file |Symbolic links .+ differ$")
+_GIT_ESCAPED = re.compile(rb'(?:[^\\]|\\(?:[0-3][0-7]{2}|[abtnvfr"\\]))*')
 _COLOUR = re.compile(rb"\x1b\[[0-9;]*m")
 _MOST_BLANKS_TRIMMED = 2
 _AGAIN = "Make it again with `git diff` or `diff -ruN`, and do not edit it."
@@ -32,7 +33,9 @@ _AGAIN = "Make it again with `git diff` or `diff -ruN`, and do not edit it."
 
 def unquote(name: bytes) -> str:
     if re.fullmatch(_QUOTED, name):
-        name = codecs.escape_decode(name[1:-1])[0]
+        name = name[1:-1]
+        if _GIT_ESCAPED.fullmatch(name):  # Other programs quote a Windows path as it is.
+            name = codecs.escape_decode(name)[0]
     parts = name.decode(errors="replace").replace("\\", "/").split("/")
     return "/".join(part for at, part in enumerate(parts) if part != "." and (part or not at))
 
@@ -144,7 +147,7 @@ class _Parser:
         if self.line.startswith((b"diff --cc ", b"diff --combined ", b"@@@ ")):
             self._refuse("this is the diff of a merge", "Diff the merge against one parent.")
         if _HUNK.match(self.line):
-            self._refuse("this hunk follows no file's names")
+            self._refuse("this hunk has no `---` and `+++` lines before it")
         if self.line.startswith(b"--- ") and self.at + 1 == len(self.lines):
             self._refuse("the diff is cut short")
         if not from_git:  # A commit's message may say anything.
@@ -227,7 +230,7 @@ class _Parser:
             sign = chr(self.line[0]) if self.line else " "  # Editors strip the lone space.
             old, new = old - (sign != "+"), new - (sign != "-")
             if sign not in " +-" or min(old, new) < 0:
-                self._refuse("the hunk ends before its @@ line says that it does")
+                self._refuse("the hunk has fewer lines than its @@ line says")
             text = self.line[1:]
             self.at += 1
             if self.line.startswith(b"\\"):
@@ -251,7 +254,7 @@ class _Parser:
             self.at += 1
         signature = self.line.rstrip() == b"--"
         if self.line[:1] in (b" ", b"+", b"-") and not signature and not self._at_names():
-            self._refuse("the hunk goes on after its @@ line says that it ends")
+            self._refuse("the hunk has more lines than its @@ line says")
 
 
 def apply_diff(draft: Draft, files: Sequence[FileDiff]) -> None:

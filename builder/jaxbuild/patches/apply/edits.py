@@ -52,7 +52,7 @@ class PatchConflict(BadInput):
     """An edit does not fit its target. `found` is the numbered code nearest to `hunk`."""
 
     def __init__(self, patch: Patch, subject: str, misfit: Misfit, remedy: str) -> None:
-        self.path, self.hunk, self.found = misfit.path, misfit.hunk, misfit.found
+        self.hunk, self.found = misfit.hunk, misfit.found
         self.reason = f"{misfit.path}: {misfit.reason}" if misfit.path else misfit.reason
         message = f"The patch {patch.name} does not fit {subject}: {self.reason}."
         for title, code in (("The hunk", self.hunk), ("The code there now", self.found)):
@@ -152,8 +152,8 @@ def _remedy(patch: Patch, target: str) -> str:
         return SOURCE_REMEDY
     if patch.folder.name == patch.name and (patch.folder / "patch.toml").is_file():
         return (
-            f"Narrow the edit's range, or write the next edit: `jaxbuild patch new {patch.name}`, "
-            "with this release's --jax and your --patches."
+            "Narrow the edit's range in patch.toml, or add an edit for this release: "
+            f"`jaxbuild patch new {patch.name} --jax VERSION --patches DIR`."
         )
     return "Make the diff again from this release, with paths such as a/jax/version.py."
 

@@ -4,12 +4,11 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from jaxbuild.errors import BadInput
-from jaxbuild.support.files import replacing
+from jaxbuild.support.files import remove_with_empty_folders, replacing
 from jaxbuild.support.text import read_bytes
 from jaxbuild.support.trees import Changes, Content, Tree
 
@@ -172,10 +171,7 @@ def write_changes(root: Path, changes: Changes) -> None:
         if file.is_dir() and not {f for f in file.rglob("*") if not f.is_dir()} <= set(deleted):
             raise BadInput(f"{file} is a folder.", "Give the patch's file another name.")
     for file in deleted:
-        file.unlink(missing_ok=True)
-        with suppress(OSError):  # The first folder that still holds something ends it.
-            for folder in file.relative_to(root).parents[:-1]:
-                (root / folder).rmdir()
+        remove_with_empty_folders(root, file.relative_to(root))
     for file, content in files.items():
         if content:
             _write(file, content)

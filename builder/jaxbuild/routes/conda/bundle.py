@@ -11,13 +11,12 @@ from typing import Protocol
 
 from jaxbuild.cache import key_of
 from jaxbuild.errors import BuildFailed
-from jaxbuild.routes.conda.packages import SITE_PACKAGES, CondaPackage
+from jaxbuild.routes.conda.packages import SITE_PACKAGES, TRY_OTHER_PACKAGES, CondaPackage
 
 _INSTALLERS_OWN = re.compile(
     r"(.*/)?__pycache__/|[^/]+\.dist-info/(INSTALLER|REQUESTED|RECORD|direct_url\.json)$"
 )
 _MOST_LINKS = 40
-_REMEDY = "Choose another release, or another date for conda.as_of in the recipe."
 
 
 class Unlinkable(Exception):
@@ -135,7 +134,7 @@ def _provider(
     raise BuildFailed(
         f"{needed_by} needs {posixpath.basename(path)}, which is neither part of the system nor "
         f"in {packages[0].file} or its dependencies.",
-        _REMEDY,
+        TRY_OTHER_PACKAGES,
     )
 
 
@@ -159,4 +158,4 @@ def _editing(path: str) -> Iterator[None]:
     try:
         yield
     except Unlinkable as reason:
-        raise BuildFailed(f"Cannot edit {path}: {reason}.", _REMEDY) from reason
+        raise BuildFailed(f"Cannot edit {path}: {reason}.", TRY_OTHER_PACKAGES) from reason

@@ -114,9 +114,9 @@ class CondaRoute(ReproducibleRoute[CondaSteps]):
     def require(self, steps: CondaSteps, plan: Plan, cache: Cache, settings: Settings) -> None:
         if steps.converter != (installed := _converter(steps.platform)):
             raise BadInput(
-                f"The plan converts conda packages with {steps.converter}, and this jaxbuild has "
+                f"The lock converts conda packages with {steps.converter}, and this jaxbuild has "
                 f"{installed}, which may give other bytes.",
-                "Install the versions that the plan was made with, or make a new plan.",
+                "Install the versions that the lock was made with, or run `jaxbuild lock`.",
             )
 
     def write(

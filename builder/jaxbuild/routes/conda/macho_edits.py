@@ -63,5 +63,5 @@ def _opened(path: Path, config: lief.MachO.ParserConfig) -> Iterator[lief.MachO.
         if fat is None or (binary := fat.at(0)) is None:
             raise Unlinkable("it is cut short or damaged")
         if binary.header.cpu_type != lief.MachO.Header.CPU_TYPE.X86_64:
-            raise Unlinkable("it is not for Intel Macs, and the others need a new signature")
+            raise Unlinkable("it is for Apple silicon, whose binaries jaxbuild cannot sign")
         yield binary

@@ -35,6 +35,7 @@ _WANTED = re.compile(
     rf"{SITE_PACKAGES.pattern}|{LICENSES.pattern}|info/(index|about)\.json$"
     rf"|lib/[^/]+\.(so(\.[^/]+)?|dylib)$|({'|'.join(RECIPES)})$"
 )
+TRY_OTHER_PACKAGES = "Choose another release, or another date for conda.as_of in the recipe."
 _BROKEN = (tarfile.TarError, zipfile.BadZipFile, zstd.ZstdError, EOFError, ValueError, KeyError)
 
 
@@ -85,7 +86,7 @@ def unpack_package(archive: Path, folder: Path) -> CondaPackage:
         reason = error if isinstance(error, Damaged) else "it is cut short or damaged"
         raise BadInput(
             f"{archive.name} is not a usable conda package: {reason}.",
-            "Choose another release, or another date for conda.as_of in the recipe.",
+            TRY_OTHER_PACKAGES,
         ) from error
     return CondaPackage(archive.name, sha256_of(archive), index, described, files, links)
 

@@ -98,7 +98,7 @@ def check_version(
     finished = processes.run([program, "--version"], cwd=tree, env=env, timeout=600)
     match = re.search(r"^bazel (\d+(\.\d+)+)", finished.tail, re.MULTILINE)
     if not finished.ok or not match:
-        said = " ".join(finished.tail.split())[-400:] or f"exit code {finished.returncode}"
+        said = finished.last_words or f"exit code {finished.returncode}"
         raise MachineLacks(f"`bazel --version` gave no version: {said}", f"Fix that, or {_OWN}.")
     found, wanted = Version(match[1]), source.bazel or pins.bazel_version(tree)
     if (oldest := pins.oldest_bazel(tree, source.bazel_pins)) and found < oldest:

@@ -100,7 +100,7 @@ def _archive(url: str, commit: str, scratch: Path, settings: Settings) -> Path:
         finished = git("archive", "-1", "--prefix=s/", "--output=s.tar.gz", f"{commit}^{{commit}}")
     if not finished.ok:
         raise DownloadFailed(
-            f"Cannot fetch {subject}: {' '.join(finished.tail.split())[-400:]}",
+            f"Cannot fetch {subject}: {finished.last_words}",
             "Check the network and the commit. JAXBUILD_MIRRORS can name a mirror.",
         )
     return scratch / "s.tar.gz"

@@ -23,6 +23,7 @@ from jaxbuild.routes.source.source_build import SourceOptions, SourceSteps
 from jaxbuild.support import processes
 from jaxbuild.support.files import sha256_of, with_home
 from jaxbuild.support.host import Host, Python
+from jaxbuild.wheels.provenance import revision_of
 
 # jaxbuild itself needs this one, and builds for older ones from it.
 _OLDEST_PYTHON = Python(3, 11)
@@ -69,7 +70,7 @@ def build_in_container(
     with installer.cache.scratch() as scratch:
         project, out = scratch / "project", scratch / "out"
         _copy_jaxbuild(project / "jaxbuild")
-        pyproject = _pyproject(wheel.name, steps, plan, engine)
+        pyproject = _pyproject(wheel, steps, plan, engine)
         (project / "pyproject.toml").write_text(pyproject, "utf-8")
         _run(project, out, wheel, plan, engine, installer)
         built = out / wheel.file
@@ -83,13 +84,13 @@ def build_in_container(
         return BuiltWheel(installer.cache.store(built, sha256, wheel.file), sha256)
 
 
-def _pyproject(name: str, steps: SourceSteps, plan: Plan, engine: str) -> str:
+def _pyproject(wheel: PlannedWheel, steps: SourceSteps, plan: Plan, engine: str) -> str:
     options = SourceOptions.among(plan.route_options).container or {}
     settings = {key: _in_container(value) for key, value in options.items()}
     settings |= {"platform": plan.recipe.platform.name, "jax": str(plan.release)}
-    settings |= {"python": str(plan.python)}
+    settings |= {"python": str(plan.python), "revision": revision_of(wheel.version)}
     # The set is tested afterwards, out here, where any accelerator is.
-    settings |= {"wheel": name, "no-smoke": True, "in-container": True}
+    settings |= {"wheel": wheel.name, "no-smoke": True, "in-container": True}
     cibuildwheel = {
         "container-engine": {"name": engine, "create-args": [f"--volume={_VOLUME}:/{_VOLUME}"]},
         f"manylinux-{plan.recipe.platform.arch}-image": "manylinux_2_28",

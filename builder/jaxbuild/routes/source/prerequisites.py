@@ -45,6 +45,7 @@ def check_memory(machine: HostRequirements, computer: HostResources) -> Prerequi
             "lacking",
             f"needs {machine.memory_gb:g} GB; found {have}",
             "Use a larger machine, or raise the limit of this container or virtual machine.",
+            placeholders={"jobs": str(jobs)},  # --analyze goes on without the memory.
         )
     detail = f"{have} and {computer.cores} cores: --jobs={jobs}"
     return Prerequisite("memory", "found", detail, placeholders={"jobs": str(jobs)})

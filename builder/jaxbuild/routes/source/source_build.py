@@ -84,6 +84,12 @@ class SourceSteps(Steps):
         python = [] if self.packages is None else ["--repo_env=PYTHON_LIB_PATH={python_lib}"]
         return (*BASE_OPTIONS, *site.options, *python, *self.options)
 
+    def changed_pins(self, plan: Plan) -> list[str]:
+        """The names of those that the plan's recipe and options no longer give."""
+        options = SourceOptions.among(plan.route_options)
+        pins = pins_of(plan.recipe, self.version, options, self.cpu_baseline)
+        return sorted({name for name, _ in pins.items() ^ self.pins.items()})
+
     def describe(self, plan: Plan) -> Mapping[str, object]:
         return {"command": self.command, "source": self.record(plan)}
 
@@ -92,7 +98,7 @@ class SourceSteps(Steps):
         origins = origins_of(plan.recipe, self.version, options)
         needs = self.machine.model_dump(mode="json", include=_NEEDS, exclude_defaults=True)
         programs = [tool.programs[0] for tool in self.machine.tools.values() if tool.required]
-        bazelrc = (*self.templates(options.site), *map(shown, options.bazel_options))
+        bazelrc = map(shown, (*self.templates(options.site), *options.bazel_options))
         return SourceRecord(
             era=self.era,
             bazel=source.bazel,

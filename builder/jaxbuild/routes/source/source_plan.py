@@ -56,7 +56,7 @@ def wheels_to_build(outline: Outline) -> dict[str, str]:
     for reason, gpu in _demands(source, version_to_build(outline), outline.patches, options):
         if not source or not buildable:
             raise BadInput(
-                f"{recipe.platform} would have to be built from source, as {reason}, "
+                f"{recipe.platform} would have to be built from source, because {reason}, "
                 "and its recipe does not say how.",
                 "Give the recipe a [source] table; docs/building-from-source.md shows one.",
             )

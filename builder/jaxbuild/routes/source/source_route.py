@@ -39,7 +39,6 @@ from jaxbuild.routes.source.source_build import (
     SourceOptions,
     SourceSteps,
     origins_of,
-    pins_of,
     source_of,
 )
 from jaxbuild.routes.source.source_plan import plan_steps, plan_wheel, promising, wheels_to_build
@@ -101,7 +100,8 @@ class SourceRoute(Route[SourceSteps]):
         if not names:
             unused = "Nothing is built from source, so the remote cache and executor go unused."
             return [unused] if options.site.addresses else []
-        notes = [f"{w} is built from source, as {why}." for w, why in self.claims(outline).items()]
+        claims = self.claims(outline).items()
+        notes = [f"{wheel} is built from source, because {why}." for wheel, why in claims]
         local = options.local
         if local and project not in names:
             notes.append(
@@ -135,11 +135,10 @@ class SourceRoute(Route[SourceSteps]):
 
     def require(self, steps: SourceSteps, plan: Plan, cache: Cache, settings: Settings) -> None:
         options = SourceOptions.among(plan.route_options)
-        pins = pins_of(plan.recipe, steps.version, options, steps.cpu_baseline)
-        if differing := sorted({name for name, _ in pins.items() ^ steps.pins.items()}):
+        if changed := steps.changed_pins(plan):
             raise BadInput(
-                f"This build differs from its plan in {', '.join(differing)}.",
-                "Use the recipe and the options that the plan was made with, or make a new plan.",
+                f"These have changed since the build was planned: {', '.join(changed)}.",
+                "Undo that change, or run `jaxbuild lock`.",
             )
         if options.container is None:
             _ready(steps, plan, cache)
