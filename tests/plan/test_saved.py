@@ -142,5 +142,5 @@ def test_a_source_build_says_how_it_differs_from_its_saved_plan(
     monkeypatch.setattr(platform, "node", lambda: "another")
     run = Run(tmp_path / "cache", load_catalog(), source=replace(private_options, bazel_options=()))
 
-    with pytest.raises(BadInput, match="in --bazel-option, the machine, the source of jax"):
+    with pytest.raises(BadInput, match=": --bazel-option, the machine, the source of jax"):
         run.build(run.read(text))
