@@ -26,6 +26,8 @@ def prepare(extra: str = "") -> None:
     except subprocess.CalledProcessError:
         sys.exit("This Python cannot make a virtual environment. On Debian, install python3-venv.")
     install = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--editable"]
-    if subprocess.call([*install, f".[{extra}]" if extra else "."], cwd=ROOT, stdout=sys.stderr):
+    # The tests import few of the tools' modules, and compiling all of them doubles the time.
+    install += [f".[{extra}]", "--no-compile"] if extra else ["."]
+    if subprocess.call(install, cwd=ROOT, stdout=sys.stderr):
         sys.exit("pip could not install jaxbuild; its reason is above.")
     stamp.touch()

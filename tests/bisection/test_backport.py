@@ -10,6 +10,8 @@ from benchmarks.bisection import SCRIPT as TWO_EQUATIONS
 from tests.helpers.demo import write
 from tests.patches.apply.support import git
 
+pytestmark = pytest.mark.slow
+
 OLD = '''\
 def log():
     return "old"

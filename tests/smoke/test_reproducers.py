@@ -12,6 +12,8 @@ from jaxbuild.support.host import Host
 from tests.helpers.commands import current_cache
 from tests.helpers.environments import installer_for
 
+pytestmark = pytest.mark.slow
+
 
 def reproduce(lab, fetcher, wheel):
     catalog, host = load_catalog([lab.recipes], [lab.patches]), Host.current()

@@ -1,6 +1,7 @@
 """The base model and the field types that recipes and patches share."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -81,6 +82,7 @@ def _from_text(parse: Callable[[str], T]) -> PlainValidator:
     return PlainValidator(validate, json_schema_input_type=str)
 
 
+@cache
 def _requirement(text: str) -> str:
     try:
         Requirement(text)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -13,6 +14,7 @@ def release_of(version: Version) -> Version:
     return Version(version.base_version)
 
 
+@cache  # Every recipe repeats the ranges of the parts that it includes.
 def _specifiers(text: str) -> SpecifierSet:
     specifiers = SpecifierSet("" if text == "*" else text)
     for specifier in specifiers:

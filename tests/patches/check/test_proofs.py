@@ -9,7 +9,10 @@ from jaxbuild.patches.check.quick_check import PatchStatus, PatchVerdict
 from tests.helpers.demo import DIFF, SOURCE
 from tests.patches.apply.support import write_patch
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the demo's platform is Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the demo's platform is Linux"),
+]
 
 FIXED_OTHERWISE = SOURCE + "\n\ndef answer():\n    return 6 * 7\n"
 

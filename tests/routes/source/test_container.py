@@ -15,9 +15,12 @@ from tests.helpers.bazel import install_bazel
 from tests.helpers.miniature import Miniature
 from tests.helpers.wheels import make_wheel
 
-pytestmark = pytest.mark.skipif(
-    sysconfig.get_platform() != "linux-x86_64", reason="the miniature builds on Linux x86-64"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        sysconfig.get_platform() != "linux-x86_64", reason="the miniature builds on Linux x86-64"
+    ),
+]
 
 # It keeps its arguments and the project that it was to build, and starts no container.
 STAND_IN_ENGINE = """#!{python}

@@ -7,6 +7,8 @@ from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.routes.source.resources import HostResources
 
+pytestmark = pytest.mark.slow
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="looks at a Linux host")
 
 
