@@ -26,7 +26,7 @@ def prepare(extra: str = "") -> None:
     except subprocess.CalledProcessError:
         sys.exit("This Python cannot make a virtual environment. On Debian, install python3-venv.")
     install = [str(PROGRAMS / "python"), "-m", "pip", "install", "--quiet", "--editable"]
-    # The tests import few of the tools' modules, and compiling all of them doubles the time.
+    # The tests import few of the tools' modules, and compiling all of them takes a long time.
     install += [f".[{extra}]", "--no-compile"] if extra else ["."]
     if subprocess.call(install, cwd=ROOT, stdout=sys.stderr):
         sys.exit("pip could not install jaxbuild; its reason is above.")
