@@ -176,7 +176,8 @@ def _svd(_: Any, s: Any, *vectors: Any) -> list[Any]:
 
 
 def _eigh(_: Any, v: Any, w: Any) -> list[Any]:
-    return [w, _beside((v * w[..., None, :].astype(v.dtype)) @ _adjoint(v), _adjoint(v) @ v)]
+    """With the adjoint first, the second product's derivative would depend on the signs in v."""
+    return [w, _beside((v * w[..., None, :].astype(v.dtype)) @ _adjoint(v), v @ _adjoint(v))]
 
 
 def _eig(matrix: Any, w: Any, *vectors: Any) -> list[Any]:

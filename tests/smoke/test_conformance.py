@@ -3,9 +3,11 @@
 import difflib
 import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
 
+from jaxbuild.catalog.checks import PROBES
 from jaxbuild.errors import Unreachable
 from jaxbuild.sets.report import KERNELS
 from tests.helpers.demo import write
@@ -96,6 +98,14 @@ def test_wheels_that_have_lost_an_operations_cases_fail(build, tmp_path):
     result, checks = build(FEW)
     assert result.code == 1
     assert "no case of this operation" in checks["conformance"]["detail"]
+
+
+def test_a_library_that_chooses_other_signs_for_its_factors_passes(jaxbuild, monkeypatch):
+    monkeypatch.setenv("PROBES", str(PROBES))
+    script = Path(__file__).with_name("other_factors.py")
+    result = jaxbuild("wheel", "--jax", RELEASE, "--check", script, "--json")
+    (check,) = (check for check in result.json["checks"] if check["name"] == "check:other_factors")
+    assert check["status"] == "passed", check["detail"]
 
 
 def test_cases_that_were_asked_for_are_not_left_out_after_a_failed_download(jaxbuild, monkeypatch):
