@@ -31,6 +31,8 @@ _WINE_SETTINGS = {
     "DISPLAY": "",
     "WAYLAND_DISPLAY": "",
 }
+# That variable names the host's CPU, so NumPy would use instructions that the emulated one lacks.
+_QEMU_OPTIONS = ("-U", "OPENBLAS_CORETYPE")
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class Qemu(Emulator):
                 f"To run {arch} wheels here: apt-get install qemu-user-static libc6-{debian}-cross "
                 "(or name a system root with QEMU_LD_PREFIX)",
             )
-        return cls.of((qemu, "-L", str(Path(sysroot).resolve())), platform, host, "QEMU")
+        command = (qemu, *_QEMU_OPTIONS, "-L", str(Path(sysroot).resolve()))
+        return cls.of(command, platform, host, "QEMU")
 
 
 class OldCpu(Emulator):
@@ -130,7 +133,9 @@ class OldCpu(Emulator):
         emulation, qemu = _emulation(recipe, host), _find_qemu(host.arch)
         if not (emulation and emulation.cpu and qemu):
             return None
-        runner = cls.of((qemu, "-cpu", emulation.cpu), recipe.platform, host, "QEMU")
+        runner = cls.of(
+            (qemu, *_QEMU_OPTIONS, "-cpu", emulation.cpu), recipe.platform, host, "QEMU"
+        )
         description = f"{runner.capabilities.description} as a {emulation.cpu} CPU"
         capabilities = replace(runner.capabilities, has_device=True, description=description)
         return replace(runner, capabilities=capabilities)

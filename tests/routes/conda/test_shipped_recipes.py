@@ -92,6 +92,17 @@ def test_upstreams_jaxlib_does_not_load_there(
     assert complaint in finished.stderr
 
 
+@pytest.mark.needs("qemu-x86_64-static", "qemu-aarch64-static")
+@pytest.mark.parametrize("platform", ["linux-noavx-cpu", "linux-aarch64-cpu"])
+def test_the_hosts_choice_of_blas_code_does_not_reach_another_cpu(installer, monkeypatch, platform):
+    monkeypatch.setenv("OPENBLAS_CORETYPE", "Haswell")
+    recipe = CATALOG.recipe_for(CATALOG.platform(platform), Version("0.10.2"))
+    runner = emulators.runner_for(recipe, HOST)
+    script = "import os; assert 'OPENBLAS_CORETYPE' not in os.environ"
+    command = [*runner.command, runner.executable(PYTHON, installer), "-c", script]
+    assert subprocess.call(command) == 0
+
+
 def test_a_cpu_with_avx_runs_the_kernels_and_gives_no_evidence(wheel, jaxbuild, monkeypatch):
     monkeypatch.setattr(emulators, "_find_qemu", lambda arch: None)
     result = wheel("linux-noavx-cpu", "0.10.2", "--conformance", "none")
