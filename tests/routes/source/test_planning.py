@@ -69,7 +69,7 @@ def test_a_patch_to_compiled_code_builds_only_the_wheels_that_it_reaches(
     report = plan("--platform", "linux-cuda12", *publish("0.7.2"), "--patches", mini.patches)
 
     assert compiled(report) == expected
-    reason = f"{expected[0]} is built from source, because the patch mine changes compiled code."
+    reason = f"{expected[0]} is built from source, as the patch mine changes compiled code."
     assert reason in report["notes"]
     assert all(("mine" in w["patches"]) == (w["name"] in expected) for w in report["wheels"])
 

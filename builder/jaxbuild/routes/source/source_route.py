@@ -101,7 +101,7 @@ class SourceRoute(Route[SourceSteps]):
             unused = "Nothing is built from source, so the remote cache and executor go unused."
             return [unused] if options.site.addresses else []
         claims = self.claims(outline).items()
-        notes = [f"{wheel} is built from source, because {why}." for wheel, why in claims]
+        notes = [f"{wheel} is built from source, as {why}." for wheel, why in claims]
         local = options.local
         if local and project not in names:
             notes.append(
