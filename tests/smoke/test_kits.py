@@ -110,7 +110,7 @@ def test_results_that_do_not_fit_are_refused(lab, kit):
     for change, message in [
         (lambda r: r["machine"].update(arch="riscv64"), "riscv64"),
         (lambda r: r["machine"].update(python="3.8"), "from Python 3.8"),
-        (lambda r: r["outcome"]["results"].clear(), "lack 'probe own'"),
+        (lambda r: r["outcome"]["results"].clear(), "nothing for 'probe own'"),
         (lambda r: r["kit"].update(checks="other"), "another recipe"),
         (lambda r: r.update(schema=2), "is not a kit's results"),
     ]:

@@ -113,5 +113,5 @@ def test_a_set_for_intel_macs(jaxbuild, fetcher, server, llvm, link, monkeypatch
 
 def test_a_library_for_apple_silicon_is_refused_since_it_cannot_be_signed(link):
     library = link("libarm.dylib", "function", [], arch="arm64")
-    with pytest.raises(Unlinkable, match="not for Intel Macs"):
+    with pytest.raises(Unlinkable, match="for Apple silicon"):
         macho_edits.relink(library, Relinking("libarm-jb.dylib", {}, ()))
