@@ -136,14 +136,17 @@ def check_derivatives(run, functions, references, *args):
     expected = [(reference(*ahead) - reference(*behind)) / 2e-6 for reference in references]
     weights = [draw(*slope.shape, dtype=args[0].dtype) for slope in expected]
 
-    def derivatives(*args):
-        results = []
-        for function, weight in zip(functions, weights, strict=True):
-            results += [jax.jvp(function, args, directions)[1]]
-            results += jax.vjp(function, *args)[1](weight)
+    # No input is a constant: with a constant complex tangent, stock XLA gives a wrong Cholesky
+    # derivative on the CPU (seen on 0.5.3 to 0.8.0).
+    def derivatives(*inputs):
+        count, results = len(args), []
+        primals, tangents = inputs[:count], inputs[count : 2 * count]
+        for function, cotangent in zip(functions, inputs[2 * count :], strict=True):
+            results += [jax.jvp(function, primals, tangents)[1]]
+            results += jax.vjp(function, *primals)[1](cotangent)
         return results
 
-    found = iter(run(derivatives, *args))
+    found = iter(run(derivatives, *args, *directions, *weights))
     for slope, weight in zip(expected, weights, strict=True):
         np.testing.assert_allclose(next(found), slope, atol=1e-4)
         pulled_back = sum((next(found) * direction).sum() for direction in directions)

@@ -1,6 +1,7 @@
 """Collects a script's cases, runs them all, and prints one JSON object: name to failure or null."""
 
 import json
+import math
 import traceback
 
 import jax
@@ -8,9 +9,10 @@ import jax
 _CASES = []
 
 
-def case(since=(0,)):
-    """Mark a function as a case for this release of jax and later ones."""
-    return lambda function: _CASES.append(function) if since <= jax.__version_info__ else None
+def case(since=(0,), before=(math.inf,)):
+    """Mark a function as a case for this range of jax's releases."""
+    applies = since <= jax.__version_info__ < before
+    return lambda function: _CASES.append(function) if applies else None
 
 
 def _failure(function):

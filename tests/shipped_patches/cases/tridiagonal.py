@@ -198,7 +198,8 @@ def second_derivatives():
     np.testing.assert_allclose(found, half + half.T, atol=1e-13)
 
 
-@case(since=(0, 5))
+# From 0.11.1, stock jax refuses these types for a system of any size.
+@case(since=(0, 5), before=(0, 11, 1))
 def half_precision():
     for dtype in (jnp.float16, jnp.bfloat16):
         x = solve(np.array([[0, 2], [4, 1]], dtype), np.array([[2], [9]], dtype))
