@@ -87,6 +87,11 @@ def test_after_a_signal_a_whole_set_is_there_and_the_next_run_repairs_all(
     assert codes.count(0) <= kills // 10
 
 
+def test_ctrl_c_before_the_command_starts_gives_no_traceback(demo):
+    result = signalled(demo, signal.SIGINT, 1)
+    assert (result.returncode, "Interrupted." in result.stderr) == (130, True), result.stderr
+
+
 def test_ctrl_c_does_not_wait_for_a_server_that_stalls(demo):
     asked, finished = threading.Event(), threading.Event()
     demo.server.faults = [lambda handler: (asked.set(), finished.wait(600))] * 2

@@ -88,6 +88,13 @@ def jaxbuild() -> None:
 
 
 def main() -> NoReturn:
+    try:
+        sys.exit(_run_as_a_program())
+    except KeyboardInterrupt as caught:  # Just before the command, or just after it.
+        sys.exit(report_error(caught, as_json=False))
+
+
+def _run_as_a_program() -> int:
     # Start-up makes many objects that stay. Looking for garbage among them took a fifth of it.
     gc.set_threshold(100_000)
     # A thread that inflates or hashes needs the GIL after each piece, and waits this long for it.
@@ -102,13 +109,13 @@ def main() -> NoReturn:
     gc.freeze()  # Python would look for garbage once more, as it exits.
     sys.stdout.flush()
     if isinstance(stdout.error, BrokenPipeError):  # As in `jaxbuild list | head`.
-        sys.exit(code or ExitCode.BROKEN_PIPE)
+        return code or ExitCode.BROKEN_PIPE
     if stdout.error:
         message = f"Cannot write to standard output: {stdout.error.strerror}."
         error = MachineLacks(message, "Check where the output is sent. The command itself has run.")
         print_error(error, as_json=False)
-        sys.exit(code or error.code)
-    sys.exit(code)
+        return code or error.code
+    return code
 
 
 def run(arguments: Sequence[str]) -> int:
