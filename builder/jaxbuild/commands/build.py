@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from importlib import metadata
 from pathlib import Path
 
+from jaxbuild import VERSION
 from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.commands.dependencies import with_dependencies
 from jaxbuild.commands.options import BuildOptions
@@ -29,8 +29,6 @@ from jaxbuild.smoke.testbeds import SmokePlan
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.urls import public_url
-
-VERSION = metadata.version("jaxbuild")
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from jaxbuild import VERSION
 from jaxbuild.cache import Cache, key_of
-from jaxbuild.commands.build import VERSION, Expected, build_plan, installer_for
+from jaxbuild.commands.build import Expected, build_plan, installer_for
 from jaxbuild.commands.options import BuildOptions
 from jaxbuild.environments.venvs import Installer
 from jaxbuild.errors import BadInput, ExitCode, Interrupted, JaxbuildError

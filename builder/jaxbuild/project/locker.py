@@ -9,10 +9,11 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from jaxbuild import VERSION
 from jaxbuild.cache import Cache
 from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.catalog.selection import Catalog
-from jaxbuild.commands.build import VERSION, installer_for, smoke_plan
+from jaxbuild.commands.build import installer_for, smoke_plan
 from jaxbuild.commands.dependencies import resolve_dependencies
 from jaxbuild.commands.options import BuildOptions
 from jaxbuild.download.artifacts import Artifact

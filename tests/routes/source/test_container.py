@@ -89,7 +89,6 @@ def test_cibuildwheel_asks_the_engine_for_manylinux_with_a_project_that_makes_ou
     assert (tmp_path / f"project/dist/jaxlib-{planned['version']}.tar.gz").is_file()
 
 
-@pytest.mark.optin
 @pytest.mark.registry
 @pytest.mark.needs("g++")
 def test_that_project_builds_the_planned_wheel_with_real_bazel_and_no_jaxbuild_installed(

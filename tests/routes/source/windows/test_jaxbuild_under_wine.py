@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from jaxbuild import VERSION
 from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.catalog.platforms import Platform
-from jaxbuild.commands.build import VERSION
 from jaxbuild.environments.venvs import Contents, InstallTarget
 from jaxbuild.plan.planner import plan_for
 from jaxbuild.resolve.releases import Request
