@@ -10,6 +10,7 @@ from typing import NoReturn
 
 import click
 
+from jaxbuild import VERSION
 from jaxbuild.cli.output import only_the_last, print_error, report_error
 from jaxbuild.cli.terminal import prepare_streams, stderr_progress
 from jaxbuild.errors import BadInput, ExitCode, MachineLacks
@@ -82,7 +83,7 @@ def _repeated(command: click.Command, arguments: list[str]) -> Iterator[str]:
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="jaxbuild")
+@click.version_option(VERSION)
 def jaxbuild() -> None:
     """Build, patch and test JAX wheels for each platform."""
 

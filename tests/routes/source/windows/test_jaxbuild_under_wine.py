@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from jaxbuild import VERSION
 from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.environments.venvs import Contents, InstallTarget
@@ -17,7 +16,6 @@ from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
 from tests.diagnosis.samples import ACTION, DIRENT, failed
 from tests.helpers.commands import current_cache
-from tests.helpers.demo import write
 from tests.helpers.environments import installer_for
 from tests.helpers.miniature import HELPER, Miniature, flag_diff
 from tests.helpers.wheels import make_wheel
@@ -55,12 +53,8 @@ def windows_jaxbuild(wine, runner, libraries, fetcher, tmp_path):
     contents = Contents((), requires=tuple(project["dependencies"]))
     target = InstallTarget(Path(sys.executable), Python(3, 11), WIN_CPU)
     site = installer_for(fetcher).environment(contents, target)
-    installed = write(
-        tmp_path / "installed/jaxbuild.dist-info/METADATA",
-        f"Name: jaxbuild\nVersion: {VERSION}\n",
-    ).parents[1]
     env = {
-        "PYTHONPATH": ";".join(map(on_drive_z, (ROOT / "builder", installed, site))),
+        "PYTHONPATH": ";".join(map(on_drive_z, (ROOT / "builder", site))),
         "JAXBUILD_OUTPUT_ROOT": "",
         "PYTHONDONTWRITEBYTECODE": "",  # Compiling on every start is slow under Wine.
         "JAXBUILD_CACHE": on_drive_z(tmp_path / "cache de Zoé"),
