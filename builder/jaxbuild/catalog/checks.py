@@ -17,6 +17,8 @@ from jaxbuild.catalog.platforms import Platform
 from jaxbuild.support.text import nearest, suggest
 
 PROBES = RECIPES / "probes"
+KERNELS = ("solve", "random", "tridiagonal")
+"""The checks that decide a set's evidence, unless its recipe names others."""
 EvidenceName = Literal["hardware", "emulated", "compiled", "lowered", "inspected"]
 """Strongest first."""
 
@@ -214,6 +216,9 @@ class ConformanceTable(Model):
 class Checks(Model):
     """What the smoke tests run."""
 
+    deciding: tuple[str, ...] = Field(
+        KERNELS, min_length=1, description="The checks whose weakest evidence is the set's."
+    )
     device: Device | None = Field(None, description="The accelerator, if there is one.")
     env_with_device: _Variables = Field(
         default_factory=dict,
@@ -256,6 +261,8 @@ class Checks(Model):
         for name, spec in self.probes.items():
             if spec.when in ("device", "no-device") and not self.device:
                 raise ValueError(f"probes.{name}: when = '{spec.when}' needs a [checks.device]")
+        if "deciding" in self.model_fields_set:
+            self._require_reported(self.deciding)
         ours = {name for name, spec in self.probes.items() if spec.path.parent == PROBES}
         setups: dict[str, Setup] = {f"probes.{n}": p for n, p in self.probes.items() if n in ours}
         for name, rule in self.rules.items():
@@ -266,6 +273,14 @@ class Checks(Model):
         if problems := [text for item in tables.items() for text in _misspelt(*item)]:
             raise ValueError("\n  checks: ".join(problems))
         return self
+
+    def _require_reported(self, names: Iterable[str]) -> None:
+        reported = []
+        for name, probe in self.probes.items():
+            reported += [probe.prefix + check for check in probe.reports or [name]]
+        for name in names:
+            if name not in reported:
+                raise ValueError(f"deciding: no probe reports '{name}'. {suggest(name, reported)}")
 
     @property
     def glibc(self) -> str | None:
