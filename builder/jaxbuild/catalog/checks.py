@@ -342,6 +342,6 @@ class Isolated(Model):
 
 
 class Isolation(DocumentWithLists):
-    """recipes/parts/isolation.toml. It holds for every recipe, and for `smoke --env`."""
+    """recipes/data/isolation.toml. It holds for every recipe, and for `smoke --env`."""
 
     modules: dict[str, Isolated]

@@ -53,7 +53,7 @@ def load_catalog(
     catalog = Catalog(
         recipes=tuple(recipe for recipe, _ in loaded),
         patches=by_name,
-        revision=read_toml(RECIPES / "parts" / "revision.toml")["revision"],
+        revision=read_toml(RECIPES / "data" / "revision.toml")["revision"],
         origins=tuple(origins for _, origins in loaded),
         warnings=tuple(warnings),
         unfinished=unfinished,

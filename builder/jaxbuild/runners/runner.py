@@ -81,7 +81,7 @@ def this_machine(recipe: Recipe, host: Host, emulator: str = "") -> Capabilities
 
 def load_isolation() -> dict[str, Any]:
     """The rule for each library that must be kept off the network, as plain data."""
-    path = RECIPES / "parts" / "isolation.toml"
+    path = RECIPES / "data" / "isolation.toml"
     modules = validate(Isolation, read_toml(path), path).modules
     return {name: rule.model_dump(mode="json") for name, rule in modules.items()}
 
