@@ -1,0 +1,4 @@
+import gadget
+from expected import ANSWER
+
+assert gadget.answer == ANSWER
