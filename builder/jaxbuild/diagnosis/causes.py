@@ -12,7 +12,7 @@ from pydantic import Field
 from jaxbuild.catalog.documents import RECIPES, read_toml, validate
 from jaxbuild.catalog.fields import Document, Model
 from jaxbuild.catalog.patches import Patch, RequirementsEdit
-from jaxbuild.diagnosis.logs import Log, flattened
+from jaxbuild.diagnosis.logs import Log, fatal_lines, flattened
 from jaxbuild.support.text import unreadable
 
 PIP = {"install": "pip install", "uninstall": "pip uninstall -y"}
@@ -28,6 +28,8 @@ class Failure(Model):
     general: bool = Field(False, description="Named only if no other failure is recognized.")
     warning: bool = Field(False, description="Named only if the log shows no error.")
     explains: tuple[str, ...] = Field((), description="The failures that this one leads to.")
+    machine: bool = Field(False, description="A check that fails so says nothing of the wheels.")
+    machine_if: tuple[str, ...] = Field((), description="The same, if its line has one of these.")
     cause: str
     remedy: str
     source: str | None = Field(None, description="A public report of it.")
@@ -41,6 +43,10 @@ class Failure(Model):
         if self.raised_in and log.package_at(match.start()) not in self.raised_in:
             return None
         return match
+
+    def blames_machine(self, line: Log) -> bool:
+        is_machines = self.machine or _search(self.machine_if, line)
+        return bool(is_machines and self.find(line))
 
 
 def _search(phrases: Iterable[str], log: Log) -> re.Match[str] | None:
@@ -138,6 +144,17 @@ def remedy_for(detail: str) -> str | None:
     """The cause and the remedy of a check's failure, if it is a known one."""
     found = diagnose_log(Log.of(detail))
     return found.cause and f"{found.cause} {found.remedy}"
+
+
+def machine_fault_in(text: str) -> str | None:
+    """The cause and the cure, if a failed check's detail or output shows a fault of the machine."""
+    failures = [one for one in load_failures().values() if one.machine or one.machine_if]
+    for line in fatal_lines(text):
+        log = Log([line])
+        for failure in failures:
+            if failure.blames_machine(log):
+                return filled(f"{failure.cause} {failure.remedy}", PIP)
+    return None
 
 
 def filled(template: str, values: Mapping[str, object]) -> str:

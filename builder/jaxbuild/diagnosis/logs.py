@@ -26,7 +26,7 @@ _ALARMS = ("rror", "RROR", "fatal", "FATAL", *_CRASHES, _SUCCESS, *_STARTS, *_FA
 _ERROR = re.compile(
     r"\b(?:ERROR|FATAL)(?::| - )|(?:\berror|Error|\bfatal)(?: [A-Z]+\d+| in \w+)? *:(?!:)"
     r"|Exception: |^[\w.]*(?:[a-zA-Z]Error|Exception)$"
-    r"|##\[error\]|^F(?:\d{4})? \S.*\.cc:\d+\]|Segmentation fault"
+    r"|##\[error\]|^(?:[\d :.-]+ )?F(?:\d{4})? \S.*\.cc:\d+\]|Segmentation fault"
 )
 _NOT_AN_ERROR = re.compile(r"Build did NOT complete|Build failed\. Not running|\bexcept .*Error:")
 _ACTION_FAILED = re.compile(r"ERROR: .* failed:|An error occurred during the fetch")
@@ -59,7 +59,20 @@ _REMARK = re.compile(
     """,
     re.VERBOSE,
 )
+# What a program says and then goes on. XLA logs an error for much that it tries again.
+_SURVIVED = re.compile(
+    r"""(?:[\d :.-]+[ ])?[IWE](?:\d{4})?[ ].*\.(?:cc|h|py):\d+\]
+    | (?:DEBUG|INFO|WARNING|ERROR):\S
+    | (?:.*:\d+:[ ])?\w*Warning:
+    | (?:\w+[ ])?(?i:warning)\b
+    | Exception[ ]ignored | Jax[ ]plugin[ ]configuration[ ]error
+    | jaxbuild-check[ ]                                     # the verdict on another check
+    """,
+    re.VERBOSE,
+)
 _LONGEST_REMARK = 10_000
+_BEFORE_TRACEBACK = ("ERROR:", "Exception ignored", "Jax plugin configuration error")
+_OWN_LINE = re.compile(r"\S|  what\(\):")
 _PIECE = re.compile(r"\S.{0,400}\S*")
 
 
@@ -129,6 +142,23 @@ class Log:
                 break
         package = _PACKAGE.search(frame or "")
         return package[1] if package else None
+
+
+def fatal_lines(output: str) -> Iterator[str]:
+    """The lines of a script's output that may say why it failed.
+
+    Warnings and logged errors are left out, with their tracebacks, and so is quoted source code.
+    """
+    follows_remark = in_logged_traceback = False
+    for line in _ESCAPE.sub("", output).splitlines():
+        if line.startswith("Traceback (most recent call last)"):
+            in_logged_traceback = follows_remark
+        elif _OWN_LINE.match(line):
+            is_remark = bool(_SURVIVED.match(line))
+            if not is_remark and not in_logged_traceback:
+                yield line
+            in_logged_traceback = False
+            follows_remark = line.startswith(_BEFORE_TRACEBACK)
 
 
 def _is_error(message: str) -> bool:

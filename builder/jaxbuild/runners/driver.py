@@ -26,6 +26,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from jaxbuild.errors import MachineLacks
+from jaxbuild.runners import fitness
 from jaxbuild.runners.devices import CannotRun, Enclosure, enclosure_for
 
 MARK = "jaxbuild-check "
@@ -123,6 +124,8 @@ class Driver:
     """Where resumable jobs keep their folders. It must be for these wheels alone."""
     on_progress: Callable[[Job, int, int], None] = lambda job, done, total: None
     on_result: Callable[[Job, JobResult], None] = lambda job, result: None
+    storage: fitness.Storage | None = None
+    """What holds `scratch` and the environments, if the user can move it."""
 
     def run(self, jobs: Sequence[Job]) -> Outcome:
         """Raises CannotRun if the set's own environment cannot be used."""
@@ -145,8 +148,13 @@ class Driver:
                 outcome.results.update(self._run_all(batch, places, threads))
         return outcome
 
+    @property
+    def _storage(self) -> fitness.Storage:
+        return self.storage or fitness.Storage(self.scratch, "Use")
+
     def _place(self, name: str, outcome: Outcome) -> _Place:
         interpreter = self.enter(name)
+        fitness.require_loadable(interpreter.sites, self._storage)
         outcome.installed[name] = interpreter.installed
         return _Place(interpreter, enclosure_for(interpreter.sites, self.isolation))
 

@@ -60,6 +60,7 @@ _DRIVER = (
     "runners/__init__.py",
     "runners/devices.py",
     "runners/driver.py",
+    "runners/fitness.py",
     "runners/kit_driver.py",
 )
 # The oldest that has all the wheels is used, so that a kit runs wherever its set does.
