@@ -2,7 +2,8 @@ import json
 import shutil
 
 from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.smoke.own_checks import OwnChecks, files_of
+from jaxbuild.smoke.check_scripts import files_of
+from jaxbuild.smoke.own_checks import OwnChecks
 from tests.helpers.demo import write
 from tests.helpers.kits import with_checks
 from tests.helpers.lab import ALL_PASS

@@ -27,7 +27,7 @@ from jaxbuild.runners.kit_driver import MANIFEST
 from jaxbuild.runners.runner import Capabilities, load_isolation, redacted
 from jaxbuild.sets.folder import check_writable
 from jaxbuild.sets.report import Check
-from jaxbuild.smoke.own_checks import files_in, files_of
+from jaxbuild.smoke.check_scripts import files_in, files_of
 from jaxbuild.smoke.stage import Suite
 from jaxbuild.smoke.testbeds import SmokePlan, Testbed, lacking_in_kit
 from jaxbuild.support.files import sha256_of

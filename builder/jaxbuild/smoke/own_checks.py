@@ -1,8 +1,6 @@
 """The user's own recipe, probes and patches, as a set's folder remembers them."""
 
-import ast
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +17,7 @@ from jaxbuild.catalog.patches import Patch
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.errors import BadInput
+from jaxbuild.smoke.check_scripts import files_in, files_of
 from jaxbuild.support.files import sha256_of, write_text
 from jaxbuild.support.text import read_text
 from jaxbuild.support.urls import public_url
@@ -135,51 +134,3 @@ def _portable(recipe: Recipe, files: dict[str, Path]) -> dict[str, Any]:
                 files[place + file.relative_to(probe.path.parent).as_posix()] = file
         data["checks"]["probes"][name]["script"] = place + probe.path.name
     return data
-
-
-def files_in(folder: Path) -> list[Path]:
-    """At any depth, without hidden files and bytecode."""
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(
-            part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts
-        )
-    ]
-
-
-def files_of(script: Path) -> list[Path]:
-    """A script, with the modules and files beside it that it imports or names.
-
-    The rest of its folder may be large, or private. So may a hidden file, such as .env.
-    """
-    folder, found = script.parent, [script]
-    for file in found:  # It grows meanwhile.
-        for name, is_module in _names_in(file) if file.suffix == ".py" or file == script else ():
-            with suppress(OSError, ValueError):  # Most strings are not paths.
-                path = folder / (f"{name}.py" if is_module else name)
-                hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-                near = [path] if path.is_file() and not hidden else []
-                near += (
-                    [p for p in files_in(folder / name) if p.suffix == ".py"] if is_module else []
-                )
-                found += [path for path in near if path not in found]
-    return found
-
-
-def _names_in(file: Path) -> Iterator[tuple[str, bool]]:
-    """Each top-level module that it imports, and each string, with whether it is a module."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):  # Running it will say what is wrong.
-        return
-    for node in ast.walk(tree):
-        match node:
-            case ast.Import(names=names):
-                yield from ((alias.name.partition(".")[0], True) for alias in names)
-            case ast.ImportFrom(module=str(module), level=0):
-                yield module.partition(".")[0], True
-            case ast.Constant(value=str(text)):
-                yield text, False
