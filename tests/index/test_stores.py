@@ -3,6 +3,7 @@ from urllib.parse import unquote_plus
 
 import pytest
 
+from jaxbuild.index.stores import FolderStore
 from tests.index import stand_in_gh
 from tests.index.sets import files_of, links_of, make_set, records_of
 
@@ -96,3 +97,65 @@ def test_a_missing_gh_is_named(add, tmp_path, monkeypatch):
 def test_options_that_name_no_one_place_are_refused(add, site, tmp_path, options):
     assert add(make_set(tmp_path), *options).code == 2
     assert not site.exists()
+
+
+@pytest.fixture(params=["site", "bucket", "github"])
+def store(request, site, server):
+    """The options that name a store, and the folder that has its files."""
+    if request.param == "github":
+        return GITHUB, request.getfixturevalue("releases")
+    if request.param == "site":
+        return (), site / "files"
+    bucket = server.root / "bucket"
+    return ("--files-dir", bucket, "--files-url", f"{server.url}/bucket"), bucket
+
+
+def outcome_of(result):
+    assert result.code == 0
+    return result.json["results"][0]["outcome"]
+
+
+def test_adding_a_set_again_restores_its_lost_and_damaged_files(
+    add, jaxbuild, site, store, tmp_path
+):
+    options, stored = store
+    folder = make_set(tmp_path)
+    add(folder, *options)
+    deleted, overwritten, truncated, intact = sorted(stored.rglob("*.whl*"))
+    deleted.unlink()
+    overwritten.write_bytes(bytes(overwritten.stat().st_size))
+    truncated.write_bytes(truncated.read_bytes()[:10])
+    os.utime(intact, (1, 1))
+
+    assert outcome_of(add(folder, *options, "--json")) == "repaired"
+    assert jaxbuild("index", "verify", site).code == 0
+    assert intact.stat().st_mtime == 1
+    assert outcome_of(add(folder, *options, "--json")) == "unchanged"
+
+
+def test_a_new_set_restores_a_wheel_that_it_shares_with_an_earlier_one(
+    add, jaxbuild, site, tmp_path
+):
+    add(make_set(tmp_path, "0.8.0.dev20260101", jaxlib_release="0.7.2"))
+    next(site.rglob("jaxlib*.whl")).unlink()
+    later = make_set(tmp_path, "0.8.0.dev20260102", jaxlib_release="0.7.2")
+    assert outcome_of(add(later, "--json")) == "added"
+    assert jaxbuild("index", "verify", site).code == 0
+
+
+def test_a_wheel_is_restored_only_where_its_link_leads(add, site, server, tmp_path):
+    folder, bucket = make_set(tmp_path), server.root / "bucket"
+    add(folder, "--files-dir", bucket, "--files-url", f"{server.url}/bucket")
+    result = add(folder, "--json")
+    assert (outcome_of(result), "was not checked" in result.err) == ("unchanged", True)
+    assert not list(site.rglob("*.whl*"))
+
+
+@pytest.mark.parametrize(("url", "is_read"), [("files", True), ("https://bucket.example", False)])
+def test_a_large_wheel_is_read_only_in_the_sites_own_folder(tmp_path, url, is_read):
+    wheel = tmp_path / "large.whl"
+    wheel.write_bytes(bytes(2 << 20))
+    store = FolderStore(tmp_path / "store", url)
+    store.put("1.0", [wheel])
+    wheel.write_bytes(b"x" * (2 << 20))
+    assert bool(store.lacks("1.0", [wheel])) == is_read

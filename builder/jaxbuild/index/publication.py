@@ -5,7 +5,8 @@ Each step is a rename, so a kill leaves at most files that no page links to yet.
 
 import hashlib
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from pathlib import Path
@@ -25,7 +26,7 @@ from jaxbuild.index.admission import (
 )
 from jaxbuild.index.records import File, SetRecord, timestamp
 from jaxbuild.index.site import Site
-from jaxbuild.index.stores import Store
+from jaxbuild.index.stores import FolderStore, Store
 from jaxbuild.sets.install_files import requirements
 from jaxbuild.sets.privacy import is_public, without_private_urls
 from jaxbuild.sets.report import Check, Evidence, Report, by_name, strength
@@ -33,7 +34,7 @@ from jaxbuild.sets.verdicts import failures_of, strongest
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.urls import public_url
 
-Outcome = Literal["added", "updated", "unchanged", "failure recorded", "refused"]
+Outcome = Literal["added", "updated", "repaired", "unchanged", "failure recorded", "refused"]
 _COPIED = {"evidence", "checks", "notes", "skipped_patches", "known_issues"}
 _FAILED = "These wheels failed a later check: "
 
@@ -130,6 +131,7 @@ class _Writer:
         if not before:
             refuse_unless_higher(report.wheels, earlier)
         update: dict[str, object] = {"files": self._place(candidate)}
+        repaired = [self._repair(wheel) for wheel in candidate.wheels]
         if before:
             update |= _news_in(record, before, cleared=bool(failures))
         record = (before or record).model_copy(update=update)
@@ -142,7 +144,9 @@ class _Writer:
             self._site.forget(failure)
             del self.entries[failure]
         ledger.write(())
-        return "unchanged" if record == before else "updated" if before else "added", record.name
+        if record == before:
+            return "repaired" if any(repaired) else "unchanged", record.name
+        return "updated" if before else "added", record.name
 
     def _record(self, report: Report, build: str) -> SetRecord:
         return SetRecord(
@@ -198,13 +202,45 @@ class _Writer:
             )
         return file if only_link else self._upload(wheel, file, release)
 
+    def _repair(self, wheel: Offered) -> bool:
+        """Store a published wheel again if its copy is lost. Returns whether it was."""
+        published = self._published(wheel)
+        if not published or not published.stored_as:
+            return False
+        key = published.stored_as
+        stores = (self._store, FolderStore.inside(self._site))
+        store = next((store for store in stores if store.url(key) == published.url), None)
+        if not store:
+            self._progress.warn(
+                f"{published.url} was stored with other options, so it was not checked. To check "
+                "it, give the same --github, or --files-dir and --files-url, as when it was added."
+            )
+            return False
+        release = key.partition("/")[0]
+        with _files_to_store(wheel) as files:
+            lost = store.lacks(release, files)
+            if not lost:
+                return False
+            with self._progress.task(f"Storing {published.file}"):
+                store.put(release, lost)
+        for file in lost:
+            self._progress.warn(f"{file.name} was missing or damaged, and has been stored again.")
+        return True
+
     def _upload(self, wheel: Offered, file: File, release: str) -> File:
         key = f"{release}/{file.file}"
-        with tempfile.TemporaryDirectory() as scratch, self._progress.task(f"Storing {file.file}"):
-            metadata = Path(scratch, f"{file.file}.metadata")
-            metadata.write_bytes(wheel.metadata)
-            self._store.put(release, [wheel.path, metadata])
+        with _files_to_store(wheel) as files, self._progress.task(f"Storing {file.file}"):
+            self._store.put(release, files)
         return _stored(file, self._store.url(key), key, hashlib.sha256(wheel.metadata).hexdigest())
+
+
+@contextmanager
+def _files_to_store(wheel: Offered) -> Iterator[list[Path]]:
+    """The wheel, and its METADATA under the name that PEP 658 gives it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        metadata = Path(scratch, f"{wheel.record.file}.metadata")
+        metadata.write_bytes(wheel.metadata)
+        yield [wheel.path, metadata]
 
 
 def _stored(file: File, url: str | None, key: str, metadata_sha256: str | None) -> File:

@@ -15,13 +15,18 @@ from jaxbuild.support.files import remove_with_empty_folders, replacing, sha256_
 from jaxbuild.support.processes import Finished, run
 from jaxbuild.support.urls import check_address, public_url
 
+_QUICK_TO_READ = 1 << 20
+
 
 class Store(Protocol):
     def url(self, key: str) -> str:
         """Absolute, or from the site's root. `+` is escaped: some hosts read it as a space."""
 
     def put(self, release: str, files: Sequence[Path]) -> None:
-        """Store these, in place of any unpublished files of the same names."""
+        """Store these, in place of any files of the same names."""
+
+    def lacks(self, release: str, files: Sequence[Path]) -> list[Path]:
+        """Those of the files whose stored copy is missing or damaged. No wheel is downloaded."""
 
     def delete(self, release: str, names: Collection[str]) -> None:
         """Delete those of the files that are there."""
@@ -53,9 +58,24 @@ class FolderStore:
             with replacing(self.folder / release / file.name) as temporary:
                 shutil.copyfile(file, temporary)
 
+    def lacks(self, release: str, files: Sequence[Path]) -> list[Path]:
+        return [
+            file for file in files if not self._is_copy(self.folder / release / file.name, file)
+        ]
+
     def delete(self, release: str, names: Collection[str]) -> None:
         for name in names:
             remove_with_empty_folders(self.folder, f"{release}/{name}")
+
+    def _is_copy(self, stored: Path, file: Path) -> bool:
+        size = file.stat().st_size
+        if not stored.is_file() or stored.stat().st_size != size:
+            return False
+        # Another host's folder may be a mounted bucket, where reading a file downloads it.
+        is_remote = "://" in self.base_url
+        if is_remote and size > _QUICK_TO_READ:
+            return True
+        return sha256_of(stored) == sha256_of(file)
 
 
 @dataclass(frozen=True)
@@ -77,15 +97,15 @@ class GithubStore:
         for file in files:
             # By its bare name: gh reads `#` and glob characters in a path as its own syntax.
             self._must("upload", tag, file.name, "--clobber", cwd=file.parent)
-        stored = self._assets(tag) or {}
-        for file in files:
-            asset = stored.get(file.name, {})
-            wrong_hash = asset.get("digest") not in (None, "", f"sha256:{sha256_of(file)}")
-            if asset.get("size") != file.stat().st_size or wrong_hash:
-                raise DownloadFailed(
-                    f"GitHub did not store {file.name} whole and under that name in {tag}.",
-                    "No page links to it. Look at the release's files, then add the set again.",
-                )
+        if lost := self.lacks(release, files):
+            raise DownloadFailed(
+                f"GitHub did not store {lost[0].name} whole and under that name in {tag}.",
+                "Look at the release's files, then add the set again.",
+            )
+
+    def lacks(self, release: str, files: Sequence[Path]) -> list[Path]:
+        stored = self._assets(_tag(release)) or {}
+        return [file for file in files if not _is_asset_of(stored.get(file.name, {}), file)]
 
     def delete(self, release: str, names: Collection[str]) -> None:
         tag = _tag(release)
@@ -123,6 +143,13 @@ class GithubStore:
             env=self.environ,
             on_line=lines.append,
         )
+
+
+def _is_asset_of(asset: Mapping[str, object], file: Path) -> bool:
+    if asset.get("size") != file.stat().st_size:
+        return False
+    # GitHub has no digest of older uploads.
+    return not asset.get("digest") or asset["digest"] == f"sha256:{sha256_of(file)}"
 
 
 def _tag(release: str) -> str:

@@ -16,7 +16,10 @@ from jaxbuild.support.files import sha256_of
 from jaxbuild.support.parallel import in_parallel
 
 _REFRESH = "Run `jaxbuild index refresh` to write the pages again from the records."
-_RESTORE = "Restore the file, or yank its sets with `jaxbuild index yank`."
+_RESTORE = (
+    "Delete the stored file if it is there, and run `jaxbuild index add` on its set again, with "
+    "--mirror if the file is upstream's. Or yank its sets with `jaxbuild index yank`."
+)
 
 
 @dataclass(frozen=True)
