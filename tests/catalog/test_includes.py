@@ -67,6 +67,12 @@ def test_an_added_era_wins_for_its_versions_and_can_share_arguments(mine):
     assert source.era_for(Version("0.12")).arguments == kept.arguments | {"win": ("--new",)}
 
 
+def test_the_list_of_chips_can_be_included_by_its_earlier_name(tmp_path):
+    text = 'schema = 1\ninclude = ["linux-cpu", "parts/isolation"]\nwithout = ["modules"]'
+    write(tmp_path / "mine.toml", text)
+    assert "1ae0:0027" in load_catalog([tmp_path]).recipes[0].lists["tpu-chips"]
+
+
 def test_included_keys_can_be_left_out(mine):
     recipe = mine(f'without = ["extra", "source.trees"]\n{TREE.format("0.7.1")}')
     assert (recipe.extra, len(recipe.source.trees)) == (None, 1)
@@ -86,6 +92,8 @@ def test_changing_a_named_list_changes_every_use_of_it(mine):
         ('without = "extra"', "without must be a list"),
         ('lists.kernels = "solve"', "lists.kernels: this must be a list"),
         ('[[source.eras]]\nname = "D"\nversions = "*"\narguments_from = "F"', "leads back here"),
+        ('[[source.eras]]\nname = "G"\nversions = "*"\narguments_from = "Z"', "'Z' is not another"),
+        ('[[source.eras]]\nname = "G"\nversions = "*"', "needs 'arguments' or 'arguments_from'"),
         ("checks.probes.cpu.options.tolerence = 1", "Did you mean 'tolerance'?"),
         ("checks.rules.mine.options.tolerence = 1", "rules.mine.options.tolerence: unknown"),
         ('checks.rules.mine.options.plugin = "requried"', "Did you mean 'required'?"),

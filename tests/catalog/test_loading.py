@@ -89,14 +89,20 @@ def test_a_users_recipe_builds_on_ours_and_wins_for_its_releases(tmp_path):
     assert str(catalog.recipe_for(platform, Version("0.7.1")).releases) != "==0.7.2"
 
 
+RECIPES_AND_PARTS = sorted(
+    file for file in RECIPES.rglob("*.toml") if file.parent.name not in ("data", "probes")
+)
+
+
 @pytest.mark.parametrize(
     ("kind", "files"),
-    [("recipe", sorted(RECIPES.glob("*.toml"))), ("patch", sorted(PATCHES.glob("*/patch.toml")))],
+    [("recipe", RECIPES_AND_PARTS), ("patch", sorted(PATCHES.glob("*/patch.toml")))],
 )
 def test_the_json_schema_accepts_our_files_and_refuses_a_typo(jaxbuild, kind, files):
     validator = jsonschema.Draft202012Validator(jaxbuild("schema", kind).json)
     for file in files:
-        validator.validate(tomllib.loads(file.read_text(encoding="utf-8")))
+        errors = validator.iter_errors(tomllib.loads(file.read_text(encoding="utf-8")))
+        assert not [error.message for error in errors], file
     assert not validator.is_valid(tomllib.loads(files[0].read_text()) | {"sumary": ""})
 
 

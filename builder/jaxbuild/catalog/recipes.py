@@ -1,6 +1,6 @@
 """A recipe: for one platform and a range of releases, the wheels and where each comes from."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
@@ -193,27 +193,6 @@ class Recipe(DocumentWithLists):
                     f"{self.platform} --jax {offered} --prebuilt"
                 )
         return ""
-
-    @field_validator("source", mode="before")
-    @classmethod
-    def _share_arguments(cls, source: Any) -> Any:
-        eras = source.get("eras") if isinstance(source, dict) else None
-        if not isinstance(eras, list) or not all(isinstance(era, dict) for era in eras):
-            return source
-        named = {str(era.get("name")): era for era in eras}
-
-        def whole(era: dict[str, Any], others: dict[str, Any]) -> dict[str, Any]:
-            own, name = era.get("arguments", {}), era.get("arguments_from")
-            if name is None or not isinstance(own, dict):
-                return era
-            if str(name) not in others:
-                raise ValueError(f"arguments_from: '{name}' is not another era, or leads back here")
-            base = whole(others[str(name)], {k: v for k, v in others.items() if k != str(name)})
-            era = {key: value for key, value in era.items() if key != "arguments_from"}
-            inherited = base.get("arguments")
-            return era | {"arguments": inherited | own if isinstance(inherited, dict) else own}
-
-        return source | {"eras": [whole(era, named) for era in eras]}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

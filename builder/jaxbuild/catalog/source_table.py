@@ -1,7 +1,7 @@
 """A recipe's `[source]` table: how to build wheels with Bazel, and what the machine needs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Literal, Self
 
 from packaging.version import Version
@@ -13,6 +13,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     StringConstraints,
+    field_validator,
     model_validator,
 )
 
@@ -206,8 +207,13 @@ class Era(Model):
     name: str = Field(description="An era of the same name in an included file is replaced.")
     versions: RangeField = Field(description="The versions whose script takes these arguments.")
     arguments: dict[str, tuple[str, ...]] = Field(
+        default_factory=dict,
         description="The script's arguments. Each key is a condition, "
-        "such as 'cuda !nccl' or 'always'."
+        "such as 'cuda !nccl' or 'always'. It is required unless `arguments_from` is set.",
+    )
+    # A loaded era holds all its arguments, so a dump needs no other era.
+    arguments_from: str | None = Field(
+        None, exclude=True, description="The name of an era whose arguments this one starts from."
     )
     environment: dict[str, str] = Field(default_factory=dict, description="Variables to set.")
     own_python: bool = Field(False, description="Bazel fetches the Python that it builds for.")
@@ -219,6 +225,22 @@ class Era(Model):
     )
     clang: bool = Field(False, description="On other hosts, the compiler is an installed clang.")
     bzlmod: bool = Field(False, description="Dependencies are in MODULE.bazel.")
+
+    @model_validator(mode="after")
+    def _has_arguments(self) -> Self:
+        if self.arguments_from is None and "arguments" not in self.model_fields_set:
+            raise ValueError("an era needs 'arguments' or 'arguments_from'")
+        return self
+
+
+def _all_arguments(era: Era, others: Mapping[str, Era]) -> dict[str, tuple[str, ...]]:
+    name = era.arguments_from
+    if name is None:
+        return era.arguments
+    if name not in others:
+        raise ValueError(f"arguments_from: '{name}' is not another era, or leads back here")
+    remaining = {key: other for key, other in others.items() if key != name}
+    return _all_arguments(others[name], remaining) | era.arguments
 
 
 class BuildRule(Model):
@@ -303,6 +325,14 @@ class Source(Model):
     machine: HostRequirements = Field(
         default_factory=HostRequirements, description="What the build needs of the machine."
     )
+
+    @field_validator("eras")
+    @classmethod
+    def _share_arguments(cls, eras: tuple[Era, ...]) -> tuple[Era, ...]:
+        named = {era.name: era for era in eras}
+        return tuple(
+            era.model_copy(update={"arguments": _all_arguments(era, named)}) for era in eras
+        )
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
