@@ -46,7 +46,8 @@ def without_urls(plan):
     """They depend on the machine's index or mirror; the hashes do not."""
     for wheel in plan["wheels"]:
         for file in wheel["inputs"]:
-            del file["url"]
+            file.pop("url", None)
+            file.pop("public", None)
     return plan
 
 
@@ -60,5 +61,5 @@ def test_the_dry_run_is_as_recorded(jaxbuild, request, case):
     plan, snapshot = without_urls(result.json), PLANS / f"{platform}-{release}{''.join(more)}.json"
     if request.config.getoption("--update-snapshots"):
         snapshot.write_text(json.dumps(plan, indent=1) + "\n", encoding="utf-8", newline="\n")
-    recorded = json.loads(snapshot.read_bytes())
+    recorded = without_urls(json.loads(snapshot.read_bytes()))
     assert restricted_to(recorded, plan) == recorded

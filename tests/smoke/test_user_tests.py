@@ -142,7 +142,7 @@ def test_a_package_with_no_module_is_not_called_imported(server, build):
 
 
 def test_the_url_of_a_package_stays_private(lab, server, build, monkeypatch):
-    monkeypatch.setattr("jaxbuild.commands.build.is_public", lambda url: True)
+    monkeypatch.setattr("jaxbuild.download.indexes._default_index", lambda: server.index)
     commands, run = [], processes.run
     monkeypatch.setattr(processes, "run", lambda c, **more: commands.append(c) or run(c, **more))
     wheel = lab.wheel(name="addon", folder=server.files)

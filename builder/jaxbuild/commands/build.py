@@ -11,17 +11,15 @@ from jaxbuild.commands.dependencies import with_dependencies
 from jaxbuild.commands.options import BuildOptions
 from jaxbuild.commands.smoke import Verifier
 from jaxbuild.download.artifacts import Artifact
-from jaxbuild.download.settings import Settings
 from jaxbuild.environments.venvs import Installer, open_installer
 from jaxbuild.errors import CheckFailed
 from jaxbuild.plan.model import Plan, describe
 from jaxbuild.plan.planner import plan_for
 from jaxbuild.routes.base import BuiltWheel
-from jaxbuild.routes.registry import make_wheels
+from jaxbuild.routes.registry import make_wheels, route_named
 from jaxbuild.routes.source.source_route import analyze
 from jaxbuild.sets.folder import FAILED_REPORT, check_destination, write_report, write_set
 from jaxbuild.sets.install_files import default_folder
-from jaxbuild.sets.privacy import is_public
 from jaxbuild.sets.report import Report
 from jaxbuild.sets.verdicts import settled
 from jaxbuild.smoke.own_checks import OwnChecks, check_replaceable
@@ -63,8 +61,7 @@ def build_plan(
     plan: Plan, options: BuildOptions, installer: Installer, expected: Expected
 ) -> Report:
     """A set that fails leaves only its report in its folder; its wheels stay in the cache."""
-    public = _is_all_public(plan, installer.settings, options.nightly_index)
-    report = _with_origins(describe(plan), plan, public)
+    report = _with_origins(describe(plan), plan)
     tests = options.tests()
     if options.dry_run:
         return report
@@ -80,7 +77,7 @@ def build_plan(
     trial = replace(smoke_plan(plan, made, options), locked=expected.dependencies)
     report = _checked(_with_outputs(report, made, expected.key), trial, options, installer)
     if report.status == "passed":
-        report = with_dependencies(report, trial, installer, public=public)
+        report = with_dependencies(report, trial, installer)
     with cache.lock(str(out.resolve())):
         if report.status == "passed":
             write_set(out, report, list(trial.wheels))
@@ -129,23 +126,23 @@ def _refuse_other_bytes(made: Sequence[BuiltWheel], hashes: Mapping[str, str]) -
         )
 
 
-def _is_all_public(plan: Plan, settings: Settings, nightly: str | None) -> bool:
-    """Files are public if no place that the build may have asked is private."""
-    places = [settings.index_url, *settings.extra_index_urls, *settings.find_links]
-    places += [mirror for _, mirror in settings.mirrors]
-    places += [nightly or plan.recipe.nightly_index] if plan.release.is_devrelease else []
-    for rule in plan.recipe.wheels.values():
-        places += [rule.index, *rule.archives, *(pin.url for pin in rule.files)]
-    return all(is_public(place) for place in places if place)
+def _public_urls(plan: Plan) -> set[str]:
+    found = set()
+    for wheel in plan.wheels:
+        all_are_public = route_named(wheel.route).public_inputs
+        for file in wheel.inputs:
+            found |= {public_url(u) for u in file.urls if all_are_public or file.is_public_at(u)}
+    return found
 
 
-def _with_origins(report: Report, plan: Plan, public: bool) -> Report:
+def _with_origins(report: Report, plan: Plan) -> Report:
+    public = _public_urls(plan)
     # Without its signature, which is a secret, such a URL is a dead link.
     signed = {public_url(u) for w in plan.wheels for a in w.inputs for u in a.urls if "?" in u}
     data = report.as_json()
     for source in (source for wheel in data["wheels"] for source in wheel["inputs"]):
         source["url"] = None if source["url"] in signed else source["url"]
-        source["public"] = public and bool(source["url"])
+        source["public"] = source["url"] in public
     return Report.model_validate(data)
 
 

@@ -4,9 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from jaxbuild.cache import key_of
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments.venvs import Installer, NotInstallable
@@ -37,9 +34,7 @@ def resolve_dependencies(
     return [f for f in installer.resolve(contents, target, preferred) if f.project not in own]
 
 
-def with_dependencies(
-    report: Report, plan: SmokePlan, installer: Installer, *, public: bool
-) -> Report:
+def with_dependencies(report: Report, plan: SmokePlan, installer: Installer) -> Report:
     """A set that has passed is not lost if they cannot be looked up."""
     tested: dict[str, str] = {}
     for check in reversed(report.checks):
@@ -53,14 +48,7 @@ def with_dependencies(
         installer.progress.warn(
             f"The set gets no pylock.toml, because these have no permanent URL: {unlocated}"
         )
-    # A requirement's own URL may be private, whatever the indexes are.
-    required = map(Requirement, plan.contents(device=True, requires=plan.tests.packages).requires)
-    direct = {canonicalize_name(requirement.name) for requirement in required if requirement.url}
-    marked = tuple(
-        other.model_copy(update={"public": public and bool(other.url) and other.name not in direct})
-        for other in found
-    )
-    return report.model_copy(update={"dependencies": marked})
+    return report.model_copy(update={"dependencies": found})
 
 
 def _dependencies(
@@ -74,6 +62,7 @@ def _dependencies(
         [sorted(plan.wheels.values()), str(plan.recipe.platform), str(plan.python), tested],
         [plan.contents(device=True, requires=plan.tests.packages).requires, plan.recipe.extra],
         [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
+        settings.mirrors,
     )
     # Like an environment, a result serves for the day, or at any age when offline.
     day, rows = installer.cache.recall("dependencies", key) or (None, None)
@@ -91,15 +80,18 @@ def _located(plan: SmokePlan, files: Sequence[Artifact], installer: Installer) -
 
 
 def _described(files: Sequence[Artifact], tested: Mapping[str, str]) -> tuple[Dependency, ...]:
-    return tuple(
-        Dependency(
-            name=file.project,
-            version=str(file.version),
-            file=file.file,
-            sha256=file.sha256,
-            # Without its signature, which is a secret, a signed URL is a dead link.
-            url=next((public_url(url) for url in file.urls if "?" not in url), None),
-            tested=tested.get(file.project) == str(file.version),
-        )
-        for file in sorted(files, key=lambda file: file.project)
+    return tuple(_describe(file, tested) for file in sorted(files, key=lambda file: file.project))
+
+
+def _describe(file: Artifact, tested: Mapping[str, str]) -> Dependency:
+    # Without its signature, which is a secret, a signed URL is a dead link.
+    url = next((url for url in file.urls if "?" not in url), None)
+    return Dependency(
+        name=file.project,
+        version=str(file.version),
+        file=file.file,
+        sha256=file.sha256,
+        url=url and public_url(url),
+        public=url is not None and file.is_public_at(url),
+        tested=tested.get(file.project) == str(file.version),
     )

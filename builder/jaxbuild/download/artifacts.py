@@ -12,6 +12,7 @@ from packaging.utils import BuildTag, parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from jaxbuild.catalog.recipes import PublishedFile
+from jaxbuild.sets.privacy import is_public
 from jaxbuild.support.files import sha256_of
 
 
@@ -35,6 +36,8 @@ class Artifact:
     """The day, such as 2025-06-17, if its index says."""
     hashed_on_first_use: bool = False
     """Nobody has published a hash of it, so `sha256` is that of its first download."""
+    public_urls: tuple[str, ...] = field(default=(), repr=False, compare=False)
+    """Those of `urls` that a public index listed. Its files may be on any host."""
 
     @classmethod
     def local(cls, path: Path) -> Self:
@@ -49,6 +52,10 @@ class Artifact:
     def is_unhashed(self) -> bool:
         """Whether it must be downloaded with nothing to check it against."""
         return not (self.sha256 or self.other_hash or any(map(local_path, self.urls)))
+
+    def is_public_at(self, url: str) -> bool:
+        """Whether one of its URLs may be published. A signed one never may."""
+        return "?" not in url and (url in self.public_urls or is_public(url))
 
     def is_of(self, project: str) -> bool:
         try:

@@ -84,8 +84,11 @@ class Fetcher:
 
     def located(self, artifact: Artifact) -> Artifact:
         """With its URLs, if it has none and an index lists it. If not, the cache may have it."""
+        if artifact.urls:
+            return artifact
         with suppress(DownloadFailed, ValueError):
-            return replace(artifact, urls=artifact.urls or self._look_up(artifact))
+            listed = self._look_up(artifact)
+            return replace(artifact, urls=listed.urls, public_urls=listed.public_urls)
         return artifact
 
     def fetch_all(self, artifacts: Sequence[Artifact]) -> list[Path]:
@@ -135,7 +138,7 @@ class Fetcher:
 
     def _get(self, artifact: Artifact, expected: str | None, partial: Path) -> None:
         """Fill `partial` from the first URL that gives the `expected` hash, such as sha256=..."""
-        *others, last = artifact.urls or self._look_up(artifact)
+        *others, last = artifact.urls or self._look_up(artifact).urls
         for url in others:
             try:
                 return self._get_from(url, artifact.file, expected, partial)
@@ -150,7 +153,7 @@ class Fetcher:
             with self._progress.task(f"Downloading {file}", "bytes") as advance:
                 _download(self.http, url, expected, partial, advance)
 
-    def _look_up(self, artifact: Artifact) -> tuple[str, ...]:
+    def _look_up(self, artifact: Artifact) -> Artifact:
         try:
             project = artifact.project
         except ValueError as error:
@@ -163,7 +166,7 @@ class Fetcher:
             try:
                 for listed in self.indexes.files(project, indexes):
                     if listed.file == artifact.file:
-                        return listed.urls
+                        return listed
             except DownloadFailed as error:
                 failures.append(error)
         if failures:

@@ -19,6 +19,7 @@ from jaxbuild.download.artifacts import Artifact, local_path
 from jaxbuild.download.http import Http
 from jaxbuild.download.settings import Settings
 from jaxbuild.errors import BadInput, DownloadFailed, Forbidden, NotFound, Unreachable
+from jaxbuild.sets.privacy import is_public
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.urls import public_url
 
@@ -100,7 +101,10 @@ class Indexes:
             try:
                 if place in self._down:
                     raise self._down[place]
-                found += [file for file in self._page(page, afresh) if file.is_of(project)]
+                listed = [file for file in self._page(page, afresh) if file.is_of(project)]
+                if listed and self._is_public(page):
+                    listed = [replace(file, public_urls=file.urls) for file in listed]
+                found += listed
             except DownloadFailed as error:
                 failures[place] = error
                 if isinstance(error, Unreachable):
@@ -119,6 +123,13 @@ class Indexes:
         urls = [self._settings.mirrored(url) for url in places if url not in self._down]
         present = [url for url in urls if not (path := local_path(url)) or path.exists()]
         return [self._http.with_credentials(url) for url in present]
+
+    def _is_public(self, page: str) -> bool:
+        """A mirror's page counts as the mirror's, since its links may lead back there."""
+        url = self._settings.mirrored(page)
+        if local_path(url) or "?" in url:
+            return False
+        return url.startswith(_default_index()) or is_public(url)
 
     def _warn_once(self, place: str, failure: DownloadFailed) -> None:
         with self._warning:
@@ -268,5 +279,10 @@ def _merge(artifacts: Iterable[Artifact]) -> list[Artifact]:
             agree = None in (first.sha256, artifact.sha256) or first.sha256 == artifact.sha256
             if agree and (first.sha256 or not (first.other_hash or local_path(first.urls[0]))):
                 sha256 = first.sha256 or artifact.sha256
-                merged[first.file] = replace(first, sha256=sha256, urls=first.urls + artifact.urls)
+                merged[first.file] = replace(
+                    first,
+                    sha256=sha256,
+                    urls=first.urls + artifact.urls,
+                    public_urls=first.public_urls + artifact.public_urls,
+                )
     return list(merged.values())

@@ -1,7 +1,7 @@
 """Telling public URLs from private ones, which must not leave the user's machine.
 
 No rule can find a token in a path, or tell that a host is internal. So every URL is private unless
-jaxbuild's own recipes or patches name it.
+jaxbuild's own recipes or patches name it, or a public index lists it (`Artifact.is_public_at`).
 """
 
 import functools
