@@ -1,16 +1,17 @@
-"""Run a user's script for `jaxbuild bisect`, and report which functions of one package it called.
+"""Run a user's script for `jaxbuild bisect`, and report what it called and how it ended.
 
 The order is a JSON file with these keys:
 
     script    the script, which runs as __main__ and decides the exit code
     folder    its working folder
     package   the package to watch
-    control   whether to exit with 125 if the package cannot be imported
+    record    whether to report the programs that it compiles and runs
     replaced  new source text for some of the package's files, by their paths in the wheel
 """
 
 from __future__ import annotations
 
+import dis
 import importlib.util
 import json
 import os
@@ -20,12 +21,22 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import CodeType, FrameType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
-SKIP = 125
+from program_recorder import Recorder
+
+LONGEST_MESSAGE = 1000
+OUTPUT = os.fdopen(os.dup(1), "wb")
+
+
+def report(kind: str, text: str) -> None:
+    """The output gets a descriptor of its own, since the script may redirect or close stdout."""
+    OUTPUT.write(f"\njaxbuild-check {kind} {text}\n".encode(errors="replace"))
+    OUTPUT.flush()
 
 
 class Tracer:
@@ -52,6 +63,34 @@ class Tracer:
         return self._in_module
 
 
+class Printer:
+    """The script's `print`. What it printed last may be all that tells two failures apart."""
+
+    def __init__(self) -> None:
+        self.last: tuple[Any, ...] = ()
+
+    def __call__(self, *values: Any, **options: Any) -> None:
+        print(*values, **options)
+        self.last = values
+
+
+def watch_import(package: str, record: bool) -> None:
+    """The script imports the package itself, since it may set variables first."""
+    usual = SourceFileLoader.exec_module
+
+    def exec_module(loader: SourceFileLoader, module: ModuleType) -> None:
+        if module.__name__ != package:
+            return usual(loader, module)
+        report("import", "started")
+        usual(loader, module)
+        report("import", "finished")
+        if record:
+            Recorder(lambda event: report("program", event)).install(package)
+        return None
+
+    SourceFileLoader.exec_module = exec_module  # type: ignore[method-assign,assignment]
+
+
 def replace_sources(texts: dict[Path, str]) -> None:
     """Load these texts in place of the files, so that the cached environment is not changed."""
     usual = SourceFileLoader.get_code
@@ -76,6 +115,42 @@ def raised_in(error: BaseException | None) -> list[tuple[str, int]]:
     return frames
 
 
+def is_deliberate(error: BaseException, script: str, package: Path) -> bool:
+    """Whether the script's own test failed, and not a call that it made."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    assert last
+    code = last.tb_frame.f_code
+    if package in Path(code.co_filename).parents:
+        return False
+    if isinstance(error, SystemExit):
+        return True
+    # jax removes its own frames from a traceback, so the last one may only have made a call.
+    raises = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    return raises and (code.co_filename == script or isinstance(error, AssertionError))
+
+
+def describe(error: BaseException, script: str, package: Path) -> dict[str, Any]:
+    frames = traceback.walk_tb(error.__traceback__)
+    return {
+        "error": type(error).__name__,
+        "built_in": type(error).__module__ == "builtins",
+        "deliberate": is_deliberate(error, script, package),
+        "handled": type(error.__context__).__name__ if error.__context__ else "",
+        "lines": sorted({line for frame, line in frames if frame.f_code.co_filename == script}),
+    }
+
+
+def message_of(error: BaseException, printed: tuple[Any, ...]) -> str:
+    """Its first line. An exit with only a code goes by what the script printed last."""
+    only_a_code = isinstance(error, SystemExit) and isinstance(error.code, int)
+    with suppress(Exception):  # Such as an array that has been deleted since.
+        text = " ".join(map(str, printed)) if only_a_code else str(error)
+        return text.strip().splitlines()[0][:LONGEST_MESSAGE]
+    return ""
+
+
 def within(package: Path, rows: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """The rows that start with a file of the package, with that file's path in the wheel."""
     return [
@@ -89,29 +164,27 @@ def main(order: dict[str, Any]) -> None:
     spec = importlib.util.find_spec(order["package"])
     package = Path(spec.origin).parent if spec and spec.origin else Path(order["package"])
     replace_sources({package.parent / path: text for path, text in order["replaced"].items()})
-    if order["control"]:
-        try:
-            importlib.import_module(order["package"])
-        except Exception:
-            traceback.print_exc()
-            sys.exit(SKIP)
+    watch_import(order["package"], order["record"])
     script = order["script"]
     os.chdir(order["folder"])
     sys.argv, sys.path[0] = [script], str(Path(script).parent)
-    tracer = Tracer(script)
+    tracer, printer = Tracer(script), Printer()
     threading.settrace(tracer.on_call)
     sys.settrace(tracer.on_call)
     raised: list[tuple[str, int]] = []
     try:
-        runpy.run_path(script, run_name="__main__")
+        runpy.run_path(script, {"print": printer}, "__main__")
     except BaseException as error:
+        sys.settrace(None)
         raised = raised_in(error)
+        report("stop", json.dumps(describe(error, script, package)))
+        report("message", message_of(error, printer.last))
         raise
     finally:
         sys.settrace(None)
         calls = [(*place, count) for place, count in dict(tracer.calls).items()]
         trace = {"calls": within(package, calls), "raised": within(package, raised)}
-        print(f"\njaxbuild-check trace {json.dumps(trace)}", file=sys.__stdout__, flush=True)
+        report("trace", json.dumps(trace))
 
 
 if __name__ == "__main__":

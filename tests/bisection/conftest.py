@@ -21,8 +21,8 @@ class History:
         )
         self.publish("engine", "0.1")
 
-    def publish(self, name, version, source="", day="2020-01-01", **options):
-        files = {f"{name}/__init__.py": source}
+    def publish(self, name, version, source="", day="2020-01-01", more=None, **options):
+        files = {f"{name}/__init__.py": source, **(more or {})}
         wheel = make_wheel(self.server.files, name, version, files, **options)
         if day:
             self.server.attributes[wheel.name] = {"data-upload-time": f"{day}T12:00:00Z"}

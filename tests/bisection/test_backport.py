@@ -118,6 +118,43 @@ def test_narrowing_that_finds_nothing_keeps_every_change(history):
     assert (names(result), result.json["narrowed"]) == (["log"], False)
 
 
+def test_an_edited_diff_is_kept(history):
+    first = Path(history.bisect("2.0", "1.0", script=AREA).json["diff"])
+    first.write_text(edited := first.read_text().replace("side, 2)", "side, 2)  # Mine."))
+    second = Path(history.bisect("2.0", "1.0", "--narrow", script=AREA).json["diff"])
+    assert second != first and "math.pow" in second.read_text()
+    assert history.bisect("2.0", "1.0", "--out", first, script=AREA).code == 2
+    assert first.read_text() == edited
+
+
+@pytest.mark.parametrize(
+    ("module", "line", "kept"),
+    [("__init__", "size + size", True), ("old", "size + size", True), ("old", "size * 2", False)],
+    ids=["other lines differ", "moved", "the same lines differ"],
+)
+def test_the_patch_is_for_the_release_that_the_user_named(
+    history, jaxbuild, tmp_path, module, line, kept
+):
+    source = "# Earlier.\n" * 9 + OLD.replace("size = side", "size = abs(side)")
+    source = source.replace("size + size", line)
+    path = f"gadget/{module}.py"
+    history.release("0.1", "from gadget.old import *\n", more={path: source})
+    printed = history.bisect("2.0", "0.1", script=AREA, as_json=False).out
+    assert "The last bad release is 1.0." in printed
+    command = shlex.split(printed.splitlines()[-1])[1:]
+    saved = jaxbuild(*command, "--index-url", history.server.index, "--json")
+    assert [(r["release"], r["verdict"]) for r in saved.json["results"]] == [("0.1", "proven")]
+    patched = write(tmp_path / path, source)
+    git(tmp_path, "apply", command[command.index("--diff") + 1])
+    assert ("abs(side)" in patched.read_text()) == kept
+
+
+def test_a_release_that_lacks_the_changed_functions_gets_no_diff(history):
+    history.release("0.1", "measure = lambda side: 6\n")
+    result = history.bisect("2.0", "0.1", script=AREA)
+    assert (result.json["bad"], result.json["diff"]) == ("1.0", None)
+
+
 @pytest.mark.parametrize("bad_way", ["raise SystemExit(3)", "raise ValueError('''\\\\''')"])
 def test_the_printed_command_makes_a_proven_patch(history, jaxbuild, tmp_path, bad_way):
     script = f"import gadget\nif gadget.measure(3) != 9:\n    {bad_way}  # '''$"

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from jaxbuild.bisection.script_runs import Step, Verdict
 from jaxbuild.bisection.search import search
+from tests.bisection.conftest import SCRIPT
 from tests.helpers.demo import write
 
 pytestmark = pytest.mark.slow
@@ -52,7 +53,32 @@ def test_releases_that_cannot_be_installed_or_tested_are_skipped_and_named(histo
     assert found(result) == ("1.0", "5.0")
     assert result.json["skipped"] == ["2.0", "3.0", "4.0"]
     assert [step["release"] for step in result.json["steps"][:2]] == ["1.0", "5.0"]
-    assert "was skipped: 2.0, 3.0, 4.0." in history.bisect("1.0", "5.0", as_json=False).out
+    assert result.json["candidates"] == ["2.0", "3.0", "4.0", "5.0"]
+    said = history.bisect("1.0", "5.0", as_json=False).out
+    assert "one of these: 2.0, 3.0, 4.0, 5.0." in said
+    assert "first bad" not in said and "5.0 caused" not in said
+
+
+def test_a_release_that_fails_in_another_way_is_skipped(history):
+    for version, source in enumerate([42, 42, "import gone\n", 42, 41], 1):
+        history.release(f"{version}.0", source)
+    result = history.bisect("1.0", "5.0")
+    assert (found(result), result.json["candidates"]) == (("4.0", "5.0"), ["5.0"])
+    assert [step["verdict"] for step in result.json["steps"]] == ["good", "bad", "skip", "good"]
+
+
+def test_a_yanked_release_may_have_the_change(history):
+    for version, answer in [("1.0", 42), ("2.0", 41), ("3.0", 41)]:
+        history.release(version, answer)
+    history.server.attributes["gadget-2.0-py3-none-any.whl"]["data-yanked"] = "broken"
+    assert history.bisect("1.0", "3.0").json["candidates"] == ["2.0", "3.0"]
+
+
+def test_a_script_that_changes_stops_the_search(history):
+    history.release("1.0", 42)
+    history.release("2.0", 42)
+    result = history.bisect("1.0", "2.0", script="open(__file__, 'w').write('assert False')\n")
+    assert (result.code, "changed during the search" in result.err) == (2, True)
 
 
 def test_wrong_ends_and_options_are_refused(history, tmp_path):
@@ -75,11 +101,13 @@ def test_wrong_ends_and_options_are_refused(history, tmp_path):
     assert (broken.code, "No module named 'flax'" in broken.err) == (1, True)
 
 
-def test_a_run_that_takes_too_long_is_bad(history):
+def test_a_run_that_takes_too_long_is_bad_only_if_a_hang_is_followed(history):
     history.release("1.0", 42)
-    history.release("2.0", "import time\ntime.sleep(60)\n")
-    result = history.bisect("1.0", "2.0", "--timeout", "3")
-    assert result.json["steps"][1]["detail"] == "stopped after 3 s"
+    history.release("2.0", "import time\ndef answer():\n    time.sleep(60)\n")
+    history.release("3.0", 41)
+    hang = history.bisect("1.0", "2.0", "--timeout", "3").json["steps"][1]
+    assert (hang["verdict"], hang["detail"]) == ("bad", "stopped after 3 s")
+    assert history.bisect("1.0", "3.0", "--timeout", "3").json["skipped"] == ["2.0"]
 
 
 def test_the_script_runs_as_main_in_the_current_folder_beside_its_modules(history, tmp_path):
@@ -123,6 +151,30 @@ def test_the_wheels_are_mixed_to_see_which_made_the_difference(history, source, 
     assert (result.json["diff"] is None) == (cause == "engine")
 
 
+@pytest.mark.parametrize("part", ["engine", "helper"])
+def test_another_failure_in_a_mixture_does_not_show_the_cause(history, part):
+    """The newer release is the good one, and it cannot use the older part."""
+    history.publish(part, "1")
+    history.publish(part, "2", "value = 42\n")
+    for version, source in [("1", 41), ("2", FROM.format(part))]:
+        pin = f"=={version}" if version == "1" else ">=1"
+        needs = {"engine": pin} if part == "engine" else {"requires": [f"helper{pin}"]}
+        history.release(version, source, **needs)
+    result = history.bisect("2", "1")
+    assert (result.json["cause"], bool(result.json["diff"])) == (None, True)
+
+
+def test_in_a_mixture_the_script_can_set_variables_before_the_import(history):
+    source = "import os\nwide = 'WIDE' in os.environ\ndef answer():\n    return 42 - {} * wide\n"
+    for version in (0, 1):
+        history.publish("helper", str(version), day=f"202{version}-01-01")
+        history.release(
+            f"{version}.1", source.format(version), ["helper"], day=f"202{version}-01-01"
+        )
+    result = history.bisect("0.1", "1.1", script=f"import os\nos.environ['WIDE'] = '1'\n{SCRIPT}")
+    assert result.json["cause"] == "gadget"
+
+
 def test_nightlies_are_searched_on_request(history):
     history.release("1.0", 42)
     history.release("2.0", 41)
@@ -149,7 +201,7 @@ def test_patches_apply_only_on_request(history, demo):
     diff = "--- a/gadget/__init__.py\n+++ b/gadget/__init__.py\n@@ -2 +2 @@\n"
     demo.patch(diff=diff + "-    return 41\n+    return 6 * 7\n", target="gadget", versions="==2.0")
     own = ("--patches", demo.patches)
-    stock = history.bisect("1.0", "3.0", *own, as_json=False).out
+    stock = history.bisect("1.0", "2.0", *own, as_json=False).out
     assert "The last good release is 1.0. The first bad release is 2.0." in stock
     assert stock.rstrip().endswith("--skip-patch answer")
     assert found(history.bisect("1.0", "3.0", "--patched", *own)) == ("2.0", "3.0")

@@ -7,62 +7,56 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from jaxbuild.bisection.diff_files import write_diff
 from jaxbuild.bisection.function_changes import Change, FunctionChanges
 from jaxbuild.bisection.script_runs import Bench, Installation, Verdict
 from jaxbuild.bisection.search import Boundary
 from jaxbuild.catalog.selection import Catalog
-from jaxbuild.errors import BadInput
 from jaxbuild.patches.apply.diffs import apply_diff, parse_diff
 from jaxbuild.patches.apply.file_trees import Misfit
 from jaxbuild.patches.apply.syntax import syntax_error
 from jaxbuild.patches.check.quick_check import after_patches
-from jaxbuild.support.files import write_text
-from jaxbuild.support.text import read_bytes
 from jaxbuild.wheels.wheel import Wheel
 
 MOST_TRIES = 30
-_FIRST_LINE = "From: jaxbuild bisect"
 
 
 @dataclass(frozen=True)
 class Backport:
-    path: Path
+    path: Path | None
+    """None if there are no changes."""
     changes: Sequence[Change]
     tested: bool
-    """Whether the script was seen to pass with these changes made in the bad release."""
+    """Whether the script was seen to pass with these changes made in the user's bad release."""
     overlapping: Sequence[str]
     """The catalogue's patches that change the same lines as the first change does."""
-
-
-def check_replaceable(path: Path) -> None:
-    if path.exists() and not read_bytes(path).startswith(_FIRST_LINE.encode()):
-        raise BadInput(
-            f"{path} exists, and `jaxbuild bisect` did not write it.",
-            "Move it, or name another file with --out.",
-        )
+    absent: Sequence[str]
+    """The functions that changed, and that the user's bad release does not have."""
 
 
 def write_backport(
     bench: Bench, boundary: Boundary, catalog: Catalog, path: Path, *, narrow: bool
-) -> Backport | None:
-    """None if no function that the script ran has changed."""
-    bad, good = boundary.bad, boundary.good
-    assert bad.installation
+) -> Backport:
+    """The change between the two neighbours, for the release that the user called bad."""
+    bad, good, target = boundary.bad, boundary.good, boundary.named_bad
+    assert target.installation
     with bench.installer.progress.task("Comparing the functions that the script ran"):
-        found = FunctionChanges.between(bench, bad, good)
+        found = FunctionChanges.between(bench, bad, good, target)
     if not found.ranked:
-        return None
-    enough = _smallest_fix(bench, bad.installation, found) if narrow else None
+        return Backport(None, (), False, (), found.absent)
+    enough = _smallest_fix(bench, target.installation, found) if narrow else None
     changes = enough or found.ranked
-    project = bad.installation.plan.recipe.project
-    write_text(
+    project = target.installation.plan.recipe.project
+    written = write_diff(
         path,
-        f"{_FIRST_LINE}\nSubject: {bench.script.name} fails on {project} {bad.release}\n\n"
+        f"Subject: {bench.script.name} fails on {project} {target.release}\n\n"
         f"Changes from {project} {bad.release} to {good.release} in functions that the script ran, "
         f"the likeliest cause first.\n{found.diff(changes)}",
     )
-    first = found.diff(changes[:1])
-    return Backport(path, changes, bool(enough), _overlapping(first, bad.installation, catalog))
+    if written != path:
+        bench.installer.progress.note(f"{path} is kept as it is. The new diff is {written}.")
+    overlapping = _overlapping(found.diff(changes[:1]), target.installation, catalog)
+    return Backport(written, changes, bool(enough), overlapping, found.absent)
 
 
 def _smallest_fix(
@@ -72,10 +66,10 @@ def _smallest_fix(
     for changes in islice(found.selections(), MOST_TRIES):
         texts = found.texts(changes)
         if not any(syntax_error(text.encode(), bad.plan.python) for text in texts.values()):
-            verdict = bench.run(bad, texts).verdict
+            step = bench.run(bad, texts)
             names = ", ".join(change.function for change in changes)
-            bench.installer.progress.note(f"With changes to {names}, it is {verdict}")
-            if verdict == Verdict.GOOD:
+            bench.installer.progress.note(f"With changes to {names}: {step.detail}")
+            if step.verdict == Verdict.GOOD:
                 return changes
     return None
 

@@ -21,10 +21,15 @@ _POSITION = re.compile(r"(?<=[-+])\d+")
 _RAISED_HERE = 20
 """The weight of being the function that raised. A rare word in its name counts for about 5."""
 
+_Function = tuple[str, str]
+"""A file's path, and a name in it."""
+_Block = tuple[int, int, int, int]
+"""A slice of one text, and the slice of another that takes its place."""
+
 
 @dataclass(frozen=True, order=True)
 class Replacement:
-    """New lines for a slice of the bad release's file."""
+    """New lines for a slice of the target's file."""
 
     start: int
     end: int
@@ -35,7 +40,7 @@ class Replacement:
 
 @dataclass(frozen=True)
 class Change:
-    """What makes one function of the bad release like that of the good one."""
+    """The change to one function, for the target: the release that the diff is for."""
 
     path: str
     function: str
@@ -63,16 +68,22 @@ class _Source:
         inside = (name for name, f in self.functions.items() if f["start"] < line <= f["end"])
         return next(inside, None)
 
+    def text_of(self, name: str) -> Sequence[str]:
+        return self.lines[self.functions[name]["start"] : self.functions[name]["end"]]
+
 
 @dataclass(frozen=True)
 class FunctionChanges:
     ranked: Sequence[Change]
     """The likeliest cause first."""
     files: Mapping[str, Sequence[str]]
-    """The lines of the bad release."""
+    """The lines of the target."""
+    absent: Sequence[str]
+    """The functions that changed, and that the target does not have."""
 
     @classmethod
-    def between(cls, bench: Bench, bad: Step, good: Step) -> Self:
+    def between(cls, bench: Bench, bad: Step, good: Step, target: Step) -> Self:
+        """The changes from `bad` to its neighbour `good`, made in the bad release `target`."""
         old, new = _sources(bench, bad, good)
         calls: Counter[tuple[str, str]] = Counter()
         for step, sources in ((bad, old), (good, new)):
@@ -87,12 +98,20 @@ class FunctionChanges:
             and old[path].functions[name]["digest"] != new[path].functions[name]["digest"]
         ]
         script = bench.script.read_bytes().decode(errors="replace")
-        comparisons = {path: _Comparison(old[path], new[path], {}) for path in old}
-        ranked = [
-            Change(path, name, comparisons[path].parts(name))
-            for path, name in _likeliest_first(differing, calls, raised, script)
-        ]
-        return cls(ranked, {path: source.lines for path, source in old.items()})
+        ours = old if target is bad else _sources_with(bench, target, differing)
+        comparisons: dict[tuple[str, str], _Comparison] = {}
+        ranked: dict[_Function, Change] = {}
+        absent = []
+        for path, name in _likeliest_first(differing, calls, raised, script):
+            home = _home_of((path, name), ours)
+            if not home:
+                absent.append(name)
+                continue
+            comparison = _Comparison(ours[home], old[path], new[path], {})
+            if parts := comparisons.setdefault((home, path), comparison).parts(name):
+                ranked.setdefault((home, name), Change(home, name, parts))
+        files = {path: source.lines for path, source in ours.items()}
+        return cls(list(ranked.values()), files, absent)
 
     def selections(self) -> Iterator[Sequence[Change]]:
         """What to try as a fix: each function in parts, then whole, then with all likelier ones."""
@@ -134,27 +153,27 @@ class FunctionChanges:
 
 @dataclass(frozen=True)
 class _Comparison:
+    target: _Source
     old: _Source
     new: _Source
     brought: dict[int, Replacement]
     """New top-level statements by their first line, so that each is put in only one place."""
 
     def parts(self, name: str) -> tuple[frozenset[Replacement], ...]:
-        ours, theirs = self.old.functions[name], self.new.functions[name]
-        old = self.old.lines[ours["start"] : ours["end"]]
-        new = self.new.lines[theirs["start"] : theirs["end"]]
-        above = max(s["start"] for s in self.old.statements if s["start"] <= ours["start"])
+        start, origin = self.target.functions[name]["start"], self.new.functions[name]["start"]
+        ours, old, new = (source.text_of(name) for source in (self.target, self.old, self.new))
+        above = max(s["start"] for s in self.target.statements if s["start"] <= start)
         parts = []
-        for step, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-            if step != "equal":
-                start, end = ours["start"] + a, ours["start"] + b
-                own = Replacement(start, end, theirs["start"] + c, tuple(new[c:d]))
-                parts.append(frozenset(self._with_definitions(own, above)))
+        for a, b, c, d in _carried(_changed_blocks(old, new), old, ours) or _changed_blocks(
+            ours, new
+        ):
+            own = Replacement(start + a, start + b, origin + c, tuple(new[c:d]))
+            parts.append(frozenset(self._with_definitions(own, above)))
         return tuple(parts)
 
     def _with_definitions(self, replacement: Replacement, above: int) -> list[Replacement]:
         """It, and the top-level statements that define the new names which it needs."""
-        known = {name for statement in self.old.statements for name in statement["names"]}
+        known = {name for statement in self.target.statements for name in statement["names"]}
         needed = [replacement]
         for user in needed:
             code = "".join(line for line in user.lines if not line.lstrip().startswith("#"))
@@ -167,22 +186,65 @@ class _Comparison:
         return needed
 
 
-def _sources(bench: Bench, bad: Step, good: Step) -> list[dict[str, _Source]]:
+def _changed_blocks(old: Sequence[str], new: Sequence[str]) -> list[_Block]:
+    steps = SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    return [(a, b, c, d) for step, a, b, c, d in steps if step != "equal"]
+
+
+def _carried(blocks: list[_Block], old: Sequence[str], target: Sequence[str]) -> list[_Block]:
+    """The same changes in the target, or none if it lacks some of the lines that they replace."""
+    shared = SequenceMatcher(None, old, target, autojunk=False).get_matching_blocks()
+    carried = []
+    for a, b, c, d in blocks:
+        shifts = [m.b - m.a for m in shared if m.size and m.a <= a and b <= m.a + m.size]
+        if not shifts:
+            return []
+        carried.append((a + shifts[0], b + shifts[0], c, d))
+    return carried
+
+
+def _home_of(function: _Function, sources: Mapping[str, _Source]) -> str | None:
+    """The file that has it. It may have been moved."""
+    path, name = function
+    homes = [home for home, source in sources.items() if name in source.functions]
+    if path in homes:
+        return path
+    return homes[0] if len(homes) == 1 else None
+
+
+def _sources(bench: Bench, bad: Step, good: Step) -> tuple[dict[str, _Source], dict[str, _Source]]:
     """For each release, the files that the script used and that differ."""
-    assert bad.installation and good.installation
-    used = {path for path, _, _ in (*bad.calls, *good.calls)} | {path for path, _ in bad.raised}
-    contents = []
-    for installation in (bad.installation, good.installation):
-        with Wheel(installation.wheel) as wheel:
-            tree = Installed(wheel)
-            contents.append({path: tree.read(path) for path in used if path in tree.paths()})
-    old, new = contents
+    used = _files_used(bad) | _files_used(good)
+    old, new = _read(bad, used), _read(good, used)
     paths = sorted(path for path in old.keys() & new.keys() if old[path] != new[path])
-    return [
-        {o["path"]: _Source.of(files[o["path"]], o) for o in bench.outlines(installation, paths)}
-        for installation, files in ((bad.installation, old), (good.installation, new))
-        if paths
-    ] or [{}, {}]
+    return _outlined(bench, bad, old, paths), _outlined(bench, good, new, paths)
+
+
+def _sources_with(bench: Bench, step: Step, functions: Sequence[_Function]) -> dict[str, _Source]:
+    """The files of one release that may have these functions."""
+    files = _read(step, _files_used(step) | {path for path, _ in functions})
+    starts = {f"def {name.rpartition('.')[2]}".encode() for _, name in functions}
+    paths = sorted(path for path, data in files.items() if any(s in data for s in starts))
+    return _outlined(bench, step, files, paths)
+
+
+def _files_used(step: Step) -> set[str]:
+    return {path for path, _, _ in step.calls} | {path for path, _ in step.raised}
+
+
+def _read(step: Step, paths: Iterable[str]) -> dict[str, bytes]:
+    assert step.installation
+    with Wheel(step.installation.wheel) as wheel:
+        tree = Installed(wheel)
+        return {path: tree.read(path) for path in paths if path in tree.paths()}
+
+
+def _outlined(
+    bench: Bench, step: Step, files: Mapping[str, bytes], paths: Sequence[str]
+) -> dict[str, _Source]:
+    assert step.installation
+    outlines = bench.outlines(step.installation, paths) if paths else []
+    return {outline["path"]: _Source.of(files[outline["path"]], outline) for outline in outlines}
 
 
 def _likeliest_first(

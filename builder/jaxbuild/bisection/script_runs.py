@@ -1,6 +1,7 @@
 """Running a user's script on one release, with the dependencies of that release's time."""
 
 import json
+import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,11 +12,11 @@ from typing import Any, Self
 
 from packaging.version import Version
 
+from jaxbuild.bisection.failures import ERROR_LINE, Failure
 from jaxbuild.catalog.checks import PROBES
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.environments.venvs import Contents, Installer, NotInstallable
 from jaxbuild.errors import BadInput, BuildFailed
-from jaxbuild.plan.model import Plan
 from jaxbuild.plan.planner import plan_for
 from jaxbuild.resolve.releases import Request
 from jaxbuild.routes.registry import make_wheels
@@ -23,10 +24,11 @@ from jaxbuild.runners.driver import MARK, Interpreter, JobResult
 from jaxbuild.runners.emulators import runner_for
 from jaxbuild.runners.runner import Runner, drive
 from jaxbuild.smoke.testbeds import SmokePlan, Testbed
+from jaxbuild.smoke.user_tests import release_date
+from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
 
 SKIP_CODE = 125
-_TRACE = "trace "
 _LONGEST_DETAIL = 160
 
 
@@ -73,21 +75,38 @@ class Step:
     """The file and first line of each function that was called, and the number of calls."""
     raised: Sequence[tuple[str, int]] = ()
     """The files and lines of its traceback, the innermost first."""
+    failure: Failure | None = None
+    programs: Sequence[str] = ()
+    """The events of program_recorder.py, if they were asked for."""
 
     @classmethod
     def of(cls, installation: Installation, result: JobResult) -> Self:
         lines = [line for line in result.tail.splitlines() if line.strip() and MARK not in line]
-        if result.stopped_after is not None:
-            verdict, detail = Verdict.BAD, f"stopped after {result.stopped_after:g} s"
+        verdict, failure = Verdict.BAD, None
+        if result.ok:
+            verdict = Verdict.GOOD
+        elif result.returncode == SKIP_CODE:
+            verdict = Verdict.SKIP
         else:
-            verdict = {0: Verdict.GOOD, SKIP_CODE: Verdict.SKIP}.get(result.returncode, Verdict.BAD)
-            said = f": {lines[-1].strip()[:_LONGEST_DETAIL]}" if lines and not result.ok else ""
-            detail = f"exit code {result.returncode}{said}"
+            failure = failure_in(result)
         # A script that crashes, or that is stopped, leaves no trace.
-        traces = [line.removeprefix(_TRACE) for line in result.reported if line.startswith(_TRACE)]
-        trace = json.loads(traces[-1]) if traces else {}
-        release, output = installation.plan.release, "\n".join(lines)
-        return cls(release, verdict, detail, installation, output, **trace)
+        trace = _last_json(result, "trace") or {}
+        return cls(
+            installation.plan.release,
+            verdict,
+            _detail(result, lines),
+            installation,
+            "\n".join(lines),
+            failure=failure,
+            programs=_reported(result, "program"),
+            **trace,
+        )
+
+    def following(self, followed: Failure) -> Self:
+        """Another failure shows neither that the followed one is there, nor that it is gone."""
+        if not self.failure or self.failure.is_like(followed):
+            return self
+        return replace(self, verdict=Verdict.SKIP, detail=f"another failure, {self.detail}")
 
     def as_json(self) -> dict[str, object]:
         used = self.installation
@@ -113,7 +132,10 @@ class Bench:
     host: Host
     packages: Sequence[str]
     timeout: float
+    followed: Failure | None = None
+    """Once it is known, a run that fails in another way is skipped."""
     _warned: set[str] = field(default_factory=set)
+    _script_digests: set[str] = field(default_factory=set)
 
     def step(self, release: Version) -> Step:
         """A release that cannot be installed is skipped."""
@@ -140,7 +162,8 @@ class Bench:
         bed = Testbed(
             SmokePlan(plan.recipe, plan.release, plan.python, wheels), runner.capabilities
         )
-        released = _release_date(plan)
+        released = release_date(plan.recipe.project, plan.release, installer.fetcher)
+        released = released or _day_of_nightly(plan.release)
         if not released:
             self._warn("The index gives no date for some releases. They get today's dependencies.")
         dated = replace(bed.plan.contents(has_device), before=released)
@@ -162,14 +185,16 @@ class Bench:
         installation: Installation,
         replaced: Mapping[str, str] | None = None,
         *,
-        control: bool = False,
+        record: bool = False,
     ) -> Step:
-        """With `control`, the run is skipped if the project cannot even be imported."""
+        """With `record`, the step has the programs that were compiled and run."""
         order = {"script": str(self.script.absolute()), "folder": str(Path.cwd())}
-        more = {"replaced": replaced or {}, "control": control}
+        more = {"replaced": replaced or {}, "record": record}
+        self._check_script_is_unchanged()
         with self.installer.progress.task(f"Running {self.script} on {installation.plan.release}"):
             result = self._probe(installation, "script_tracer.py", order | more, self.timeout)
-        return Step.of(installation, result)
+        step = Step.of(installation, result)
+        return step.following(self.followed) if self.followed else step
 
     def outlines(self, installation: Installation, paths: Iterable[str]) -> list[Any]:
         """What source_outline.py reports of these files of the project."""
@@ -180,6 +205,14 @@ class Bench:
                 "Run `jaxbuild cache prune --all`, and then try again.",
             )
         return [json.loads(line) for line in result.reported]
+
+    def _check_script_is_unchanged(self) -> None:
+        self._script_digests.add(sha256_of(self.script) if self.script.is_file() else "")
+        if len(self._script_digests) > 1:
+            raise BadInput(
+                f"{self.script} changed during the search, so its results cannot be compared.",
+                "Run the command again, and leave the script as it is until the command ends.",
+            )
 
     def _installed(self, bed: Testbed, runner: Runner, contents: Contents) -> Installation:
         interpreter = runner.interpreter(contents, bed.plan.python, self.installer)
@@ -209,11 +242,40 @@ def pins(versions: Mapping[str, str]) -> tuple[str, ...]:
     return tuple(f"{name}=={version}" for name, version in sorted(versions.items()))
 
 
-def _release_date(plan: Plan) -> date | None:
-    """The day on which the last of its files was published. A nightly's version gives its day."""
-    days = [file.uploaded for wheel in plan.wheels for file in wheel.inputs[:1] if file.uploaded]
+def _reported(result: JobResult, kind: str) -> list[str]:
+    """What script_tracer.py reported of one kind, in order."""
+    lines = (line.partition(" ") for line in result.reported)
+    return [text for first, _, text in lines if first == kind]
+
+
+def _last_json(result: JobResult, kind: str) -> Any:
+    with suppress(IndexError, ValueError):  # A run that was killed may have left half a line.
+        return json.loads(_reported(result, kind)[-1])
+    return None
+
+
+def failure_in(result: JobResult) -> Failure:
+    message = "".join(_reported(result, "message")[-1:])
+    in_import = _reported(result, "import")[-1:] == ["started"]
+    return Failure.of(result, _last_json(result, "stop"), message, in_import=in_import)
+
+
+def _detail(result: JobResult, lines: Sequence[str]) -> str:
+    if result.stopped_after is not None:
+        return f"stopped after {result.stopped_after:g} s"
+    ending = f"exit code {result.returncode}"
+    if result.ok or not lines:
+        return ending
+    if result.returncode < 0:
+        return f"{ending}: {signal.strsignal(-result.returncode)}"
+    errors = [number for number, line in enumerate(lines) if ERROR_LINE.match(line)]
+    said = " ".join(lines[errors[-1] :]) if errors else lines[-1]
+    return f"{ending}: {' '.join(said.split())[:_LONGEST_DETAIL]}"
+
+
+def _day_of_nightly(release: Version) -> date | None:
     with suppress(ValueError):
-        return date.fromisoformat(max(days, default=str(plan.release.dev)))
+        return date.fromisoformat(str(release.dev))
     return None
 
 

@@ -6,6 +6,7 @@ from textwrap import indent
 
 from packaging.version import Version
 
+from jaxbuild.bisection.programs import compiler_differs
 from jaxbuild.bisection.script_runs import Bench, Installation, Step, Verdict, pins
 from jaxbuild.environments.venvs import Contents, NotInstallable
 from jaxbuild.errors import BadInput, CheckFailed
@@ -20,7 +21,12 @@ class Boundary:
     good: Step
     bad: Step
     steps: Sequence[Step]
-    """In the order in which they were made."""
+    """In the order in which they were made, so the user's --good and --bad come first."""
+
+    @property
+    def named_bad(self) -> Step:
+        """The release that the user called bad. Its failure is the one that is followed."""
+        return self.steps[1]
 
     @property
     def oldest_first(self) -> list[Step]:
@@ -31,6 +37,11 @@ class Boundary:
         """The releases between the two, any of which may be where the result changes."""
         older, newer = (step.release for step in self.oldest_first)
         return sorted(step.release for step in self.steps if older < step.release < newer)
+
+    @property
+    def candidates(self) -> list[Version]:
+        """One of these is the first release with the newer result."""
+        return [*self.skipped, self.oldest_first[1].release]
 
 
 @dataclass(frozen=True)
@@ -51,14 +62,17 @@ def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boun
     if first == second:
         raise BadInput(f"--good and --bad are both {first}.", "Name two different releases.")
     nightlies = nightlies or first.is_devrelease or second.is_devrelease
-    releases = resolver.releases(nightly=nightlies)
+    # A release that is yanked or has no recipe cannot be tested, but the change may be in it.
+    releases = resolver.listed(nightly=nightlies)
     if nightlies and not any(min(first, second) <= r <= max(first, second) for r in releases):
         raise BadInput(
             f"The index has no nightly between {first} and {second}.", "Check --nightly-index."
         )
     if nightlies:  # The index may not have kept a nightly from the time of each release.
-        releases += resolver.releases()
-    return search(*_check_ends(bench, first, second), releases, bench.step)
+        releases += resolver.listed()
+    good_end, bad_end = _check_ends(bench, first, second)
+    installer.progress.note(f"Following the failure on {bad_end.release} ({bad_end.detail})")
+    return search(good_end, bad_end, releases, replace(bench, followed=bad_end.failure).step)
 
 
 def _check_ends(bench: Bench, good: Version, bad: Version) -> tuple[Step, Step]:
@@ -121,39 +135,68 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
             f"They ran on Python {old.plan.python} and {new.plan.python}, which may be the cause. "
             "Use --python to run both on one version.",
         )
-
-    def changes_result(contents: Contents, dependencies: Installation) -> bool | None:
-        """None if that mixture does not install, does not import or is skipped."""
-        exact = (*bench.packages, *pins(dependencies.dependencies))
-        try:
-            mixed = bench.varied(new, replace(contents, extra=None, requires=exact, before=None))
-        except NotInstallable:
-            return None
-        verdict = bench.run(mixed, control=True).verdict
-        return None if verdict == Verdict.SKIP else verdict != newer.verdict
-
     own, *others = new.contents.wheels
     project, old_others = f"{own.project} {newer.release}", old.contents.wheels[1:]
     differing = [wheel for wheel in old_others if wheel.file not in {w.file for w in others}]
     names = " and ".join(wheel.project for wheel in differing)
     named = " and ".join(f"{wheel.project} {wheel.version}" for wheel in differing)
-    mixture = replace(new.contents, wheels=(own, *old_others))
-    mixed = bool(differing) and changes_result(mixture, new)
-    if mixed:
+    with_old_wheels = with_old_dependencies = newer.verdict
+    if differing:
+        mixture = replace(new.contents, wheels=(own, *old_others))
+        with_old_wheels = _try_mixture(bench, new, mixture, new)
+    if with_old_wheels == older.verdict:
         why = f"{names} caused the change: {project} with {named} is {older.verdict}."
         return Cause(names, why, may_be_the_project=False)
-    moved = ", ".join(
+    if moved := _moved_dependencies(old, new):
+        with_old_dependencies = _try_mixture(bench, new, new.contents, old)
+    if with_old_dependencies == older.verdict:
+        why = f"A dependency caused the change: {project} with {moved} is {older.verdict}."
+        return Cause("dependencies", why, may_be_the_project=False)
+    if with_old_wheels == Verdict.SKIP and _is_the_compiler(bench, boundary):
+        why = (
+            f"The compiler in {names} caused the change: both releases give it the same lowered "
+            f"programs and the same arguments. So there is no diff of {own.project}'s functions."
+        )
+        return Cause(names, why, may_be_the_project=False)
+    tried = ((named, with_old_wheels), (moved, with_old_dependencies))
+    if untested := " or with ".join(what for what, verdict in tried if verdict == Verdict.SKIP):
+        why = f"{project} does not install, or fails in another way, with {untested}."
+        return Cause(None, f"The cause is not known: {why}")
+    why = "no other wheel differs"
+    if differing:
+        why = f"{project} with {named} is still {newer.verdict}"
+    culprit = own.project if boundary.skipped else project
+    return Cause(own.project, f"{culprit} caused the change: {why}.")
+
+
+def _try_mixture(
+    bench: Bench, base: Installation, contents: Contents, dependencies: Installation
+) -> Verdict:
+    exact = (*bench.packages, *pins(dependencies.dependencies))
+    try:
+        mixed = bench.varied(base, replace(contents, extra=None, requires=exact, before=None))
+    except NotInstallable:
+        return Verdict.SKIP
+    return bench.run(mixed).verdict
+
+
+def _moved_dependencies(old: Installation, new: Installation) -> str:
+    """The older release's versions of those that differ."""
+    return ", ".join(
         f"{name} {version}"
         for name, version in sorted(old.dependencies.items())
         if new.dependencies.get(name, version) != version
     )
-    by_dependencies = bool(moved) and changes_result(new.contents, old)
-    if by_dependencies:
-        why = f"A dependency caused the change: {project} with {moved} is {older.verdict}."
-        return Cause("dependencies", why, may_be_the_project=False)
-    untried = f" It could not be tried with {moved}." if by_dependencies is None else ""
-    if mixed is None:
-        why = f"{project} does not work with {named}, so the cause may be in either.{untried}"
-        return Cause(None, why)
-    why = f"with {named} it is still {newer.verdict}" if differing else "no other wheel differs"
-    return Cause(own.project, f"{project} caused the change: {why}.{untried}")
+
+
+def _is_the_compiler(bench: Bench, boundary: Boundary) -> bool:
+    """Recording waits for each result, which could hide a bug, so it has runs of its own."""
+    good, bad = boundary.good, boundary.bad
+    assert good.installation and bad.installation and bad.failure
+    if not bad.failure.may_be_the_compilers:
+        return False
+    bad = bench.run(bad.installation, record=True)
+    if bad.verdict != Verdict.BAD or not bad.programs:
+        return False
+    good = bench.run(good.installation, record=True)
+    return good.verdict == Verdict.GOOD and compiler_differs(good.programs, bad.programs)

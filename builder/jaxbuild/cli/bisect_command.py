@@ -6,9 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import click
+from packaging.version import Version
 
-from jaxbuild.bisection.backport import MOST_TRIES, Backport, check_replaceable, write_backport
-from jaxbuild.bisection.script_runs import Bench
+from jaxbuild.bisection.backport import MOST_TRIES, Backport, write_backport
+from jaxbuild.bisection.diff_files import check_replaceable
+from jaxbuild.bisection.script_runs import Bench, Verdict
 from jaxbuild.bisection.search import Boundary, Cause, find_boundary, find_cause
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.selection import Catalog
@@ -40,7 +42,7 @@ _RELEASE = "VERSION|latest|nightly"
     "--bad",
     required=True,
     metavar=_RELEASE,
-    help="An older or newer release on which the script fails.",
+    help="An older or newer release on which the script fails. That failure is followed.",
 )
 @platform_option(help="The platform to test.  [default: this machine's CPU]")
 @click.option(
@@ -67,7 +69,7 @@ _RELEASE = "VERSION|latest|nightly"
     type=click.IntRange(1),
     default=3600,
     metavar="SECONDS",
-    help="Stop a run after this time, and count it as bad.  [default: 3600]",
+    help="Stop a run after this time, and count it as a hang.  [default: 3600]",
 )
 @click.option(
     "--out",
@@ -97,14 +99,16 @@ def bisect_command(
 ) -> None:
     """Find the two releases between which the result of a Python script changes.
 
-    As for `git bisect run`, exit code 0 is good, 125 skips the release, and any other is bad.
+    A release is good if the script exits with 0, and bad if it fails as it does on --bad. If it
+    fails in another way or exits with 125, the release is skipped.
     """
-    host, out = Host.current(), out or Path(f"{script.stem}.diff")
+    host = Host.current()
     chosen = catalog.platform(platform or Platform.cpu_of(host).name)
     request = Request(chosen, None, Python.parse(python) if python else None)
     request = replace(request, nightly_index=nightly_index)
     Tests(packages).check_packages(installer)
-    check_replaceable(out)
+    if out:
+        check_replaceable(out)
     if unset := sorted(os.environ.keys() - variables.for_scripts(os.environ).keys()):
         installer.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
     tested = catalog if patched else replace(catalog, patches={})
@@ -112,35 +116,45 @@ def bisect_command(
     boundary = find_boundary(bench, good, bad, nightlies=nightlies)
     if not as_json:
         _print_boundary(boundary)
+    bench = replace(bench, followed=boundary.named_bad.failure)
     cause = find_cause(bench, boundary)
     backport = None
     if cause.may_be_the_project:
+        out = out or Path(f"{script.stem}.diff")
         backport = write_backport(bench, boundary, catalog, out, narrow=narrow)
     if as_json:
         print_json(_as_json(chosen, boundary, cause, backport))
         return
     echo(cause.explanation)
-    if backport:
-        _print_backport(backport, narrow)
-        command = _next_command(script, boundary, backport)
+    if backport and backport.path:
+        _print_backport(backport, boundary.named_bad.release, narrow)
+        command = _next_command(script, boundary, backport, backport.path)
         echo(f"To make a patch of it:\n    {quote(command)}")
-    elif cause.may_be_the_project:
-        echo("The functions that the script ran are the same in both, so there is no diff.")
+    elif backport and backport.absent:
+        echo(
+            f"There is no diff, because {boundary.named_bad.release} lacks the functions that "
+            f"changed. To get one for {boundary.bad.release}, give that release as --bad."
+        )
+    elif backport:
+        echo("The script was not seen to run any function that differs, so there is no diff.")
 
 
 def _as_json(
     platform: Platform, boundary: Boundary, cause: Cause, backport: Backport | None
 ) -> dict[str, object]:
     changes = backport.changes if backport else ()
+    diff = backport and backport.path
     return {
         "platform": platform.name,
         "good": str(boundary.good.release),
         "bad": str(boundary.bad.release),
         "skipped": [str(release) for release in boundary.skipped],
+        "candidates": [str(release) for release in boundary.candidates],
         "steps": [step.as_json() for step in boundary.steps],
         "cause": cause.name,
         "explanation": cause.explanation,
-        "diff": backport and str(backport.path),
+        "diff": diff and str(diff),
+        "diff_for": diff and str(boundary.named_bad.release),
         "functions": [{"path": change.path, "name": change.function} for change in changes],
         "narrowed": bool(backport and backport.tested),
     }
@@ -153,25 +167,36 @@ def _print_boundary(boundary: Boundary) -> None:
         [key.title() for key in keys], ([str(s[key] or "-") for key in keys] for s in steps)
     )
     older, newer = boundary.oldest_first
-    echo(
-        f"\nThe last {older.verdict} release is {older.release}. "
-        f"The first {newer.verdict} release is {newer.release}."
-    )
-    if skipped := ", ".join(map(str, boundary.skipped)):
-        echo(f"The change may also be in a release between them that was skipped: {skipped}.")
+    if boundary.skipped:
+        echo(
+            f"\n{older.release} is {older.verdict} and {newer.release} is {newer.verdict}. Every "
+            "release between them was skipped, so the answer is open.\n"
+            f"The change came in one of these: {', '.join(map(str, boundary.candidates))}."
+        )
+    else:
+        echo(
+            f"\nThe last {older.verdict} release is {older.release}. "
+            f"The first {newer.verdict} release is {newer.release}."
+        )
+    unlike = [s.release for s in boundary.steps if s.failure and s.verdict == Verdict.SKIP]
+    if names := ", ".join(map(str, sorted(unlike))):
+        echo(f"Skipped for failing in another way than {boundary.named_bad.release}: {names}.")
 
 
-def _print_backport(backport: Backport, narrow: bool) -> None:
+def _print_backport(backport: Backport, release: Version, narrow: bool) -> None:
     if backport.tested:
         echo(f"\nThe script passes with the changes in {backport.path}, to these functions:")
     else:
         echo(
-            f"\n{backport.path} has the changes to the functions that it ran, the likeliest first:"
+            f"\n{backport.path} is for {release}. It has the changes to the functions that the "
+            "script ran, the likeliest first:"
         )
     for change in backport.changes[:_FUNCTIONS_SHOWN]:
         echo(f"    {change}")
     if rest := backport.changes[_FUNCTIONS_SHOWN:]:
         echo(f"    and {len(rest)} more")
+    if backport.absent and not backport.tested:
+        echo(f"It leaves out {len(backport.absent)} more, which that release does not have.")
     if not backport.tested:
         more = (
             "--narrow found no part that makes the script pass"
@@ -183,10 +208,12 @@ def _print_backport(backport: Backport, narrow: bool) -> None:
         echo(f"The patch {name} changes the same lines. It may fix this already: try --patched.")
 
 
-def _next_command(script: Path, boundary: Boundary, backport: Backport) -> list[str | Path]:
+def _next_command(
+    script: Path, boundary: Boundary, backport: Backport, diff: Path
+) -> list[str | Path]:
     name = re.sub(r"[^A-Za-z0-9]+", "-", script.stem).strip("-") or "fix"
     command: list[str | Path] = ["jaxbuild", "patch", "new", name]
-    command += ["--jax", str(boundary.bad.release), "--diff", backport.path, "--script", script]
+    command += ["--jax", str(boundary.named_bad.release), "--diff", diff, "--script", script]
     given = click.get_current_context().params
     more = {
         "--platform": filter(None, [given["platform"]]),
