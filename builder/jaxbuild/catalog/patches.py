@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from jaxbuild.catalog.documents import validate
+from jaxbuild.catalog.documents import PATCHES, validate
 from jaxbuild.catalog.fields import (
     Address,
     Document,
@@ -46,6 +46,12 @@ class _Edit(Model):
     def own_files(self) -> tuple[str, ...]:
         """The files in the patch's folder that the edit reads."""
         return ()
+
+    @property
+    def written(self) -> dict[str, object]:
+        """What its author gave it. Wheels' names hash this, so no default may be part of it."""
+        given = self.model_dump(mode="json", exclude={"versions"}, exclude_unset=True)
+        return {key: value for key, value in given.items() if value not in (None, [])}
 
 
 class DiffEdit(_Edit):
@@ -177,6 +183,10 @@ class Patch:
         spec = {"schema": 1, "summary": f"The changes in {name}", "edits": [edit]}
         return cls(name, diff.parent, validate(PatchFile, spec, f"The name of {diff}"))
 
+    @property
+    def is_built_in(self) -> bool:
+        return self.folder.is_relative_to(PATCHES)
+
     def is_for(self, platform: Platform) -> bool:
         return any(fnmatchcase(platform.name, pattern) for pattern in self.spec.platforms)
 
@@ -223,7 +233,7 @@ class Patch:
         """All that the patch contributes to one wheel's bytes, as JSON data."""
         edits = [
             [
-                edit.model_dump(mode="json", exclude={"versions"}, exclude_defaults=True),
+                edit.written,
                 [hashlib.sha256(self.read(file)).hexdigest() for file in edit.own_files],
             ]
             for edit in self.edits_for(target, version)

@@ -49,6 +49,12 @@ class CondaSteps(Steps):
     """The input that has each licence's text, and its path there."""
 
     @property
+    def ingredients(self) -> dict[str, object]:
+        """For the label. Any further field counts only if it is set, so that it renames nothing."""
+        always = {"python", "platform", "converter", "oldest_system", "licenses"}
+        return self.model_dump(mode="json", include=always | self.model_fields_set)
+
+    @property
     def system_number(self) -> tuple[int, int]:
         version = Version(self.oldest_system)
         return version.major, version.minor
@@ -98,7 +104,7 @@ class CondaRoute(ReproducibleRoute[CondaSteps]):
         inputs = tuple(dict.fromkeys([*map(_artifact, packages), *map(_artifact, texts.values())]))
         ingredients = {
             "inputs": [[file.file, file.sha256] for file in inputs],
-            "steps": steps.model_dump(mode="json"),
+            "steps": steps.ingredients,
             "patches": [patch.fingerprint(order.name, order.version) for patch in order.patches],
             "peers": order.relabelled_peers,
         }
