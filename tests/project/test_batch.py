@@ -108,3 +108,39 @@ def test_the_matrix_of_a_project_may_trust_files_on_first_use(team):
     team.demo.server.hashes = False
     arguments = ("matrix", "--project", "jaxbuild.toml", "--runner", f"{PLATFORM}=own")
     assert [team.jaxbuild(*arguments, *more).code for more in ([], ["--allow-unhashed"])] == [4, 0]
+
+
+def test_a_set_is_tested_again_after_an_edit_to_anything_that_its_own_scripts_can_read(team):
+    write(team.demo.recipes / "probe.py", "import helper_module\n")
+    team.demo.recipe('[checks.probes.own]\nscript = "probe.py"')
+    patch = team.demo.patches / "answer"
+    write(patch / "show.py", "")
+    reproducer = '\n[reproducer]\nscript = "show.py"\nsignature = "FAULT"\n'
+    write(patch / "patch.toml", (patch / "patch.toml").read_text() + reproducer)
+    team.lock()
+    team.build("--locked")
+    for path in (
+        team.demo.recipes / "helper_module.py",
+        team.demo.recipes / "cases/one.txt",
+        patch / "expected.txt",
+    ):
+        write(path, "changed = True\n")
+        assert team.statuses("--locked") == ["passed"], path
+    write(team.demo.recipes / "__pycache__/helper_module.pyc", "")
+    assert team.statuses("--locked") == ["up-to-date"]
+
+
+def test_what_a_build_writes_beside_a_probe_does_not_outdate_the_set(team):
+    write(Path("probe.py"), "")
+    team.demo.recipe('[checks.probes.own]\nscript = "../probe.py"')
+    assert team.statuses() + team.statuses() == ["passed", "up-to-date"]
+
+
+def test_folders_with_like_names_are_different_sets(team):
+    outs = ("prod/wheels", "test/wheels", "本番", "試験")
+    team.write("".join(f'{ONE}revision = {n}\nout = "{out}"\n' for n, out in enumerate(outs, 5)))
+    assert len(team.lock()["sets"]) == len(outs)
+    sets = team.build("--locked")
+    assert [(s["status"], Path(s["folder"])) for s in sets] == [("passed", Path(o)) for o in outs]
+    assert len({found["name"] for found in sets}) == len(outs)
+    assert team.statuses("--locked", "--set", "test-wheels") == ["up-to-date"]

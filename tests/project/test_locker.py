@@ -190,7 +190,7 @@ def test_a_compiled_set_survives_the_lock_file(tmp_path, platform, jax):
     plan = locker.plan_afresh(project.sets[0])
     empty = {"conditions": {}, "outputs": {}, "dependencies": {}}
     entry = LockedSet(asked="a", name="a", revision=1, plan=save_plan(plan), **empty)
-    Lock(schema=1, jaxbuild="1", revision=1, sets=[entry]).write(project.lock_path)
+    Lock(schema=2, jaxbuild="1", revision=1, sets=[entry]).write(project.lock_path)
     saved = Lock.read(project.lock_path).sets[0].plan
     again = read_plan(saved, load_catalog(), current_cache(), plan.route_options)
     assert [wheel.steps for wheel in again.wheels] == [wheel.steps for wheel in plan.wheels]
@@ -218,3 +218,29 @@ def test_a_lock_does_not_hold_after_a_change_to_what_is_compiled(team, tmp_path,
     else:
         mini.write("jaxlib/new.cc", "")
     assert f"is out of date: {change} has changed" in message_of(team)
+
+
+def test_two_runs_that_each_lock_one_set_keep_both_entries(team):
+    team.release("2.0")
+    team.write(ONE + 'jax = ["1.0", "2.0"]\n')
+    team.lock()
+    team.demo.patch(diff=DIFF.replace("42", "43"))
+    project = Project.read(Path("jaxbuild.toml"), {})
+    runs = [Locker(project, Progress()) for _ in project.sets]
+    for run, wanted in zip(runs, project.sets, strict=True):
+        run.lock(wanted)
+    for run in runs:
+        run.write()
+    assert team.statuses("--locked") == ["passed", "passed"]
+
+
+def test_what_a_killed_run_left_is_removed_even_if_the_lock_stays(team):
+    team.lock()
+    leftover = write(Path(".jaxbuild-4194303-000000000000.tmp"), "")
+    team.lock()
+    assert not leftover.exists()
+
+
+def test_an_absolute_folder_stays_out_of_the_lock(team, tmp_path):
+    team.write(f"{ONE}out = '{tmp_path / 'wheels'}'")
+    assert tmp_path.name not in str(team.lock())

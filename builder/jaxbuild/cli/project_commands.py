@@ -6,12 +6,14 @@ from typing import Any
 
 import click
 
+from jaxbuild.catalog.patches import Patch
 from jaxbuild.cli.options import FOLDER, index_options, json_option, require_option
 from jaxbuild.cli.output import echo, error_as_json, print_json, print_table
 from jaxbuild.cli.terminal import stderr_progress
 from jaxbuild.cli.wheel_command import wheel_command
 from jaxbuild.project.batch import Batch, SetResult
-from jaxbuild.project.locker import Locker, Upgrade
+from jaxbuild.project.locker import Locker, Update, Upgrade
+from jaxbuild.project.missing_fixes import TAKE_THEM, UPGRADE_PATCHES
 from jaxbuild.project.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
 from jaxbuild.support.urls import redact
 
@@ -60,23 +62,39 @@ def build_command(
 @_project_option
 @click.option("--upgrade", is_flag=True, help="Take the newest releases that the project allows.")
 @click.option("--upgrade-package", multiple=True, metavar="NAME", help="Upgrade only this package.")
+@click.option(
+    "--upgrade-patches", is_flag=True, help="Take jaxbuild's newer fixes, and keep the releases."
+)
 @json_option
 @index_options
 def lock_command(
-    path: Path, upgrade: bool, upgrade_package: tuple[str, ...], as_json: bool, **given: Any
+    path: Path,
+    upgrade: bool,
+    upgrade_package: tuple[str, ...],
+    upgrade_patches: bool,
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Record the exact inputs of a project's sets in a lock file.
 
     The lock is written beside the project file. What it already pins is kept.
     """
     project = _read(path, given)
-    changes = Locker(project, stderr_progress(), Upgrade(upgrade, upgrade_package)).lock_all()
+    wanted = Upgrade(upgrade, upgrade_package, upgrade_patches)
+    updates = Locker(project, stderr_progress(), wanted).lock_all()
     if as_json:
-        sets = [{"name": name, "changes": lines} for name, lines in changes.items()]
+        sets = [
+            {"name": u.name, "changes": u.changes, "missing_fixes": _fixes_as_json(u.missing_fixes)}
+            for u in updates
+        ]
         print_json({"lock": str(project.lock_path), "sets": sets})
         return
-    for name, lines in changes.items():
-        echo(f"{name}: " + ("\n  ".join(["", *lines]) if lines[1:] else "".join(lines) or "kept"))
+    _print_missing_fixes(updates)
+    for update in updates:
+        if len(update.changes) > 1:
+            echo("\n  ".join([f"{update.name}:", *update.changes]))
+        else:
+            echo(f"{update.name}: {''.join(update.changes) or 'kept'}")
     echo(f"\nThe lock is {project.lock_path}. Commit it; `jaxbuild build --locked` builds from it.")
 
 
@@ -125,7 +143,38 @@ def _describe(result: SetResult) -> dict[str, object]:
         "folder": result.folder and str(result.folder),
         "report": result.report and result.report.as_json(),
         "error": result.error and error_as_json(result.error),
+        "missing_fixes": _fixes_as_json(result.missing_fixes),
     }
+
+
+def _fixes_as_json(patches: Sequence[Patch]) -> list[dict[str, str]]:
+    return [{"name": p.name, "bug": _bug_of(p), "command": UPGRADE_PATCHES} for p in patches]
+
+
+def _bug_of(patch: Patch) -> str:
+    return patch.spec.summary.rstrip(".") + "."
+
+
+def _print_missing_fixes(sets: Sequence[SetResult | Update]) -> None:
+    lacking: dict[str, list[str]] = {}
+    for found in sets:
+        for patch in found.missing_fixes:
+            lacking.setdefault(f"{patch.name}: {_bug_of(patch)}", []).append(found.name)
+    if not lacking:
+        return
+    echo("The lock lacks these newer fixes, so their bugs stay:")
+    for fix, names in lacking.items():
+        echo(f"  {fix} ({', '.join(names)})")
+    echo(f"{TAKE_THEM}\n")
+
+
+def _caveats_of(result: SetResult) -> list[str]:
+    """Those of a set that was just built, but for its missing fixes, which are shown apart."""
+    if not result.report or result.up_to_date:
+        return []
+    missing = {patch.name for patch in result.missing_fixes}
+    shown = {str(patch) for patch in result.report.skipped_patches if patch.name in missing}
+    return [caveat for caveat in result.report.caveats if caveat not in shown]
 
 
 def _print_results(results: Sequence[SetResult]) -> None:
@@ -140,7 +189,7 @@ def _print_results(results: Sequence[SetResult]) -> None:
             echo(redact(f"{result.name}: {message}\n{remedy or ''}".strip()) + "\n")
         evidence = report.evidence if report and not result.code else None
         rows.append((result.name, result.status, evidence or "-", str(result.folder or "-")))
-    reports = [result.report for result in results if result.report and not result.up_to_date]
-    for caveat in dict.fromkeys(caveat for report in reports for caveat in report.caveats):
+    for caveat in dict.fromkeys(caveat for result in results for caveat in _caveats_of(result)):
         echo(f"{caveat}\n")
+    _print_missing_fixes(results)
     print_table(("Set", "Status", "Evidence", "Folder"), rows)

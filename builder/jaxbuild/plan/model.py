@@ -52,7 +52,7 @@ class Plan:
     notes: tuple[str, ...] = ()
     """Choices that the user should know of, such as another Python than the running one."""
     skipped: tuple[Patch, ...] = ()
-    """The recipe's patches that the user left out."""
+    """The recipe's patches that the user left out, or that a lock lacks."""
     route_options: Mapping[str, object] = field(default_factory=dict, repr=False)
     """The request's. They belong to this machine and this run, and are never saved."""
 

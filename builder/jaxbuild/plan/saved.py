@@ -22,6 +22,7 @@ from jaxbuild.catalog.fields import (
     VersionField,
 )
 from jaxbuild.catalog.patches import SOURCE_PREFIX, Patch, PatchFile
+from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.download.fetcher import Fetcher
@@ -50,6 +51,11 @@ class SavedPatch(Model):
     spec: PatchFile | None = None
     """Of a patch that the planner wrote, which no catalog has."""
 
+    def found_in(self, catalog: Catalog) -> Patch | None:
+        if self.spec:
+            return Patch(self.name, Path(), self.spec)
+        return catalog.patches.get(self.name)
+
 
 class SavedWheel(Model):
     name: str
@@ -75,6 +81,15 @@ class SavedPlan(Model):
     def compiles(self) -> bool:
         return any(wheel.route == "source" for wheel in self.wheels)
 
+    @property
+    def patch_names(self) -> set[str]:
+        return {patch.name for wheel in self.wheels for patch in wheel.patches}
+
+    @property
+    def versions(self) -> dict[str, Version]:
+        """Of each wheel, without its label."""
+        return {wheel.name: Version(wheel.version.public) for wheel in self.wheels}
+
 
 def save_plan(plan: Plan) -> SavedPlan:
     return SavedPlan(
@@ -91,25 +106,54 @@ def read_plan(
     saved: SavedPlan, catalog: Catalog, cache: Cache, route_options: Mapping[str, object]
 ) -> Plan:
     """`route_options` are those of this run, as in a request."""
-    recipe = catalog.recipe_for(saved.platform, saved.release)
-    names = [wheel.name for wheel in saved.wheels]
-    if not recipe or list(recipe.wheels) != names:
+    recipe = recipe_of(saved, catalog)
+    if not recipe:
+        names = ", ".join(wheel.name for wheel in saved.wheels)
         raise BadInput(
             f"No recipe for {saved.release} on {saved.platform} has the wheels of the lock "
-            f"({', '.join(names)}).",
+            f"({names}).",
             _AGAIN,
         )
+    if changed := changed_patches(saved, catalog):
+        raise BadInput(f"The patch {changed[0]} has changed since it was locked.", _AGAIN)
     request = Request(saved.platform, str(saved.release), route_options=route_options)
     wheels = tuple(_read_wheel(wheel, catalog) for wheel in saved.wheels)
     return Plan(
-        amended(recipe, wheels),
+        amended(_with_only(recipe, saved), wheels),
         saved.release,
         saved.python,
         wheels,
         saved.notes,
-        tuple(map(catalog.patch, saved.skipped)),
+        tuple(catalog.patches[name] for name in saved.skipped if name in catalog.patches),
         prepared(request, catalog, cache).route_options,
     )
+
+
+def recipe_of(saved: SavedPlan, catalog: Catalog) -> Recipe | None:
+    """The recipe that checks these wheels, even if it no longer offers their release."""
+    names = {wheel.name for wheel in saved.wheels}
+    covering = catalog.recipe_for(saved.platform, saved.release)
+    for recipe in (covering, *catalog.recipes_for(saved.platform)):
+        if recipe and names <= recipe.wheels.keys():
+            return recipe
+    return None
+
+
+def changed_patches(saved: SavedPlan, catalog: Catalog) -> list[str]:
+    """The names of the plan's patches that are gone, or would now make other edits."""
+    changed = []
+    for wheel in saved.wheels:
+        for entry in wheel.patches:
+            patch = entry.found_in(catalog)
+            if not patch or edits_digest(patch, wheel.name, wheel.version) != entry.digest:
+                changed.append(entry.name)
+    return list(dict.fromkeys(changed))
+
+
+def _with_only(recipe: Recipe, saved: SavedPlan) -> Recipe:
+    """Without any wheel that the recipe has gained since."""
+    rules = {wheel.name: recipe.wheels[wheel.name] for wheel in saved.wheels}
+    return recipe.model_copy(update={"wheels": rules})
 
 
 def located(plan: Plan, fetcher: Fetcher, nightly_index: str | None) -> Plan:
@@ -164,12 +208,7 @@ def _save_wheel(wheel: PlannedWheel) -> SavedWheel:
 
 
 def _read_wheel(saved: SavedWheel, catalog: Catalog) -> PlannedWheel:
-    patches = []
-    for entry in saved.patches:
-        patch = Patch(entry.name, Path(), entry.spec) if entry.spec else catalog.patch(entry.name)
-        if edits_digest(patch, saved.name, saved.version) != entry.digest:
-            raise BadInput(f"The patch {entry.name} has changed since it was locked.", _AGAIN)
-        patches.append(patch)
+    patches = filter(None, (entry.found_in(catalog) for entry in saved.patches))
     model = route_named(saved.route).steps_model
     # TOML has no null, so a lock leaves out a value that is None.
     nulls = {name: None for name, field in model.model_fields.items() if field.is_required()}

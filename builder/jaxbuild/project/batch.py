@@ -1,20 +1,19 @@
 """`jaxbuild build`: every set of a project, skipping those that are up to date."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from jaxbuild import VERSION
-from jaxbuild.cache import Cache, key_of
+from jaxbuild.cache import Cache
+from jaxbuild.catalog.patches import Patch
 from jaxbuild.commands.build import Expected, build_plan, installer_for
 from jaxbuild.commands.options import BuildOptions
 from jaxbuild.environments.venvs import Installer
 from jaxbuild.errors import BadInput, ExitCode, Interrupted, JaxbuildError
 from jaxbuild.plan.model import Plan
-from jaxbuild.plan.saved import save_plan
-from jaxbuild.project.lock_file import conditions_of
+from jaxbuild.plan.saved import SavedPlan, located, save_plan
+from jaxbuild.project.build_key import build_key
 from jaxbuild.project.locker import Locker
 from jaxbuild.project.project_file import ProjectSet
 from jaxbuild.sets.folder import is_complete, read_set
@@ -31,6 +30,8 @@ class SetResult:
     error: JaxbuildError | None = None
     """What stopped it before there was a report."""
     up_to_date: bool = False
+    missing_fixes: Sequence[Patch] = ()
+    """The built-in patches that came after the set's lock."""
 
     @property
     def code(self) -> ExitCode:
@@ -55,14 +56,9 @@ class Batch:
     _names: list[str] = field(default_factory=list)
 
     def results(self) -> Iterator[SetResult]:
-        lock, path, progress = self.locker.old, self.locker.project.lock_path, self.locker.progress
+        lock, path = self.locker.old, self.locker.project.lock_path
         if self.locked and not lock:
             raise BadInput(f"--locked was given, and there is no {path}.", "Run `jaxbuild lock`.")
-        if lock and lock.jaxbuild != VERSION:
-            progress.warn(
-                f"{path} was written by jaxbuild {lock.jaxbuild}, and this is {VERSION}. "
-                "If this version makes different wheels, those sets will fail."
-            )
         errors = []
         for wanted in self.locker.project.sets:
             self._names.append(wanted.asked)
@@ -86,7 +82,7 @@ class Batch:
     def _from_lock(self, wanted: ProjectSet) -> SetResult | None:
         locker = self.locker
         assert locker.old
-        if (old := locker.old.entry(wanted.asked)) and not self._is_chosen(old.name):
+        if (old := locker.old.entry(wanted)) and not self._is_chosen(_name_of(wanted, old.plan)):
             return None
         if self.locked or not (differences := locker.differences(wanted)):
             entry = locker.held(wanted)
@@ -94,22 +90,27 @@ class Batch:
             locker.progress.note(f"Locking {wanted.asked}, since {'; '.join(differences)}.")
             entry = locker.lock(wanted)
             locker.write()
-        if not self._is_chosen(entry.name):
-            return None
-        content = entry.model_dump(mode="json", exclude={"asked"})
-        options, key = self._claim(wanted, entry.name, content)
-        expected = Expected(key, entry.outputs, entry.dependency_files)
-        return self._build(entry.name, options, expected, partial(locker.plan_of, entry, options))
-
-    def _from_indexes(self, wanted: ProjectSet) -> SetResult | None:
-        locker = self.locker
-        plan = locker.plan_afresh(wanted)
-        name = wanted.name(plan.recipe.platform, plan.release, plan.python.abi)
+        name = _name_of(wanted, entry.plan)
         if not self._is_chosen(name):
             return None
+        plan = locker.plan_of(entry, wanted.options)
+        pinned = entry.model_dump(mode="json", include={"plan", "outputs", "dependencies"})
+        options, key = self._claim(wanted, name, plan, pinned)
+        expected = Expected(key, entry.outputs, entry.dependency_files)
+
+        def with_urls(installer: Installer) -> Plan:
+            return located(plan, installer.fetcher, options.nightly_index)
+
+        result = self._build(name, options, expected, with_urls)
+        return replace(result, missing_fixes=locker.missing(entry, options))
+
+    def _from_indexes(self, wanted: ProjectSet) -> SetResult | None:
+        plan = self.locker.plan_afresh(wanted)
         saved = save_plan(plan)
-        conditions = conditions_of(saved, wanted.options, locker.catalog(wanted.options))
-        options, key = self._claim(wanted, name, [saved.model_dump(mode="json"), conditions])
+        name = _name_of(wanted, saved)
+        if not self._is_chosen(name):
+            return None
+        options, key = self._claim(wanted, name, plan, saved.model_dump(mode="json"))
         return self._build(name, options, Expected(key), lambda _: plan)
 
     def _build(
@@ -131,16 +132,22 @@ class Batch:
         self._names[-1] = name
         return not self.only or name in self.only
 
-    def _claim(self, wanted: ProjectSet, name: str, content: object) -> tuple[BuildOptions, str]:
+    def _claim(
+        self, wanted: ProjectSet, name: str, plan: Plan, pinned: object
+    ) -> tuple[BuildOptions, str]:
         """The set's options with its folder, and the key that tells whether it is up to date."""
         folder = self.locker.project.folder_of(wanted, name)
-        key = key_of(VERSION, content, getattr(wanted.options, "via", None))
+        key = build_key(pinned, plan, wanted.options, self.locker.project.lock_path)
         if self._keys.setdefault(folder.resolve(), key) != key:
             raise BadInput(
                 f"An earlier set, which differs from this one, is also written to {folder}.",
                 "Give one of them a folder of its own with `out`.",
             )
         return wanted.options.model_copy(update={"out": folder}), key
+
+
+def _name_of(wanted: ProjectSet, plan: SavedPlan) -> str:
+    return wanted.name(plan.platform, plan.release, plan.python.abi)
 
 
 def _up_to_date(options: BuildOptions, key: str | None) -> Report | None:

@@ -1,17 +1,17 @@
 """Bringing a lock up to date: keeping its pins, and raising the revision of what has changed."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from jaxbuild import VERSION
 from jaxbuild.cache import Cache
 from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.catalog.patches import Patch
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.commands.build import installer_for, smoke_plan
 from jaxbuild.commands.dependencies import resolve_dependencies
@@ -20,15 +20,16 @@ from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments.venvs import Installer
 from jaxbuild.errors import BadInput, JaxbuildError
 from jaxbuild.plan.model import Plan
-from jaxbuild.plan.planner import outline_of, plan_for
-from jaxbuild.plan.saved import located, read_plan, save_plan
-from jaxbuild.project.lock_file import Lock, LockedSet, conditions_of
+from jaxbuild.plan.planner import plan_for
+from jaxbuild.plan.saved import located, save_plan
+from jaxbuild.project.conditions import conditions_of
+from jaxbuild.project.differences import differences_of, is_in_doubt, read_entry
+from jaxbuild.project.lock_file import Lock, LockedSet
+from jaxbuild.project.missing_fixes import TAKE_THEM, missing_fixes, without_missing_fixes
 from jaxbuild.project.project_file import Project, ProjectSet
-from jaxbuild.routes.base import Outline
 from jaxbuild.routes.registry import make_wheels
-from jaxbuild.routes.source.source_build import SourceSteps
-from jaxbuild.routes.source.source_plan import wheels_to_build
 from jaxbuild.smoke.testbeds import SmokePlan
+from jaxbuild.support.files import remove_leftovers
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import suggest
@@ -38,9 +39,20 @@ from jaxbuild.support.text import suggest
 class Upgrade:
     everything: bool = False
     projects: Collection[str] = ()
+    patches: bool = False
+    """Whether to take the built-in patches that a set lacks. Upgrading its project does too."""
 
     def frees(self, project: str) -> bool:
         return self.everything or any(project == canonicalize_name(name) for name in self.projects)
+
+
+@dataclass(frozen=True)
+class Update:
+    """What `jaxbuild lock` did to one set."""
+
+    name: str
+    changes: Sequence[str]
+    missing_fixes: Sequence[Patch] = ()
 
 
 @dataclass
@@ -69,8 +81,7 @@ class Locker:
         """Why the lock does not hold for this set. It asks no index."""
         if not (entry := self._old_entry(wanted)):
             return ["the lock does not have this set"]
-        differences = entry.differences(wanted.options, self.catalog(wanted.options))
-        return differences or self._source_differences(entry, wanted.options)
+        return differences_of(entry, wanted.options, self.catalog(wanted.options))
 
     def held(self, wanted: ProjectSet) -> LockedSet:
         """The set's entry, which must still hold."""
@@ -80,19 +91,35 @@ class Locker:
                 f"{self.project.lock_path} is out of date: {'; '.join(differences)}.",
                 "Undo that change, or run `jaxbuild lock` and commit the result.",
             )
+        if is_in_doubt(entry, self.catalog(wanted.options)):
+            self.progress.warn(
+                f"{wanted.asked}: your recipe or a built-in part of it has changed, and the lock's "
+                "old format cannot tell which. The set is built as it was locked. Run "
+                "`jaxbuild lock` to take any edit of yours, and to update the format."
+            )
         return entry
 
-    def plan_of(self, entry: LockedSet, options: BuildOptions, installer: Installer) -> Plan:
-        return located(self._read(entry, options)[0], installer.fetcher, options.nightly_index)
+    def missing(self, entry: LockedSet, options: BuildOptions) -> list[Patch]:
+        return missing_fixes(entry.plan, options.skip_patch, self.catalog(options))
+
+    def plan_of(self, entry: LockedSet, options: BuildOptions) -> Plan:
+        """It states the fixes that the entry lacks. Its inputs are not located yet."""
+        plan = read_entry(entry, options, self.catalog(options))
+        missing = self.missing(entry, options)
+        if not missing:
+            return plan
+        names = ", ".join(patch.name for patch in missing)
+        note = f"The set's lock lacks these newer fixes: {names}. {TAKE_THEM}"
+        return replace(plan, skipped=(*plan.skipped, *missing), notes=(*plan.notes, note))
 
     def plan_afresh(self, wanted: ProjectSet) -> Plan:
         """As `jaxbuild wheel` would, for a project that has no lock."""
         with installer_for(wanted.options, self.progress) as installer:
             return self._plan(wanted.options, None, wanted.options.revision, installer)
 
-    def lock_all(self) -> dict[str, list[str]]:
-        """Write the lock, or nothing if any set fails. Returns the changes, by set."""
-        changes = {}
+    def lock_all(self) -> list[Update]:
+        """Write the lock, or nothing if any set fails."""
+        updates = []
         for wanted in self.project.sets:
             try:
                 reasons, entry = self.differences(wanted), self.lock(wanted)
@@ -100,73 +127,72 @@ class Locker:
                 error.message = f"{wanted.asked}: {error.message}"
                 raise
             old = self._old_entry(wanted)
-            changes[entry.name] = [*reasons, *_changes(old, entry)] if old else ["added"]
+            changes = [*reasons, *_changes(old, entry)] if old else ["added"]
+            updates.append(Update(entry.name, changes, self.missing(entry, wanted.options)))
         known = {p for entry in self._new.values() for p in map(_project_of, entry.files)}
         for name in self.upgrade.projects:
             if canonicalize_name(name) not in known:
                 raise BadInput(f"No set has a package named {name}.", suggest(name, known))
         self.write()
-        gone = (
-            [entry for entry in self.old.sets if entry.asked not in self._new] if self.old else []
-        )
-        return {entry.name: ["removed"] for entry in gone} | changes
+        kept = [self._old_entry(wanted) for wanted in self.project.sets]
+        gone = [entry for entry in self.old.sets if entry not in kept] if self.old else []
+        removed = [Update(entry.name, ["removed"]) for entry in gone]
+        return list({update.name: update for update in (*removed, *updates)}.values())
 
     def lock(self, wanted: ProjectSet) -> LockedSet:
         """Make the set's entry. Its wheels are made too, but for any that must be compiled."""
-        old, upgrading = self._old_entry(wanted), self.upgrade != Upgrade()
+        old = self._old_entry(wanted)
         with installer_for(wanted.options, self.progress) as installer:
-            if (
-                old
-                and not (upgrading or self.differences(wanted))
-                and self._holds(wanted, installer)
-            ):
-                self._new[wanted.asked] = old
+            if old and self._can_keep(old, wanted, installer):
+                entry = self._renewed(old, wanted)
             else:
-                self._new[wanted.asked] = self._resolved(wanted, old, installer)
-        return self._new[wanted.asked]
+                entry = self._resolved(wanted, old, installer)
+        self._new[wanted.asked] = entry
+        return entry
 
     def write(self) -> None:
-        entries = [self._new.get(s.asked) or self._old_entry(s) for s in self.project.sets]
-        sets = tuple(filter(None, entries))
-        revision = max(self.old.revision if self.old else 0, *(entry.revision for entry in sets))
-        lock = Lock(schema=1, jaxbuild=VERSION, revision=revision, sets=sets)
-        if lock != self.old:
-            lock.write(self.project.lock_path)
+        """Add this run's changes to the lock as it is now, which another run may have changed."""
+        path = self.project.lock_path
+        with Cache.locate(os.environ).lock(str(path.resolve())):
+            remove_leftovers(path.parent)
+            current = Lock.read(path) if path.exists() else None
+            sets = []
+            for wanted in self.project.sets:
+                entry = self._new.get(wanted.asked)
+                if current and entry in (None, self._old_entry(wanted)):
+                    entry = current.entry(wanted) or entry
+                if entry:
+                    sets.append(entry.model_copy(update={"asked": wanted.asked}))
+            if current and current.sets == tuple(sets):
+                return
+            revision = max(current.revision if current else 0, *(s.revision for s in sets))
+            Lock(schema=2, jaxbuild=VERSION, revision=revision, sets=tuple(sets)).write(path)
 
     def _old_entry(self, wanted: ProjectSet) -> LockedSet | None:
-        return self.old.entry(wanted.asked) if self.old else None
+        return self.old.entry(wanted) if self.old else None
 
-    def _read(self, entry: LockedSet, options: BuildOptions) -> tuple[Plan, Outline]:
-        """The entry's plan, and the outline that today's project gives for the same versions."""
-        catalog = self.catalog(options)
-        request = options.request(catalog, Host.current())
-        catalog = catalog.with_prebuilt(request.platform) if request.prebuilt else catalog
-        plan = read_plan(entry.plan, catalog, Cache.locate(os.environ), request.route_options)
-        outline = outline_of(request, catalog, plan.recipe, plan.release, plan.python)
-        versions = {wheel.name: Version(wheel.version.public) for wheel in plan.wheels}
-        return plan, replace(outline, versions=versions)
-
-    def _source_differences(self, entry: LockedSet, options: BuildOptions) -> list[str]:
-        """The conditions leave out what only a build from source depends on."""
-        plan, outline = self._read(entry, options)
-        compiled = {w.name: w.steps for w in plan.wheels if isinstance(w.steps, SourceSteps)}
-        pins = sorted({name for steps in compiled.values() for name in steps.changed_pins(plan)})
-        return [f"{name} has changed" for name in pins] + [
-            f"{name} must now be built from source, because {why}"
-            for name, why in wheels_to_build(outline).items()
-            if name not in compiled
-        ]
-
-    def _holds(self, wanted: ProjectSet, installer: Installer) -> bool:
-        """Whether the entry still gives its bytes. Only a new plan can tell for a compiled set."""
-        entry = self.held(wanted)
+    def _can_keep(self, entry: LockedSet, wanted: ProjectSet, installer: Installer) -> bool:
+        """Whether nothing asks for another plan, and the entry still gives its bytes."""
+        options = wanted.options
+        if self.upgrade != Upgrade() or self.differences(wanted):
+            return False
+        if is_in_doubt(entry, self.catalog(options)):
+            return False
         with suppress(BadInput):
-            plan = self.plan_of(entry, wanted.options, installer)
-            return (
-                not plan.compiles
-                and _outputs(_made(plan, wanted.options, installer)) == entry.outputs
-            )
+            plan = located(self.plan_of(entry, options), installer.fetcher, options.nightly_index)
+            return _outputs(_made(plan, options, installer)) == entry.outputs
         return False
+
+    def _renewed(self, entry: LockedSet, wanted: ProjectSet) -> LockedSet:
+        """The same wheels and dependencies, described as a new entry would describe them."""
+        plan, options = entry.plan, wanted.options
+        update = {
+            "asked": wanted.asked,
+            "name": wanted.name(plan.platform, plan.release, plan.python.abi),
+            "conditions": conditions_of(plan, options, self.catalog(options)),
+            "schema_1": None,
+        }
+        return entry.model_copy(update=update)
 
     def _resolved(
         self, wanted: ProjectSet, old: LockedSet | None, installer: Installer
@@ -174,7 +200,8 @@ class Locker:
         options, catalog = wanted.options, self.catalog(wanted.options)
         least = catalog.revision if options.revision is None else options.revision
         raised = max(least, self.old.revision + 1 if self.old else 0)
-        revision = max(least, old.revision) if old else raised
+        # A higher built-in revision is no reason to rename wheels that stay the same.
+        revision = max(options.revision or 0, old.revision) if old else raised
         plan = self._plan(options, old, revision, installer)
         made = _made(plan, options, installer)
         if old and revision < raised and not _is_same(plan, made, old):
@@ -209,6 +236,8 @@ class Locker:
             request = replace(request, platform=old.plan.platform, python=old.plan.python)
         if old and not self.upgrade.frees(old.plan.wheels[0].name):
             request = replace(request, release=str(old.plan.release))
+            if not self.upgrade.patches:
+                catalog = without_missing_fixes(old.plan, options.skip_patch, catalog)
             pins = {f: h for f, h in old.files.items() if not self.upgrade.frees(_project_of(f))}
             with suppress(BadInput):  # The recipe may no longer accept those files.
                 pinned = replace(request, pins=pins)
@@ -244,6 +273,8 @@ def _changes(old: LockedSet, new: LockedSet) -> Iterator[str]:
     for project in {**before, **after}:
         if before.get(project) != after.get(project):
             yield f"{before.get(project, 'nothing')} -> {after.get(project, 'nothing')}"
+    for name in sorted(new.plan.patch_names - old.plan.patch_names):
+        yield f"applies the patch {name}"
     if old.revision != new.revision:
         yield f"revision {old.revision} -> {new.revision}"
 

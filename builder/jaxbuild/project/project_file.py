@@ -1,12 +1,14 @@
 """jaxbuild.toml: the sets that a team builds, each as the options of `jaxbuild wheel`."""
 
 import itertools
+import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from jaxbuild.cache import key_of
 from jaxbuild.catalog.documents import read_toml
 from jaxbuild.commands.options import BuildOptions
 from jaxbuild.errors import BadInput
@@ -29,9 +31,18 @@ class ProjectSet:
     """Its platform, release, Python and own folder, as written. The lock knows it by this."""
     options: BuildOptions
     """`out` is set only if the set has a folder of its own."""
+    place: str = ""
+    """That folder, in words that are the same in every clone of the project."""
+    own_name: str = ""
+    """A name for that folder, which no other folder of the project has."""
 
     def name(self, platform: object, release: object, abi: str) -> str:
-        return _own_name(self.options) or f"{platform}-{release}-{abi}"
+        return self.own_name or f"{platform}-{release}-{abi}"
+
+    @property
+    def asked_in_schema_1(self) -> str:
+        """That format knew a set's folder only by the last part of its path."""
+        return _asked(self.options, _short_name(self.options))
 
 
 @dataclass(frozen=True)
@@ -61,13 +72,13 @@ class Project:
         for number, table in enumerate(tables, 1):
             where = f"{path}, set {number}"
             values = _overridden(shared | _anchored(table, path.parent, where), overrides)
-            for found in _multiplied(values, where):
+            for found in _multiplied(values, table.get("out"), where):
                 if sets.setdefault(found.asked, found) != found:
                     raise BadInput(
                         f"{where}: an earlier set is also {found.asked}, with other options.",
                         "Give one of them a folder of its own with `out`.",
                     )
-        return cls(path, tuple(sets.values()), out)
+        return cls(path, _named(list(sets.values())), out)
 
     def writing_to(self, out: Path | None) -> Self:
         return replace(self, out=out, out_was_given=True) if out else self
@@ -106,7 +117,7 @@ def _overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[st
     return values
 
 
-def _multiplied(values: Mapping[str, Any], where: str) -> Iterator[ProjectSet]:
+def _multiplied(values: Mapping[str, Any], out: object, where: str) -> Iterator[ProjectSet]:
     lists = {key: _as_list(values.get(key)) for key in MULTIPLYING}
     for key, choices in lists.items():
         if not choices:
@@ -119,10 +130,43 @@ def _multiplied(values: Mapping[str, Any], where: str) -> Iterator[ProjectSet]:
         )
     for combination in combinations:
         options = _options({**values, **dict(zip(lists, combination, strict=True))}, where)
-        python = f"Python {options.python}" if options.python else None
-        own = _own_name(options) and f"in {_own_name(options)}"
-        words = (options.platform or "this machine", options.jax, python, own)
-        yield ProjectSet(", ".join(filter(None, words)), options)
+        place = _place(str(out)) if options.out else ""
+        yield ProjectSet(_asked(options, place), options, place)
+
+
+def _asked(options: BuildOptions, place: str) -> str:
+    words = [options.platform or "this machine"]
+    if options.jax:
+        words.append(options.jax)
+    if options.python:
+        words.append(f"Python {options.python}")
+    if place:
+        words.append(f"in {place}")
+    return ", ".join(words)
+
+
+def _place(out: str) -> str:
+    """An absolute path belongs to one machine, so it stays out of the lock."""
+    path = posixpath.normpath(Path(out).as_posix())
+    if Path(out).anchor:
+        return f"{Path(out).name} {key_of(path)[:8]}"
+    return path
+
+
+def _named(sets: Sequence[ProjectSet]) -> tuple[ProjectSet, ...]:
+    """Each folder gets the shortest name that tells it from the others."""
+    choices = {}
+    for wanted in sets:
+        if wanted.place:
+            short = _short_name(wanted.options)
+            unique = f"{short}-{key_of(wanted.place)[:8]}"
+            choices[wanted.place] = (short, _as_name(wanted.place), unique)
+    names = {"": ""}
+    for place, own in choices.items():
+        # Many file systems ignore the case of letters.
+        taken = {name.lower() for other in choices if other != place for name in choices[other]}
+        names[place] = next((name for name in own if name.lower() not in taken), own[-1])
+    return tuple(replace(wanted, own_name=names[wanted.place]) for wanted in sets)
 
 
 def _options(values: Mapping[str, Any], where: str) -> BuildOptions:
@@ -133,10 +177,13 @@ def _options(values: Mapping[str, Any], where: str) -> BuildOptions:
         raise BadInput(f"{where}: {message}", error.remedy) from error
 
 
-def _own_name(options: BuildOptions) -> str:
-    """The name of a set's own folder, made fit to be the name of a CI artifact too."""
-    name = options.out.resolve().name if options.out else ""
-    return re.sub(r"[^A-Za-z0-9._+-]+", "-", name).strip("._+-") or ("set" if name else "")
+def _short_name(options: BuildOptions) -> str:
+    return _as_name(options.out.resolve().name) if options.out else ""
+
+
+def _as_name(text: str) -> str:
+    """Fit to be the name of a folder, and of a CI artifact."""
+    return re.sub(r"[^A-Za-z0-9._+-]+", "-", text).strip("._+-") or "set"
 
 
 def _as_list(value: Any) -> list[Any]:

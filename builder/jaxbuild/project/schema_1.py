@@ -1,0 +1,133 @@
+"""Reading a lock of the first format.
+
+Its digests of the recipe mix what the user wrote with what jaxbuild shipped, and with the defaults
+of that time. schema_1.json has those defaults, and the digests of the recipes that it shipped.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jaxbuild.cache import key_of
+from jaxbuild.catalog.fields import Model
+from jaxbuild.catalog.recipes import Recipe
+from jaxbuild.plan.saved import SavedPlan, SavedWheel
+from jaxbuild.project.conditions import CHECKS, DESCRIPTIVE_KEYS, RECIPE, text_digest
+from jaxbuild.project.own_recipe import Authorship
+
+
+class OldDigests(Model):
+    recipe: str
+    checks: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: list[str] = field(default_factory=list)
+    is_certain: bool = True
+    """False if the user's recipe may have an edit that the lock cannot show."""
+
+
+def migrated(lock: dict[str, Any]) -> dict[str, Any]:
+    """The same lock in today's format. What is damaged is left for validation to name."""
+    sets = lock.get("sets")
+    for entry in sets if isinstance(sets, list) else ():
+        conditions = entry.get("conditions") if isinstance(entry, dict) else None
+        if isinstance(conditions, dict):
+            entry["schema_1"] = {
+                "recipe": conditions.pop(RECIPE, ""),
+                "checks": conditions.pop(CHECKS, ""),
+            }
+    return lock | {"schema": 2}
+
+
+def compare(old: OldDigests, plan: SavedPlan, authorship: Authorship) -> Comparison:
+    """What the user has changed in the recipe. A change that jaxbuild made does not count."""
+    was_built_in = old.recipe in _stored()["built-in recipes"]
+    if not authorship.is_own():
+        return Comparison([] if was_built_in else [f"{RECIPE} was removed"])
+    is_same = _recipe_digest(authorship.recipe, plan.compiles) == old.recipe
+    if not is_same and (not authorship.has_built_in() or any(_misfits(plan, authorship))):
+        return Comparison([f"{RECIPE} has changed"])
+    if _has_only_own_checks(authorship) and _checks_digest(authorship.recipe) != old.checks:
+        return Comparison([f"{CHECKS} has changed"])
+    return Comparison(is_certain=is_same)
+
+
+def _has_only_own_checks(authorship: Authorship) -> bool:
+    own_scripts = authorship.own_probes().keys() == authorship.recipe.checks.probes.keys()
+    return own_scripts and not authorship.has_built_in("checks")
+
+
+def _misfits(plan: SavedPlan, authorship: Authorship) -> Iterator[bool]:
+    """For each value of the user's that the plan can answer for, whether it rules the plan out."""
+    recipe = authorship.recipe
+    if authorship.is_own("pythons") and recipe.pythons:
+        yield plan.python not in recipe.pythons
+    for name in recipe.wheels.keys() - plan.versions.keys():
+        yield authorship.is_own("wheels", name)
+    for wheel in plan.wheels:
+        for key, fits in _fit_of(wheel, plan, recipe).items():
+            yield authorship.is_own("wheels", wheel.name, key) and not fits
+        if wheel.route == "sdist" and authorship.is_own("sdist_backend"):
+            locked = [file.sha256 for file in wheel.inputs[1:]]
+            yield locked != [file.sha256 for file in recipe.sdist_backend]
+
+
+def _fit_of(wheel: SavedWheel, plan: SavedPlan, recipe: Recipe) -> dict[str, bool]:
+    """Whether each key of the wheel's rule allows it."""
+    rule = recipe.wheels[wheel.name]
+    if rule.prebuilt and wheel.third_party == rule.prebuilt.third_party:
+        rule = rule.as_prebuilt()
+    leader = plan.versions.get(rule.matches or wheel.name, wheel.version)
+    hashes = [file.sha256 for file in rule.files]
+    return {
+        "versions": rule.versions is None or wheel.version in rule.versions,
+        "files": not hashes or None in hashes or wheel.inputs[0].sha256 in hashes,
+        "matches": leader.release == wheel.version.release,
+        "route": wheel.route in (rule.route or wheel.route, "source"),
+        "closed": not rule.closed or wheel.route == "pin",
+        "third_party": rule.third_party == wheel.third_party,
+    }
+
+
+def _recipe_digest(recipe: Recipe, compiles: bool) -> str:
+    unused = {"include", "without", "checks", *DESCRIPTIVE_KEYS}
+    if not compiles:
+        unused.add("source")
+    data = _as_it_was(recipe)
+    return key_of({key: data[key] for key in data.keys() - unused})
+
+
+def _checks_digest(recipe: Recipe) -> str:
+    checks = _as_it_was(recipe)["checks"]
+    for name, probe in recipe.checks.probes.items():
+        checks["probes"][name]["script"] = text_digest(probe.path)
+    return key_of(checks)
+
+
+def _as_it_was(recipe: Recipe) -> Any:
+    given = recipe.model_dump(mode="json", exclude_unset=True)
+    return _with_old_defaults(given, "recipe")
+
+
+def _with_old_defaults(value: Any, at: str) -> Any:
+    """In `at`, a star stands for a position in a list, or for a name that the author chose."""
+    if isinstance(value, list):
+        return [_with_old_defaults(item, f"{at}.*") for item in value]
+    if not isinstance(value, dict):
+        return value
+    defaults = _stored()["defaults"]
+    filled = {}
+    for key, item in (defaults.get(at, {}) | value).items():
+        step = "*" if f"{at}.*" in defaults else key
+        filled[key] = _with_old_defaults(item, f"{at}.{step}")
+    return filled
+
+
+@cache
+def _stored() -> Any:
+    return json.loads(Path(__file__).with_suffix(".json").read_bytes())
