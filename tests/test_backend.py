@@ -87,3 +87,12 @@ def test_settings_that_are_no_table_are_bad_input(project):
 def test_a_setting_given_twice_is_pointed_out_and_the_last_is_used(project, capsys):
     assert backend.build_wheel("wheels", {"jax": ["2.0", "1.0"]}).startswith("demo-1.0+")
     assert "jax takes one value" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("text", ["[tool", "x = " + "[" * 3000 + "]" * 3000], ids=["cut", "deep"])
+def test_a_pyproject_that_cannot_be_parsed_is_bad_input(tmp_path, monkeypatch, text):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "pyproject.toml").write_text(text)
+    with pytest.raises(SystemExit) as ended:
+        backend.build_wheel(str(tmp_path))
+    assert ended.value.code == 2

@@ -9,7 +9,6 @@ import shutil
 import sys
 import tarfile
 import tempfile
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
+from jaxbuild.catalog.documents import read_any_toml
 from jaxbuild.cli.output import only_the_last, print_checks, report_error
 from jaxbuild.cli.terminal import stderr_progress
 from jaxbuild.commands.build import build
@@ -24,7 +24,7 @@ from jaxbuild.commands.options import BuildOptions
 from jaxbuild.errors import BadInput, ExitCode
 from jaxbuild.sets.report import Report, WheelRecord
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import read_text, suggest
+from jaxbuild.support.text import suggest
 
 __all__ = ["build_sdist", "build_wheel"]
 
@@ -78,7 +78,7 @@ def _reporting_errors() -> Iterator[None]:
 
 def _read_settings(overrides: _Settings | None) -> tuple[BuildOptions, object]:
     """The options of the build, and the name of the wheel to return, if one is given."""
-    table = tomllib.loads(read_text(_PYPROJECT)).get("tool", {}).get("jaxbuild", {})
+    table = read_any_toml(_PYPROJECT).get("tool", {}).get("jaxbuild", {})
     if not isinstance(table, dict):
         raise BadInput("tool.jaxbuild is not a table.", "Write [tool.jaxbuild], and keys under it.")
     settings = {"python": Host.current().python, **table, **(overrides or {})}

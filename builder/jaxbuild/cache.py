@@ -22,7 +22,9 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from jaxbuild.errors import MachineLacks
+from jaxbuild.support.disks import on_same_disk
 from jaxbuild.support.files import sha256_of, with_home, write_text
+from jaxbuild.support.parsing import parse_json
 
 # Named for us, because JAXBUILD_CACHE may be a folder that holds other things, and pruning deletes.
 LAYOUT = "jaxbuild-1"
@@ -140,7 +142,7 @@ class Cache:
         """JSON data stored by `remember`, or None if it is absent or damaged."""
         path = self.root / section / f"{key}.json"
         try:
-            check, data = json.loads(path.read_bytes())
+            check, data = parse_json(path.read_bytes())
         except (OSError, ValueError, TypeError):
             return None
         if check != key_of(data):
@@ -176,6 +178,25 @@ class Cache:
         return self.root / "files" / sha256[:32] / name
 
 
+def disk_is_full(folder: Path | None, environ: Mapping[str, str]) -> MachineLacks:
+    """The error for a folder that has no room. The cache is named only if it is on that disk."""
+    if folder is None:
+        return MachineLacks(
+            "The disk is full.", "Free some space on it, and run the command again."
+        )
+    remedy = "Free some space there, or use a folder on another disk."
+    with suppress(MachineLacks):
+        cache = Cache.locate(environ)
+        if on_same_disk(folder, cache.root):
+            remedy = (
+                "Free some space, run `jaxbuild cache prune`, or move the cache with "
+                "JAXBUILD_CACHE."
+            )
+        if folder.is_relative_to(cache.root):
+            folder = cache.root.parent
+    return MachineLacks(f"The disk is full: there is no room in {folder}.", remedy)
+
+
 def seal(folder: Path) -> None:
     """Record each file's size. Hashing half a gigabyte on each use would cost too much."""
     sizes = {}
@@ -189,7 +210,7 @@ def seal(folder: Path) -> None:
 def is_intact(folder: Path) -> bool:
     """Files that have been added since, such as bytecode, do not count."""
     try:
-        sizes = json.loads((folder / _SEAL).read_bytes())
+        sizes = parse_json((folder / _SEAL).read_bytes())
         return all(os.lstat(f"{folder}/{name}").st_size == size for name, size in sizes.items())
     except (OSError, ValueError, AttributeError):
         return False

@@ -134,9 +134,11 @@ def on_tmpfs(folder, options, arguments):
 def test_a_full_disk_is_named(demo, place):
     files = {"demo/__init__.py": SOURCE, "demo/data": random.Random(0).randbytes(2_000_000)}
     make_wheel(demo.server.files, "demo", "1.2", files, requires=["engine==1.1"], extras=["fast"])
-    result = on_tmpfs(demo.cache if place == "cache" else OUT, "size=1m", command(demo))
+    full = demo.cache if place == "cache" else OUT
+    result = on_tmpfs(full, "size=1m", command(demo))
     assert result.returncode == 3
-    assert "The disk is full" in result.stderr
+    assert f"no room in {full.resolve()}." in result.stderr
+    assert ("cache prune" in result.stderr) == (place == "cache")
 
 
 @pytest.mark.needs("unshare")

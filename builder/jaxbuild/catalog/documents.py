@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from jaxbuild.errors import BadInput
+from jaxbuild.support.parsing import parse_toml
 from jaxbuild.support.text import read_text, suggest
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -19,14 +20,23 @@ PATCHES = _DATA / "patches"
 M = TypeVar("M", bound=BaseModel)
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_any_toml(path: Path) -> dict[str, Any]:
     try:
-        data = tomllib.loads(read_text(path))
+        return parse_toml(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise BadInput(
             f"{path} is not valid TOML: {error}.",
             "Fix that line. Put text in straight quotes, and a Windows path in 'single' quotes.",
         ) from error
+    except ValueError as error:
+        raise BadInput(
+            f"{path} cannot be read: {error}.", "Check that it is the file that you meant."
+        ) from error
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """A file in one of our own formats, which states its version."""
+    data = read_any_toml(path)
     version = data.get("schema")
     if version is None:
         raise BadInput(

@@ -1,7 +1,6 @@
 """Loading our recipes, the parts that they include, and our patches, with a user's own on top."""
 
 import re
-import tomllib
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import filter as matching
@@ -16,6 +15,7 @@ from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.catalog.selection import Catalog, KeyPath
 from jaxbuild.errors import BadInput
+from jaxbuild.support.parsing import parse_toml
 from jaxbuild.support.text import read_text, suggest
 
 _ALIASES = RECIPES / "data" / "aliases.toml"
@@ -78,7 +78,7 @@ def _platform_of(recipe: Path, includes: "_Includes", error: BadInput) -> Platfo
 def _line_value(file: Path, key: str) -> Any:
     """The value of a key that is set on one line, even if the rest of the file is not TOML."""
     line = re.search(rf"^\s*{key}\s*=.*", read_text(file), re.MULTILINE)
-    return tomllib.loads(line[0])[key] if line else None
+    return parse_toml(line[0])[key] if line else None
 
 
 def _load_patches(folders: Sequence[Path]) -> dict[str, Patch]:

@@ -1,6 +1,5 @@
 """What a build job hands on: its set, ready to upload and publish, and its summary."""
 
-import json
 import re
 import shutil
 from collections.abc import Iterable, Sequence
@@ -17,6 +16,7 @@ from jaxbuild.sets.folder import FAILED_REPORT, REPORT, write_report
 from jaxbuild.sets.install_files import PYLOCK, pylock
 from jaxbuild.sets.privacy import hide_private, without_private_urls
 from jaxbuild.sets.report import Check, Report
+from jaxbuild.support.parsing import parse_json
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import read_text
 
@@ -28,7 +28,7 @@ def finish(job: Job, sets: Path, printed: Path) -> Report:
     folder = sets / job.name
     why, remedy = "The job stopped before the build ended.", "If it ran out of time, run it again."
     with suppress(OSError, ValueError, LookupError):
-        result = json.loads(printed.read_bytes())
+        result = parse_json(printed.read_bytes())
         error = result.get("sets", [result])[0]["error"] or {}
         why, remedy = error["message"], error["remedy"]
     report = _report_or_failure(job, folder, why, remedy)

@@ -1,6 +1,5 @@
 """Printing results to stdout, and errors to stderr."""
 
-import errno
 import json
 import os
 import re
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from jaxbuild.errors import BadInput, Interrupted, JaxbuildError, MachineLacks
+from jaxbuild.support.disks import full_folder, is_no_room
 from jaxbuild.support.text import inert
 from jaxbuild.support.urls import redact
 
@@ -62,12 +62,10 @@ def _classify(error: BaseException) -> JaxbuildError:
             context = getattr(error, "ctx", None)
             command = context.command_path if context else "jaxbuild"
             return BadInput(error.format_message(), f"See `{command} --help`.")
-        case OSError(errno=errno.ENOSPC | errno.EDQUOT):
-            return MachineLacks(
-                f"The disk is full ({error.filename or error.strerror}).",
-                "Free some space, run `jaxbuild cache prune`, or move the cache with "
-                "JAXBUILD_CACHE.",
-            )
+        case OSError() if is_no_room(error):
+            from jaxbuild.cache import disk_is_full  # `--help` need not wait for its imports.
+
+            return disk_is_full(full_folder(error), os.environ)
         case FileNotFoundError() if not _has_working_folder():
             return MachineLacks(
                 "The current folder has been deleted.", "Change to a folder that exists."

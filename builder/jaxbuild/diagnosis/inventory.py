@@ -1,7 +1,6 @@
 """What an environment holds, read from its files, and the commands that would change it."""
 
 import csv
-import json
 import os
 import re
 import shutil
@@ -19,6 +18,7 @@ from packaging.version import Version
 
 from jaxbuild.diagnosis.causes import filled, load_failures
 from jaxbuild.support.host import Host
+from jaxbuild.support.parsing import parse_json
 from jaxbuild.support.processes import quote
 
 _METADATA_FOLDER = re.compile(r"site-packages/([^/]+\.(?:dist|egg)-info)\b")
@@ -192,7 +192,7 @@ class Inventory:
         records = {}
         for path in self.conda_prefix.glob("conda-meta/*.json") if self.conda_prefix else ():
             with suppress(OSError, ValueError, KeyError, TypeError):
-                record = json.loads(path.read_bytes())
+                record = parse_json(path.read_bytes())
                 for folder in set(_METADATA_FOLDER.findall("\n".join(record["files"]))):
                     found = CondaRecord(record["name"], record["version"], folder)
                     records[_project_of(folder)] = found

@@ -11,12 +11,13 @@ from typing import Any
 
 from packaging.version import InvalidVersion, Version
 
-from jaxbuild.cache import Cache, key_of
+from jaxbuild.cache import Cache, disk_is_full, key_of
 from jaxbuild.catalog.conda_table import PackageFile, Subdir
 from jaxbuild.catalog.fields import Model, Sha256
 from jaxbuild.download.settings import Settings, network_variables
 from jaxbuild.errors import DownloadFailed, MachineLacks
 from jaxbuild.support import processes
+from jaxbuild.support.disks import says_no_room
 from jaxbuild.support.host import Python
 from jaxbuild.support.progress import Progress
 
@@ -148,6 +149,8 @@ class CondaForge:
         )
         if finished.returncode == _UNSOLVABLE:
             raise Unsolvable(what, finished.last_words)
+        if not finished.ok and says_no_room(finished.tail):
+            raise disk_is_full(scratch, os.environ)
         if not finished.ok:
             raise DownloadFailed(
                 f"Cannot fetch {what} from conda-forge: {finished.last_words}",

@@ -1,7 +1,6 @@
 """Listing a project's files on indexes, on pages of links and in folders."""
 
 import hashlib
-import json
 import re
 import threading
 import time
@@ -20,6 +19,7 @@ from jaxbuild.download.http import Http
 from jaxbuild.download.settings import Settings
 from jaxbuild.errors import BadInput, DownloadFailed, Forbidden, NotFound, Unreachable
 from jaxbuild.sets.privacy import is_public
+from jaxbuild.support.parsing import parse_json
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.urls import public_url
 
@@ -219,7 +219,7 @@ def _read_page(page: bytes, url: str, *, is_json: bool) -> list[Artifact] | None
 
 def _json_links(page: bytes, url: str) -> Iterator[dict[str, Any]]:
     """pypi-simple refuses a page for fields that an installer never reads, and pip does not."""
-    files = json.loads(page)["files"] or ()
+    files = parse_json(page)["files"] or ()
     return (file | {"url": urljoin(url, file["url"])} for file in files if file.get("url"))
 
 

@@ -3,16 +3,16 @@
 import os
 import re
 import sys
-import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict
 
 from jaxbuild.errors import BadInput
 from jaxbuild.support.files import is_readable, with_home
+from jaxbuild.support.parsing import parse_toml
 from jaxbuild.support.text import read_text
 
 LISTS = ("extra-index-url", "find-links", "trusted-host")
@@ -133,11 +133,11 @@ def _files(environ: Mapping[str, str]) -> list[Path]:
 def _read(path: Path) -> _Table | None:
     """None for a pyproject.toml that has nothing for uv. Like uv, this skips a broken one."""
     try:
-        data = tomllib.loads(read_text(path))
+        data = parse_toml(read_text(path))
         if path.name == "pyproject.toml":
             data = data["tool"]["uv"]
         return _Table.model_validate(data)
-    except (BadInput, tomllib.TOMLDecodeError, ValidationError, LookupError, TypeError) as error:
+    except (BadInput, ValueError, LookupError, TypeError) as error:
         if path.name == "pyproject.toml":
             return None
         raise BadInput(

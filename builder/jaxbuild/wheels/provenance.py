@@ -11,6 +11,7 @@ from urllib.parse import quote
 from packaging.version import Version
 
 from jaxbuild.catalog.patches import Patch
+from jaxbuild.support.parsing import parse_json
 from jaxbuild.support.urls import public_url
 
 WRITER_FORMAT = 1
@@ -108,7 +109,7 @@ def sbom_of(name: str, version: Version, provenance: Provenance) -> bytes:
 def patches_in(sbom: bytes | str) -> list[str]:
     """The names of the patches in one of our documents, and none for any other file."""
     try:
-        properties = json.loads(sbom)["metadata"]["component"]["properties"]
+        properties = parse_json(sbom)["metadata"]["component"]["properties"]
         return [str(item["value"]) for item in properties if item["name"] == _PATCH_PROPERTY]
     except (ValueError, KeyError, TypeError):
         return []

@@ -4,7 +4,6 @@ Nothing is installed: that would write this machine's paths into the binaries. F
 under numbers and links are kept as data, so that the host's file system has no say in the result.
 """
 
-import json
 import posixpath
 import re
 import shutil
@@ -18,6 +17,7 @@ from typing import Any
 
 from jaxbuild.errors import BadInput
 from jaxbuild.support.files import sha256_of
+from jaxbuild.support.parsing import parse_json
 from jaxbuild.wheels.limits import Admission, Damaged
 from jaxbuild.wheels.zip_format import CHUNK
 
@@ -79,9 +79,9 @@ def unpack_package(archive: Path, folder: Path) -> CondaPackage:
                 files[name] = folder / str(len(files))
                 with files[name].open("wb") as stream:
                     shutil.copyfileobj(source, stream, CHUNK)
-        index = json.loads(files["info/index.json"].read_bytes())
+        index = parse_json(files["info/index.json"].read_bytes())
         about = files.get("info/about.json")
-        described = json.loads(about.read_bytes()) if about else {}
+        described = parse_json(about.read_bytes()) if about else {}
     except (Damaged, *_BROKEN) as error:
         reason = error if isinstance(error, Damaged) else "it is cut short or damaged"
         raise BadInput(
