@@ -1,8 +1,13 @@
 import hashlib
 import sys
+from types import SimpleNamespace
 
 import pytest
+from packaging.tags import parse_tag
 
+from jaxbuild.audit.expectations import target_for
+from jaxbuild.commands.loose_wheels import python_for
+from jaxbuild.support.host import Host
 from tests.helpers.demo import versions
 from tests.helpers.servers import Server
 from tests.helpers.wheels import make_wheel
@@ -239,3 +244,15 @@ def test_the_highest_build_tag_wins_as_it_does_in_pip(demo):
         wheel = demo.engine("1.0")
         wheel.rename(wheel.with_name(f"engine-1.0-{build}-py3-none-any.whl"))
     assert demo.plan().json["wheels"][1]["file"] == "engine-1.0-10-py3-none-any.whl"
+
+
+def test_every_choice_between_equally_near_pythons_takes_the_newer(demo):
+    earlier = f"3.{sys.version_info.minor - 1}"
+    demo.publish("1.0", requires_python=f">={earlier},!={OWN}.*")
+    demo.engine("1.0")
+    assert demo.plan().json["python"] == NEXT
+
+    tags = parse_tag("py3-none-any")
+    stand_in = SimpleNamespace(tags=tags, requires_python=f"!={OWN}.*", targets=())
+    assert str(python_for([stand_in], None, Host.current())) == NEXT
+    assert str(target_for([stand_in]).python) == NEXT

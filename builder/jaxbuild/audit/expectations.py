@@ -1,6 +1,5 @@
 """What a set is held to: its wheels keep their promises, and fit each other."""
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
@@ -15,6 +14,7 @@ from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.promises import Promises, WheelPromise
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.resolve.compatibility import Target, pythons_for
+from jaxbuild.support.host import Host
 from jaxbuild.support.text import some
 
 
@@ -149,6 +149,6 @@ def target_for(wheels: Sequence[Package]) -> Target | None:
     pythons = set.intersection(*(set(pythons_for(w.tags, w.requires_python)) for w in wheels))
     if not pythons:
         return None
-    python = min(pythons, key=lambda p: (abs(p.minor - sys.version_info.minor), p))
+    python = Host.current().python.nearest_first(pythons)[0]
     system, arch = min((t for w in wheels for t in w.targets), default=("linux", "x86_64"))
     return Target(Platform(system, arch, None, "cpu"), python)

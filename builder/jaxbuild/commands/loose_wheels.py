@@ -56,17 +56,10 @@ def python_for(wheels: Sequence[LooseWheel], wanted: Python | None, host: Host) 
     each = [set(pythons_for(wheel.tags, wheel.requires_python)) for wheel in wheels]
     common = set.intersection(*each)
     if wanted and common and wanted not in common:
-        nearest = min(common, key=lambda python: (abs(python.minor - wanted.minor), python))
+        nearest = wanted.nearest_first(common)[0]
         raise BadInput(f"These wheels are not for Python {wanted}.", f"Try --python {nearest}.")
     # If they have none in common, the audit says so.
-    return wanted or min(
-        common or {host.python},
-        key=lambda p: (
-            p.free_threaded != host.python.free_threaded,
-            abs(p.minor - host.python.minor),
-            p,
-        ),
-    )
+    return wanted or host.python.nearest_first(common or {host.python})[0]
 
 
 def companions(

@@ -143,7 +143,7 @@ class Resolver:
             Python(3, minor)
             for minor in range(_OLDEST_PYTHON, sys.version_info.minor + _PYTHONS_AHEAD)
         )
-        return sorted({own, *others}, key=lambda p: (p != own, abs(p.minor - own.minor), -p.minor))
+        return own.nearest_first({own, *others})
 
     def _pair(self, release: Version, python: Python) -> tuple[Chosen, ...] | Gap:
         recipe = self._catalog.recipe_for(self._request.platform, release)

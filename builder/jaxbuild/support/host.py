@@ -4,6 +4,7 @@ import platform
 import re
 import sys
 import sysconfig
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -36,6 +37,15 @@ class Python:
     @property
     def abi(self) -> str:
         return "cp" + str(self).replace(".", "")
+
+    def nearest_first(self, pythons: Iterable["Python"]) -> list["Python"]:
+        """Builds of this one's kind come first, and the newer of two that are equally near."""
+
+        def distance(other: Python) -> tuple[bool, int, int]:
+            is_other_kind = other.free_threaded != self.free_threaded
+            return is_other_kind, abs(other.minor - self.minor), -other.minor
+
+        return sorted(pythons, key=distance)
 
     def __str__(self) -> str:
         return self.number + "t" * self.free_threaded
