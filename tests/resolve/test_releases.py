@@ -34,6 +34,29 @@ def test_the_default_is_the_newest_release_that_has_a_set_for_this_python(demo):
     assert versions(demo.plan()) == {"demo": "1.1", "engine": "1.1"}
 
 
+@pytest.mark.parametrize("options", [(), ("--jax", "latest"), ("--python", OWN)])
+def test_a_newer_release_that_needs_a_newer_python_is_named(demo, options):
+    demo.release("1.0")
+    demo.server.attributes[demo.publish("1.1").name] = {"data-requires-python": f">={NEXT}"}
+    demo.engine("1.1")
+    demo.publish("1.2")  # It has no engine on any Python.
+    (note,) = demo.plan(*options).json["notes"]
+    assert "needs a newer Python" in note and f"--jax 1.1 --python {NEXT}" in note
+    assert not demo.plan("--jax", "1.0").json["notes"]
+    assert not demo.plan("--python", NEXT).json["notes"]
+
+
+def test_the_nearest_release_on_any_python_is_suggested_and_no_sdist_is_fetched(demo):
+    for version in ("1.1", "1.2"):
+        (demo.server.files / f"demo-{version}.tar.gz").write_bytes(b"a stand-in for an sdist")
+    demo.engine("1.2", tag(NEXT))
+    demo.release("1.3")
+    assert f"--jax 1.2 --python {NEXT}" in demo.plan("--jax", "1.0").json["error"]["remedy"]
+    named = demo.plan("--jax", "1.0", "--python", OWN)
+    assert f"--jax 1.3 --python {OWN}" in named.json["error"]["remedy"]
+    assert not [path for path, _ in demo.server.requests if path.endswith(".tar.gz")]
+
+
 def test_a_recipes_default_release_comes_before_the_newest_but_not_before_latest(demo):
     demo.release("1.0", "1.1")
     demo.recipe(top='default_release = "1.0"')
@@ -247,8 +270,7 @@ def test_the_highest_build_tag_wins_as_it_does_in_pip(demo):
 
 
 def test_every_choice_between_equally_near_pythons_takes_the_newer(demo):
-    earlier = f"3.{sys.version_info.minor - 1}"
-    demo.publish("1.0", requires_python=f">={earlier},!={OWN}.*")
+    demo.server.attributes[demo.publish("1.0").name] = {"data-requires-python": f"!={OWN}.*"}
     demo.engine("1.0")
     assert demo.plan().json["python"] == NEXT
 

@@ -42,6 +42,8 @@ class Pairing:
     target: Target
     patches: Sequence[Patch]
     candidates: Candidates
+    reads_sdists: bool = True
+    """If not, a release with only an sdist is taken to ask for wheels of its own version."""
 
     def choose(self) -> tuple[Chosen, ...]:
         """Each wheel of the recipe in turn. Raises Gap; it never takes another release."""
@@ -185,7 +187,11 @@ class Pairing:
 
     def _pin(self, leader: Chosen, name: str) -> SpecifierSet | None:
         """All that the patched `leader` asks of `name`, or None if it does not ask for it."""
-        extra = self.recipe.extra if leader.name == self.recipe.project else None
+        is_project = leader.name == self.recipe.project
+        is_sdist = leader.artifact is not None and not leader.artifact.is_wheel
+        if is_project and is_sdist and not self.reads_sdists:
+            return SpecifierSet(f"=={leader.version}")
+        extra = self.recipe.extra if is_project else None
         pins = [
             requirement.specifier
             for requirement in parse_requirements(self._requirements(leader))

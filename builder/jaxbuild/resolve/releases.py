@@ -75,6 +75,13 @@ class Resolution:
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Found:
+    release: Version
+    python: Python
+    wheels: tuple[Chosen, ...]
+
+
 class Resolver:
     def __init__(
         self, request: Request, catalog: Catalog, candidates: Candidates, host: Host
@@ -91,8 +98,11 @@ class Resolver:
         releases = self.meant_by(self._request.wanted(self._catalog))
         pythons = [self._python] if self._request.python else self._nearest_pythons()
         for python in pythons:
-            if found := self._first(releases, python):
-                return self._complete(*found, python)
+            if found := self._first(releases, [python]):
+                resolution = self._complete(found.release, found.wheels, python)
+                newer = releases[: releases.index(found.release)]
+                notes = (*resolution.notes, *self._notes_on_newer(newer, python))
+                return replace(resolution, notes=notes)
         raise self._refusal(releases[0])
 
     def listed(self, *, nightly: bool = False) -> list[Version]:
@@ -145,7 +155,9 @@ class Resolver:
         )
         return own.nearest_first({own, *others})
 
-    def _pair(self, release: Version, python: Python) -> tuple[Chosen, ...] | Gap:
+    def _pair(
+        self, release: Version, python: Python, *, reads_sdists: bool = True
+    ) -> tuple[Chosen, ...] | Gap:
         recipe = self._catalog.recipe_for(self._request.platform, release)
         if not recipe:
             covered = " and ".join(str(recipe.releases) for recipe in self._recipes)
@@ -156,21 +168,51 @@ class Resolver:
         target = Target(recipe.platform, python)
         patches = self._request.patches_for(recipe, self._catalog)
         try:
-            return Pairing(recipe, release, target, patches, self.candidates).choose()
+            return Pairing(recipe, release, target, patches, self.candidates, reads_sdists).choose()
         except Gap as gap:
             return gap
 
     def _first(
-        self, releases: Sequence[Version], python: Python
-    ) -> tuple[Version, tuple[Chosen, ...]] | None:
-        """The first of `releases` that has a set. The very first usually has, so it goes alone."""
+        self, releases: Sequence[Version], pythons: Sequence[Python], *, for_advice: bool = False
+    ) -> _Found | None:
+        """The first of `releases` that has a set, on the first of `pythons` that has it.
+
+        Advice is not worth downloading an sdist for, or failing for another release's metadata.
+        """
+
+        def find(release: Version) -> _Found | None:
+            for python in pythons:
+                try:
+                    wheels = self._pair(release, python, reads_sdists=not for_advice)
+                except BadInput:
+                    if for_advice:
+                        return None
+                    raise
+                if not isinstance(wheels, Gap):
+                    return _Found(release, python, wheels)
+            return None
+
+        # The very first usually has one, so it goes alone.
         later = (releases[start : start + _BATCH] for start in range(1, len(releases), _BATCH))
         for batch in (releases[:1], *later):
-            paired = in_parallel(lambda release: self._pair(release, python), batch)
-            for release, wheels in zip(batch, paired, strict=True):
-                if not isinstance(wheels, Gap):
-                    return release, wheels
+            if found := next(filter(None, in_parallel(find, batch)), None):
+                return found
         return None
+
+    def _notes_on_newer(self, newer: Sequence[Version], python: Python) -> list[str]:
+        """`newer` are the releases that were passed over, as they have no set for `python`."""
+        others = [other for other in self._nearest_pythons() if other != python]
+        try:
+            found = self._first(newer, others, for_advice=True)
+        except DownloadFailed:
+            return []
+        if not found:
+            return []
+        needed = "a newer" if found.python.minor > python.minor else "another"
+        return [
+            f"{self._recipes[0].project} {found.release} is newer, but needs {needed} Python. "
+            f"`--jax {found.release} --python {found.python}` gets it."
+        ]
 
     def _complete(self, release: Version, wheels: tuple[Chosen, ...], python: Python) -> Resolution:
         recipe = self._catalog.recipe_for(self._request.platform, release)
@@ -221,13 +263,16 @@ class Resolver:
             if others := [p for p in pythons if not isinstance(self._pair(release, p), Gap)]:
                 ways.append(f"{release} has one on Python {_listed(others)}: --python {others[0]}")
             nearby = _by_nearness(self.releases(), release)
-            for python in pythons[:1] if others else pythons:
-                if found := self._first(nearby, python):
-                    ways.append(
-                        f"The nearest release that has one is {found[0]}, on Python {python}: "
-                        f"--jax {found[0]} --python {python}"
-                    )
-                    break
+            found = None
+            if named := self._request.python:
+                found = self._first(nearby, [named], for_advice=True)
+            if not (found or others):
+                found = self._first(nearby, pythons, for_advice=True)
+            if found:
+                ways.append(
+                    f"The nearest release that has one is {found.release}, on Python "
+                    f"{found.python}: --jax {found.release} --python {found.python}"
+                )
         except DownloadFailed:
             pass  # The advice is not worth hiding the cause for.
         ways += dict.fromkeys(recipe.otherwise for recipe in self._recipes if recipe.otherwise)
