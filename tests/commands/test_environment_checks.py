@@ -13,9 +13,11 @@ import pytest
 from uv import find_uv_bin
 
 from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.diagnosis.causes import load_failures
 from jaxbuild.environments.venvs import venv_python
 from jaxbuild.runners import devices
 from tests.helpers.environments import environment
+from tests.helpers.gpu_driver import StandInDriver
 
 pytestmark = [
     pytest.mark.slow,
@@ -298,20 +300,20 @@ def test_a_real_environment_is_repaired_by_its_remedy(jaxbuild, requirements, th
 
 @pytest.mark.optin
 @pytest.mark.registry
+@pytest.mark.needs("cc")
 def test_a_real_nvjitlink_that_hides_pips(jaxbuild, monkeypatch):
-    """A script stands in for nvidia-smi."""
+    """A stand-in for the driver shows a GPU."""
     folder = real(Path("env").resolve(), "jax[cuda12]==0.6.2")
     add(folder, "--target", "old", "nvidia-nvjitlink-cu12==12.1.105")
-    Path("nvidia-smi").write_text("#!/bin/sh\necho GPU 0: a stand-in\n")
-    Path("nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
     monkeypatch.setenv("LD_LIBRARY_PATH", str(Path("old/nvidia/nvjitlink/lib").resolve()))
+    StandInDriver(Path("driver").resolve(), monkeypatch)
     result = jaxbuild("smoke", "--env", folder)
     assert result.code == 1
     assert re.search(r"libnvJitLink.so.12 in .* is 12.1.105, .*nvjitlink-cu12 12.\d", result.out)
     assert "Remedy: Run `unset LD_LIBRARY_PATH`" in result.out
     assert "jaxbuild wheel" not in result.out
-    assert "driver or GPU is too old" not in result.out
+    assert load_failures()["cuda-not-started"].remedy not in " ".join(result.out.split())
+    assert result.out.count("Remedy:") == 1
 
 
 @pytest.mark.optin

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.diagnosis.causes import Diagnosis, diagnose_log, load_failures
+from jaxbuild.diagnosis.causes import PIP, Diagnosis, diagnose_log, load_failures
 from jaxbuild.diagnosis.logs import Log
 from tests.diagnosis.samples import (
     ACTION,
@@ -164,3 +164,13 @@ def test_credentials_are_not_quoted(explain):
 def test_one_range_of_a_patch_is_not_given_as_its_whole_range():
     found = diagnose_log(Log.of("jax 0.4.13 refuses jaxlib"), load_catalog().patches.values())
     assert (found.name, "0.3.5" in found.cause) == ("source-set-pins", False)
+
+
+@pytest.mark.parametrize(("name", "text"), KNOWN + WHOLE_LOGS)
+def test_an_examined_environment_gets_a_whole_remedy_that_does_not_lead_back(name, text):
+    remedy = diagnose_log(Log.of(text), commands=PIP).remedy
+    assert "smoke --env" not in remedy
+    assert not remedy.endswith((",", " or", " run"))
+    assert (
+        diagnose_log(Log.of(text)).remedy == f"{remedy} {load_failures()[name].for_a_log}".strip()
+    )

@@ -15,6 +15,7 @@ from jaxbuild.runners import devices
 from jaxbuild.runners.runner import load_isolation, this_machine
 from jaxbuild.support.host import Host
 from tests.helpers.demo import PLATFORM, write
+from tests.helpers.gpu_driver import StandInDriver
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs network namespaces")
 
@@ -146,6 +147,7 @@ def test_where_no_namespace_can_be_made_nothing_is_started(lab, pci, monkeypatch
 @pytest.fixture
 def cards(tmp_path, monkeypatch):
     """A stand-in for nvidia-smi. With no lines, it is too old to know the query."""
+    StandInDriver(tmp_path / "driver", monkeypatch)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
@@ -158,6 +160,7 @@ def cards(tmp_path, monkeypatch):
 
 
 @linux_only
+@pytest.mark.needs("cc")
 def test_win_cuda13_stops_on_a_card_that_it_has_no_code_for(cards, monkeypatch):
     catalog = load_catalog()
     (recipe,) = catalog.recipes_for(catalog.platform("win-cuda13"))
@@ -177,6 +180,7 @@ def test_win_cuda13_stops_on_a_card_that_it_has_no_code_for(cards, monkeypatch):
 
 
 @linux_only
+@pytest.mark.needs("cc")
 def test_such_a_card_stops_a_build_and_the_doctor_reports_it(cards, demo):
     demo.release("1.0")
     cards("Old card")

@@ -2,6 +2,7 @@
 
 import getpass
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -171,6 +172,36 @@ def test_a_far_end_that_cannot_be_used_is_named(lab, sshd):
     ]:
         result = lab.smoke("out", "--via", *arguments)
         assert (result.code, message in result.err) == (code, True), result.err
+        assert "b64decode" not in result.err
+        assert not re.search(r"[\w+/]{200}", result.err)
+
+
+@pytest.fixture
+def oddly_named(tmp_path):
+    """The options for a Python whose path a shell would split."""
+    folder = tmp_path / "Ann's env (2)"
+    folder.mkdir()
+    (folder / "python").symlink_to(sys.executable)
+    return "--via-python", folder / "python"
+
+
+@pytest.mark.needs("ssh")
+def test_a_python_with_a_space_in_its_path_starts_with_or_without_a_shell(lab, sshd, oddly_named):
+    lab.build("--no-smoke")
+    port, ssh = sshd
+    for command in ("env", ssh(port)):
+        result = lab.smoke("out", "--via", command, *oddly_named)
+        assert (result.code, result.json["status"]) == (0, "passed"), result.err
+    terminal = ssh(port).replace("ssh ", "ssh -tt ", 1)
+    assert lab.smoke("out", "--via", terminal, *oddly_named).code == 2
+    result = lab.smoke("out", "--via", ssh(port), "--via-python", "/no such/python")
+    assert (result.code, "/no such/python" in result.err) == (4, True), result.err
+
+
+def test_a_kit_that_is_killed_there_is_the_machines_fault(lab):
+    lab.recipe("os.kill(os.getppid(), 9)")
+    result = lab.smoke(lab.wheel(), "--via", "env", *PYTHON)
+    assert (result.code, "SIGKILL" in result.err) == (3, True), result.err
 
 
 def test_a_receiver_that_cannot_start_ends_the_run(lab, monkeypatch):
@@ -254,7 +285,7 @@ def slurm(tmp_path_factory, monkeypatch):
 @pytest.mark.optin
 @pytest.mark.needs("slurmctld", "slurmd", "srun", "munged", "nsenter", "ip")
 @pytest.mark.skipif(os.name != "posix" or os.getuid(), reason="Slurm's servers need root")
-def test_a_set_is_tested_through_srun(lab, slurm):
+def test_a_set_is_tested_through_srun(lab, slurm, oddly_named):
     device = "device = { name = 'card', command = ['printenv', 'SLURM_STEP_GPUS'] }"
     lab.recipe(checks=device)
     lab.wheel({"gadget/big.bin": os.urandom(20_000_000)}, version="2.0")
@@ -262,5 +293,6 @@ def test_a_set_is_tested_through_srun(lab, slurm):
     for options, evidence in (("", "compiled"), ("--gres=gpu:1", "hardware")):
         result = lab.smoke("out", "--via", f"{slurm} {options}", *PYTHON)
         assert (result.code, result.json.get("evidence")) == (0, evidence), result.err
+    assert lab.smoke("out", "--via", slurm, *oddly_named).code == 0
     result = lab.smoke("out", "--via", f"{slurm} --ntasks=2 --overcommit", *PYTHON)
     assert (result.code, "--ntasks=1" in result.err) == (2, True), result.err

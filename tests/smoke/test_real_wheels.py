@@ -9,6 +9,7 @@ import pytest
 from jaxbuild.runners.devices import namespace_command
 from jaxbuild.sets.report import KERNELS
 from tests.helpers.demo import write
+from tests.helpers.gpu_driver import StandInDriver
 from tests.helpers.wheels import make_wheel
 
 pytestmark = [
@@ -106,9 +107,13 @@ def test_a_plugin_of_another_release_is_refused_before_loading(smoke, core, stoc
     assert seen.levels(KERNELS) == {("not-run", None)}
 
 
-def test_with_a_device_there_is_no_falling_back_to_the_cpu(smoke, core, altered):
-    """The recipe is told that a GPU is present, and the plugin is left out."""
-    options = altered("linux-cuda12", 'extra = "cpu"\n[checks.device]\npaths = ["/dev/null"]')
+@pytest.mark.needs("cc")
+def test_with_a_device_there_is_no_falling_back_to_the_cpu(
+    smoke, core, altered, tmp_path, monkeypatch
+):
+    """A stand-in for the driver shows a GPU, and the plugin is left out."""
+    StandInDriver(tmp_path / "driver", monkeypatch)
+    options = altered("linux-cuda12", 'extra = "cpu"')
     seen = smoke(*core, *options, code=1)
     assert "the cuda backend does not start" in seen.failure("solve")
     assert not seen.levels(FIVE) & {("passed", "hardware")}

@@ -62,6 +62,35 @@ class Emulation(Model):
         return self
 
 
+class DriverFunctions(Model):
+    """The names of C functions that take the same arguments as those of CUDA's driver."""
+
+    version: str = Field(description="Its cuDriverGetVersion.")
+    start: str = Field(description="Its cuInit.")
+    count: str = Field(description="Its cuDeviceGetCount.")
+    make_context: str = Field(description="Its cuDevicePrimaryCtxRetain.")
+    use_context: str = Field(description="Its cuCtxSetCurrent.")
+    allocate: str = Field(description="Its cuMemAlloc_v2.")
+
+
+class DeviceDriver(Model):
+    """How to ask a GPU's driver whether it works. If it does not, no check runs."""
+
+    libraries: tuple[str, ...] = Field(
+        min_length=1, description="Names or paths of its library. The first that loads is used."
+    )
+    functions: DriverFunctions = Field(description="The functions to call.")
+    least_version: int = Field(0, description="The lowest number that `version` may give.")
+    if_too_old: str = Field("Update the driver.", description="Advice if it gives a lower one.")
+    if_missing: str | None = Field(
+        None, description="Advice if no library loads. Without it, the checks run all the same."
+    )
+    if_no_device: str = Field("", description="Advice if the driver counts no device.")
+    if_error: dict[Annotated[str, StringConstraints(pattern=r"^(\d+|other)$")], str] = Field(
+        default_factory=dict, description="Advice for each error code, and for any `other`."
+    )
+
+
 class Device(Model):
     """An accelerator, or a kind of old machine. It is present if any one of these signs is."""
 
@@ -79,6 +108,16 @@ class Device(Model):
         re.compile(""), description="If no line matches this, the wheels are not run."
     )
     otherwise: str = Field("", description="Advice for a user whose device does not match.")
+    driver: DeviceDriver | None = Field(
+        None, description="How to ask its driver. A device that the driver counts is present."
+    )
+    falls_back: str | None = Field(
+        None, description="Python code that succeeds only if a script would not use the device."
+    )
+    kept_flags: dict[str, tuple[str, ...]] = Field(
+        default_factory=dict,
+        description="For a variable that checks do not inherit, the flags in it that they do.",
+    )
     emulation: Emulation | None = Field(None, description="How to test when it is absent.")
 
     @property

@@ -32,6 +32,7 @@ class Failure(Model):
     machine_if: tuple[str, ...] = Field((), description="The same, if its line has one of these.")
     cause: str
     remedy: str
+    for_a_log: str = Field("", description="More advice, if the environment was not examined.")
     source: str | None = Field(None, description="A public report of it.")
 
     def find(self, log: Log) -> re.Match[str] | None:
@@ -109,9 +110,12 @@ def diagnose_stream(stream: IO[bytes], patches: Iterable[Patch] = ()) -> Diagnos
 
 
 def diagnose_log(
-    log: Log, patches: Iterable[Patch] = (), commands: Mapping[str, str] = PIP
+    log: Log, patches: Iterable[Patch] = (), commands: Mapping[str, str] | None = None
 ) -> Diagnosis:
-    """The first known failure in the log. A general one gives way to any other."""
+    """The first known failure in the log. A general one gives way to any other.
+
+    `commands` are those of the environment's installer, if that environment is being examined.
+    """
     found = [
         (name, failure, match)
         for name, failure in load_failures().items()
@@ -123,15 +127,16 @@ def diagnose_log(
         return Diagnosis(first_error=log.first_error, succeeded=log.succeeded, package=package)
     name, failure, match = min(found, key=lambda one: (one[1].general, one[2].start()))
     line, package = log.lines_of(match), log.package_at(match.start())
+    remedy = failure.remedy if commands else f"{failure.remedy} {failure.for_a_log}".rstrip()
     values = {
-        **commands,
+        **(commands or PIP),
         **match.groupdict(),
         "package": package or "PACKAGE",
         "culprit": package or "The code that failed",
     }
     return Diagnosis(
         cause=filled(failure.cause, values),
-        remedy=filled(failure.remedy, values),
+        remedy=filled(remedy, values),
         first_error=log.first_error or line,
         name=name,
         line=line,

@@ -171,9 +171,7 @@ def _is_general(found: Diagnosis) -> bool:
 def _as_problem(found: Diagnosis) -> Problem | None:
     if not (found.name and found.cause and found.remedy):
         return None
-    # A remedy for a log may end by sending its reader to the command that is now running.
-    remedy = re.sub(r" (?:If [^.`]*, )?`jaxbuild smoke --env PYTHON`[^.]*\.$", "", found.remedy)
-    return Problem(found.name, found.cause, remedy)
+    return Problem(found.name, found.cause, found.remedy)
 
 
 def _end_of(finished: processes.Finished) -> str:

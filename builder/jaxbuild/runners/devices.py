@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ctypes
 import glob
+import json
 import os
 import re
 import shutil
@@ -30,6 +31,13 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 # The first needs root, and the second needs user namespaces.
 _UNSHARE_OPTIONS = (("--net",), ("--map-root-user", "--net"))
+_DRIVER_TIMEOUT = 180  # A large machine that has no persistence daemon starts its GPUs slowly.
+_ASK_DRIVER = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from jaxbuild.runners.devices import answer_for_driver; answer_for_driver(sys.argv[2])"
+)
+_ANSWER = re.compile(rb"^jaxbuild-driver (.*)", re.MULTILINE)
+_MEMORY_FOR_A_CHECK = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class CannotRun(MachineLacks):
 
 def is_present(device: Mapping[str, Any]) -> bool:
     """`device` is a recipe's [checks.device] table."""
-    if device["hidden_by"] and os.environ.get(device["hidden_by"]) in ("", "-1"):
+    if _is_hidden(device):
         return False
     return (
         any(glob.glob(pattern) for pattern in device["paths"])  # noqa: PTH207 (absolute patterns)
@@ -56,17 +64,148 @@ def is_present(device: Mapping[str, Any]) -> bool:
 
 def has_usable(device: Mapping[str, Any]) -> bool:
     """Whether the device is present. Raises MachineLacks if the wheels cannot run on this one."""
-    if not is_present(device):
+    if _is_hidden(device):
         return False
+    answer = _ask_driver(device["driver"]) if device["driver"] else None
+    is_counted = answer is not None and answer.count > 0
+    if not is_counted and not is_present(device):
+        return False
+    if answer:
+        _require_good_answer(device, answer)
     # A driver that cannot name its models proves nothing, so the kernels then decide.
     models = (_output_of(device["models_command"]) or "").splitlines()
     if models and not any(re.search(device["supported_models"], model) for model in models):
-        hiding = f"To make or test the set for another machine, set {device['hidden_by']}=-1."
         raise MachineLacks(
             f"These wheels have no code for this machine's {device['name']}: {'; '.join(models)}.",
-            "\n".join(filter(None, [device["otherwise"], device["hidden_by"] and hiding])),
+            _or_hide(device, device["otherwise"]),
         )
     return True
+
+
+def require_still_usable(device: Mapping[str, Any]) -> None:
+    """For a failed job: another process may have taken the device, or most of its memory."""
+    if device["driver"]:
+        _require_good_answer(device, _ask_driver(device["driver"], _MEMORY_FOR_A_CHECK))
+
+
+def kept_flags(device: Mapping[str, Any]) -> dict[str, str]:
+    """Of the user's variables, the flags that say where the device's tools are."""
+    kept = {}
+    for variable, flags in device["kept_flags"].items():
+        names = "|".join(map(re.escape, flags))
+        pattern = rf"""(?<!\S)(?:{names})=(?:"[^"]*"|'[^']*'|\S*)"""
+        found = re.findall(pattern, os.environ.get(variable, ""))
+        if found:
+            kept[variable] = " ".join(found)
+    return kept
+
+
+def _is_hidden(device: Mapping[str, Any]) -> bool:
+    return bool(device["hidden_by"]) and os.environ.get(device["hidden_by"]) in ("", "-1")
+
+
+def _or_hide(device: Mapping[str, Any], advice: str) -> str:
+    if not device["hidden_by"]:
+        return advice
+    hiding = f"To make or test the set without using it, set {device['hidden_by']}=-1."
+    return f"{advice}\n{hiding}".strip()
+
+
+@dataclass
+class _Answer:
+    """What a driver said. The questions stop at the first that goes wrong."""
+
+    loaded: bool = True
+    version: int | None = None
+    count: int = 0
+    problem: str = ""
+    code: int | None = None
+
+
+def _require_good_answer(device: Mapping[str, Any], answer: _Answer) -> None:
+    driver = device["driver"]
+    if not answer.loaded:
+        if driver["if_missing"] is None:
+            return
+        problem, advice = answer.problem, driver["if_missing"]
+    elif answer.version is not None and answer.version < driver["least_version"]:
+        problem = (
+            f"its driver has the version number {answer.version}, "
+            f"and these wheels need {driver['least_version']}"
+        )
+        advice = driver["if_too_old"]
+    elif answer.problem:
+        usual = driver["if_error"].get("other", "Check that the driver works.")
+        problem, advice = answer.problem, driver["if_error"].get(str(answer.code), usual)
+    elif not answer.count:
+        problem, advice = "its driver shows no device to this process", driver["if_no_device"]
+    else:
+        return
+    raise MachineLacks(
+        f"This machine's {device['name']} cannot be used: {problem}.", _or_hide(device, advice)
+    )
+
+
+def _ask_driver(driver: Mapping[str, Any], memory: int = 0) -> _Answer:
+    """In a child process, since a driver can crash or hang, and a context holds the device."""
+    package_parent = Path(__file__).parents[2]
+    question = json.dumps([driver, memory])
+    command = [sys.executable, "-I", "-S", "-B", "-c", _ASK_DRIVER, str(package_parent), question]
+    try:
+        finished = subprocess.run(command, input=b"", capture_output=True, timeout=_DRIVER_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        return _Answer(problem=f"its driver did not answer in {_DRIVER_TIMEOUT} seconds")
+    said = _ANSWER.search(finished.stdout)
+    if not said:
+        return _Answer(problem=f"a process that used its driver ended with {finished.returncode}")
+    return _Answer(**json.loads(said[1]))
+
+
+def answer_for_driver(question: str) -> None:
+    """The child's side of `_ask_driver`."""
+    driver, memory = json.loads(question)
+    answer = _Answer()
+    try:
+        library = _first_that_loads(driver["libraries"])
+        _try_driver(library, driver["functions"], memory, answer)
+    except OSError as error:
+        answer = _Answer(loaded=False, problem=f"its driver's library does not load ({error})")
+    except AttributeError as error:
+        answer.problem = f"its driver lacks a function ({error})"
+    os.write(1, f"\njaxbuild-driver {json.dumps(vars(answer))}\n".encode())
+
+
+def _first_that_loads(names: Sequence[str]) -> ctypes.CDLL:
+    errors = []
+    for name in names:
+        try:
+            return ctypes.CDLL(name)
+        except OSError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _try_driver(
+    library: ctypes.CDLL, functions: Mapping[str, str], memory: int, answer: _Answer
+) -> None:
+    def call(role: str, *arguments: object) -> bool:
+        code = getattr(library, functions[role])(*arguments)
+        answer.code = code
+        answer.problem = f"{functions[role]} gives error {code}" if code else ""
+        return not code
+
+    version, count = ctypes.c_int(), ctypes.c_int()
+    if call("version", ctypes.byref(version)):
+        answer.version = version.value
+    if not call("start", 0) or not call("count", ctypes.byref(count)):
+        return
+    answer.count = count.value
+    context, address = ctypes.c_void_p(), ctypes.c_void_p()
+    for device in range(answer.count):  # One that can be used is enough.
+        if call("make_context", ctypes.byref(context), device):
+            if memory and call("use_context", context):
+                call("allocate", ctypes.byref(address), ctypes.c_size_t(memory))
+            return
 
 
 def own_emulator() -> str:

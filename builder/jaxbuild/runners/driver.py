@@ -17,16 +17,16 @@ import tempfile
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 from typing import IO, Any
 
 from jaxbuild.errors import MachineLacks
-from jaxbuild.runners import fitness
+from jaxbuild.runners import devices, fitness
 from jaxbuild.runners.devices import CannotRun, Enclosure, enclosure_for
 
 MARK = "jaxbuild-check "
@@ -37,6 +37,7 @@ SET = "set"
 """The name of the environment that holds the wheels under test, and nothing special."""
 
 _PROGRESS = re.compile(r"jaxbuild-progress (\d+) (\d+)$")
+_FAILED = re.compile(r'"status":\s*"failed"')
 _MOST_AT_ONCE = 4  # Each takes half a gigabyte.
 _TAIL_LINES = 200
 _LONGEST_LINE = 1 << 20
@@ -108,6 +109,8 @@ class Interpreter:
 class _Place:
     interpreter: Interpreter
     enclosure: Enclosure
+    falls_back: bool = False
+    """Whether a script would run on the CPU there, though the device is present."""
 
 
 @dataclass(frozen=True)
@@ -126,11 +129,30 @@ class Driver:
     on_result: Callable[[Job, JobResult], None] = lambda job, result: None
     storage: fitness.Storage | None = None
     """What holds `scratch` and the environments, if the user can move it."""
+    device: Mapping[str, Any] | None = None
+    """The recipe's [checks.device] table, whether or not the device is present."""
 
     def run(self, jobs: Sequence[Job]) -> Outcome:
-        """Raises CannotRun if the set's own environment cannot be used."""
+        """Raises CannotRun if the set's own environment cannot be used.
+
+        Raises MachineLacks if the machine is not fit, before the jobs or after one has failed.
+        """
+        try:
+            return self._run_in_order(jobs)
+        except BlockingIOError as error:
+            raise fitness.too_few_threads("no more processes") from error
+        except RuntimeError as error:
+            if "start new thread" not in str(error):
+                raise
+            raise fitness.too_few_threads("no more threads") from error
+
+    def _run_in_order(self, jobs: Sequence[Job]) -> Outcome:
         outcome, waiting = Outcome(), list(jobs)
-        places: dict[str, _Place | CannotRun] = {SET: self._place(SET, outcome)}
+        self._storage.require_room()
+        places: dict[str, _Place | CannotRun] = {SET: self._place(SET, jobs, outcome)}
+        # A TPU serves one process at a time, and a GPU may be small.
+        wanted = 1 if self.has_device else min(os.cpu_count() or 1, _MOST_AT_ONCE)
+        at_once = fitness.jobs_that_fit(wanted, has_xla="jaxlib" in outcome.installed[SET])
         while waiting:
             unfinished = {job.name for job in waiting}
             ready = [job for job in waiting if job.unless_passed not in unfinished]
@@ -138,11 +160,9 @@ class Driver:
             due = [job for job in ready if _is_due(job, outcome.results)]
             for name in sorted({job.environment for job in due} - places.keys()):
                 try:
-                    places[name] = self._place(name, outcome)
+                    places[name] = self._place(name, jobs, outcome)
                 except CannotRun as refusal:
                     places[name] = refusal
-            # A TPU serves one process at a time, and a GPU may be small.
-            at_once = 1 if self.has_device else min(os.cpu_count() or 1, _MOST_AT_ONCE)
             for alone, threads in ((False, at_once), (True, 1)):
                 batch = [job for job in due if job.alone == alone]
                 outcome.results.update(self._run_all(batch, places, threads))
@@ -150,13 +170,28 @@ class Driver:
 
     @property
     def _storage(self) -> fitness.Storage:
-        return self.storage or fitness.Storage(self.scratch, "Use")
+        return self.storage or fitness.Storage(self.scratch, "use")
 
-    def _place(self, name: str, outcome: Outcome) -> _Place:
+    def _place(self, name: str, jobs: Sequence[Job], outcome: Outcome) -> _Place:
         interpreter = self.enter(name)
         fitness.require_loadable(interpreter.sites, self._storage)
         outcome.installed[name] = interpreter.installed
-        return _Place(interpreter, enclosure_for(interpreter.sites, self.isolation))
+        place = _Place(interpreter, enclosure_for(interpreter.sites, self.isolation))
+        scripts = [job for job in jobs if job.environment == name and not _is_probe(job)]
+        if scripts and self._falls_back(place, scripts[0]):
+            return replace(place, falls_back=True)
+        return place
+
+    def _falls_back(self, place: _Place, like: Job) -> bool:
+        """Some releases of jax pass over a backend in silence, even if it was asked for."""
+        if not (self.has_device and self.device and self.device["falls_back"]):
+            return False
+        job = Job("backend", "-c", like.timeout, [self.device["falls_back"]], like.env)
+        with self._working_folder() as folder:
+            result = self._run_in(folder, job, place, threading.Event())
+        if result.stopped_after is None:
+            fitness.require_not_killed(job.name, result.returncode)
+        return result.ok
 
     def _run_all(
         self, jobs: list[Job], places: Mapping[str, _Place | CannotRun], threads: int
@@ -169,6 +204,11 @@ class Driver:
                 raise KeyboardInterrupt
             if isinstance(place, CannotRun):
                 return JobResult(1, place.message, started=False)
+            if self.device and place.falls_back and not _is_probe(job):
+                unused = (
+                    f"It would run on the CPU: the wheels do not use the {self.device['name']}."
+                )
+                return JobResult(SKIPPED, unused)
             return self._run(job, place, cancel)
 
         results = {}
@@ -182,8 +222,40 @@ class Driver:
         return results
 
     def _run(self, job: Job, place: _Place, cancel: threading.Event) -> JobResult:
+        with self._working_folder() as folder:
+            result = self._run_in(folder, job, place, cancel)
+            if (
+                _has_failed(result) and not cancel.is_set()
+            ):  # While its files still take their room.
+                self._require_still_fit(job, result, place)
+        return result
+
+    @contextmanager
+    def _working_folder(self) -> Iterator[str]:
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _require_still_fit(self, job: Job, result: JobResult, place: _Place) -> None:
+        if result.stopped_after is None:
+            fitness.require_not_killed(job.name, result.returncode)
+        self._storage.require_room()
+        if sys.platform != "win32":
+            temporary = Path(self.env.get("TMPDIR") or "/tmp")
+            fitness.Storage(temporary, "set TMPDIR to").require_room()
+        fitness.require_loaded(result.tail, place.interpreter.sites, self._storage)
+        fitness.require_threads_after(result.tail)
+        if self.has_device and self.device:
+            devices.require_still_usable(self.device)
+
+    def _run_in(self, folder: str, job: Job, place: _Place, cancel: threading.Event) -> JobResult:
         python = [str(word) for word in place.interpreter.command]
         env = {**self.env, **place.interpreter.env, **job.env, **job.inputs}
+        if self.device:
+            for variable, flags in devices.kept_flags(self.device).items():
+                env[variable] = f"{flags} {env.get(variable, '')}".strip()
         env["JAXBUILD_PROBE_PYTHON"] = json.dumps(python)
         order = json.dumps([job.name, job.arguments, job.env], sort_keys=True)
         state = self.state / hashlib.sha256(order.encode()).hexdigest()[:16]
@@ -202,14 +274,24 @@ class Driver:
 
         script = ["-X", "faulthandler", job.script, *job.arguments]
         command = [*place.enclosure.command, *python, *script]
-        folder = tempfile.mkdtemp(dir=self.scratch)
         process = _start(command, folder, {**env, **place.enclosure.env})
         ended = _follow(process, on_line, job.timeout, cancel)
-        shutil.rmtree(folder, ignore_errors=True)
         if ended and process.returncode >= 0:
             shutil.rmtree(state, ignore_errors=True)
         stopped_after = None if ended else job.timeout
         return JobResult(process.returncode, "\n".join(tail.copy()), reported, stopped_after)
+
+
+def _is_probe(job: Job) -> bool:
+    """A probe chooses its backend itself, and fails if it gets another."""
+    return "JAXBUILD_PROBE" in job.env
+
+
+def _has_failed(result: JobResult) -> bool:
+    """A probe that reports a failed check still exits with 0."""
+    if any(map(_FAILED.search, result.reported)):
+        return True
+    return not result.ok and result.returncode != SKIPPED
 
 
 def _is_due(job: Job, results: Mapping[str, JobResult]) -> bool:
@@ -229,6 +311,8 @@ def _start(command: list[str], folder: str, env: dict[str, str]) -> subprocess.P
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
+    except BlockingIOError:
+        raise
     except OSError as error:
         raise MachineLacks(
             f"Cannot start {command[0]}: {error.strerror}.",
@@ -244,24 +328,28 @@ def _follow(
 ) -> bool:
     """Whether the process ended by itself. If not, it is killed with all that it started."""
     reader = threading.Thread(target=read_lines, args=(process.stdout, on_line), daemon=True)
-    reader.start()
     deadline = time.monotonic() + timeout
-    while process.poll() is None and time.monotonic() < deadline and not cancel.is_set():
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.05)
-    ended = process.poll() is not None
-    if not ended:
-        with suppress(OSError):
-            if sys.platform == "win32":
-                subprocess.run(
-                    ["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True
-                )
-            else:
-                os.killpg(process.pid, signal.SIGKILL)
-        process.kill()
-        process.wait()
+    try:
+        reader.start()
+        while process.poll() is None and time.monotonic() < deadline and not cancel.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.05)
+    finally:
+        ended = process.poll() is not None
+        if not ended:
+            _kill(process)
     reader.join(5)  # A daemon that the process left behind may hold the pipe open for ever.
     return ended
+
+
+def _kill(process: subprocess.Popen[bytes]) -> None:
+    with suppress(OSError):
+        if sys.platform == "win32":
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    process.wait()
 
 
 def read_lines(pipe: IO[bytes], on_line: Callable[[str], None]) -> None:

@@ -12,28 +12,35 @@ import json
 import os
 import platform
 import re
+import shlex
 import shutil
 import signal
+import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
+import traceback
 import venv
 import zipfile
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from jaxbuild.errors import BadInput, ExitCode, JaxbuildError, MachineLacks
 from jaxbuild.runners.devices import CannotRun, has_usable, own_emulator
 from jaxbuild.runners.driver import SKIPPED, Driver, Interpreter, Job, JobResult
+from jaxbuild.runners.fitness import Storage, is_lack_of_room
 
 MANIFEST = "kit.json"
 _MOST_SHOWN = 12
+_OWNER = "jaxbuild-owner"
+_SECONDS_UNTIL_ABANDONED = 24 * 60 * 60
 _SECONDS_BETWEEN_COUNTS = 5
 _DATA = re.compile(r"[^/]+\.data/(\w+)/(.+)")
 
@@ -51,25 +58,43 @@ def main(place: str) -> int:
         metavar="FILE",
         help="where to write the results (default: results.json in the kit)",
     )
-    results = parser.parse_args().results
+    parser.add_argument("--sent", action="store_true", help=argparse.SUPPRESS)  # By --via.
+    options = parser.parse_args()
+    storage = Storage(folder, "set TMPDIR to" if options.sent else "move the kit to")
     for name in ("SIGTERM", "SIGHUP"):  # A job's time limit, and a closed terminal.
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
     try:
-        return run_kit(folder, results)
+        return run_kit(storage, options.results)
     except KeyboardInterrupt:
-        print("Interrupted. No results were written.", file=sys.stderr)
-        return ExitCode.INTERRUPTED
+        return _end(ExitCode.INTERRUPTED, "Interrupted. No results were written.")
     except JaxbuildError as error:
-        print(f"error: {error.message}\n{error.remedy}", file=sys.stderr)
-        return error.code
+        return _end(error.code, f"error: {error.message}\n{error.remedy}")
     except OSError as error:
         remedy = "The kit's folder must be writable, with room for its wheels unpacked."
-        print(f"error: {error}\n{remedy}", file=sys.stderr)
-        return ExitCode.MACHINE_LACKS
+        lack = storage.full(error) if is_lack_of_room(error) else MachineLacks(str(error), remedy)
+        return _end(lack.code, f"error: {lack.message}\n{lack.remedy}")
+    except Exception:  # Python would exit with 1, which means that a check failed.
+        return _end(ExitCode.INTERNAL, traceback.format_exc())
 
 
-def run_kit(folder: Path, results: Path) -> int:
+def _end(code: int, message: str) -> int:
+    _say(message, sys.stderr)
+    return code
+
+
+def _say(text: str, stream: IO[str] | None = None) -> None:
+    """A log on a full disk, or a closed pipe, changes neither the results nor the exit code."""
+    stream = stream or sys.stdout
+    try:
+        print(text, file=stream, flush=True)
+    except OSError:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def run_kit(storage: Storage, results: Path) -> int:
+    folder = storage.root
     kit = _read_kit(folder)
     if results.is_dir() or not os.access(results.absolute().parent, os.W_OK):
         raise BadInput(f"Cannot write the results to {results}.", "Choose another --results.")
@@ -79,8 +104,8 @@ def run_kit(folder: Path, results: Path) -> int:
     slowdown = 3 if machine["emulator"] else 1
     jobs = [_placed(Job(**job), folder, slowdown) for job in variant["jobs"]]
     _introduce(kit, machine)
-    work = Path(tempfile.mkdtemp(prefix="work-", dir=folder))
-    try:
+    remove_abandoned_work(folder)
+    with _work_folder(folder) as work:
         environments = _Environments(folder, work, variant["environments"], borrowed)
         same_run = json.dumps([kit["files"], machine, platform.node()], sort_keys=True)
         state = folder / "state" / hashlib.sha256(same_run.encode()).hexdigest()[:16]
@@ -94,16 +119,97 @@ def run_kit(folder: Path, results: Path) -> int:
             state,
             printer.progress,
             printer.result,
+            storage,
+            kit["device"],
         ).run(jobs)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
     finished = datetime.now(timezone.utc).isoformat()
     document = {"schema": 1, "kit": kit["identity"], "machine": machine, "finished": finished}
-    results.write_text(json.dumps({**document, "outcome": asdict(outcome)}), encoding="utf-8")
-    print(f"\n{'Something failed.' if printer.failed else 'The checks have run.'}")
-    print(f"The results are in {results}. To grade them and add them to the set's report, run:")
-    print(f"    jaxbuild smoke SET_DIR --results {results.name}")
+    _write_whole(results, json.dumps({**document, "outcome": asdict(outcome)}))
+    _say(f"\n{'Something failed.' if printer.failed else 'The checks have run.'}")
+    _say(f"The results are in {results}. To grade them and add them to the set's report, run:")
+    _say(f"    jaxbuild smoke SET_DIR --results {_quoted(results.name)}")
     return ExitCode.CHECK_FAILED if printer.failed else ExitCode.DONE
+
+
+def _quoted(name: str) -> str:
+    return subprocess.list2cmdline([name]) if sys.platform == "win32" else shlex.quote(name)
+
+
+def _write_whole(results: Path, text: str) -> None:
+    if results.exists() and not results.is_file():  # Such as a pipe.
+        results.write_text(text, encoding="utf-8")
+        return
+    target = results.resolve()
+    draft = target.with_name(f".jaxbuild-{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise MachineLacks(
+            f"Cannot write the results to {results}: {error.strerror}.",
+            "Make room there or choose another --results, and run the kit again.",
+        ) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _work_folder(kit: Path) -> Iterator[Path]:
+    """A folder for one run. A file in it names this node, and is locked while the run lasts."""
+    work = Path(tempfile.mkdtemp(prefix="work-", dir=kit))
+    try:
+        with (work / _OWNER).open("wb", buffering=0) as owner:
+            with suppress(OSError):  # Some shared disks have no locks.
+                _lock(owner)
+                owner.write(platform.node().encode())
+            yield work
+        if not (work / _OWNER).exists():
+            raise MachineLacks(
+                f"{work} was deleted while the checks ran in it.", "Run the kit again."
+            )
+    finally:
+        _remove_work(work)
+
+
+def remove_abandoned_work(kit: Path) -> None:
+    """Delete the folders of runs that were killed."""
+    for owner in kit.glob(f"work-*/{_OWNER}"):
+        with suppress(OSError):
+            if _is_abandoned(owner):
+                _remove_work(owner.parent)
+
+
+def _is_abandoned(path: Path) -> bool:
+    """A shared disk may not show another node's lock, so such a folder must also be old."""
+    status = path.stat()
+    is_old = time.time() - status.st_mtime > _SECONDS_UNTIL_ABANDONED
+    if not status.st_size:  # Its run could take no lock, or is about to.
+        return is_old
+    with path.open("r+b", buffering=0) as owner:
+        _lock(owner)
+        return is_old or owner.read() == platform.node().encode()
+
+
+def _lock(file: IO[bytes]) -> None:
+    """Raises OSError if another process has the lock. It ends when the file is closed."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _remove_work(work: Path) -> None:
+    """The owner's file goes last, so that the next run can finish this after a kill."""
+    for folder in work.glob("*/"):
+        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(work, ignore_errors=True)
 
 
 def _read_kit(folder: Path) -> dict[str, Any]:
@@ -158,13 +264,11 @@ def _describe_machine(kit: dict[str, Any]) -> dict[str, Any]:
 
 
 def _introduce(kit: dict[str, Any], machine: dict[str, Any]) -> None:
-    print(kit["title"])
+    _say(kit["title"])
     if machine["emulator"]:
-        print(
-            f"This system is emulated ({machine['emulator']}), so the evidence is not `hardware`."
-        )
+        _say(f"This system is emulated ({machine['emulator']}), so the evidence is not `hardware`.")
     if kit["device"] and not machine["has_device"]:
-        print(f"There is no {kit['device']['name']} here, so nothing will run on one.")
+        _say(f"There is no {kit['device']['name']} here, so nothing will run on one.")
 
 
 def _borrowed_sites(kit: dict[str, Any], folder: Path) -> list[Path]:
@@ -218,7 +322,7 @@ class _Environments:
             raise CannotRun(self._wheels[name], "")
         wheels = tuple(self._wheels[name])
         if wheels not in self._made:
-            print(f"Installing the environment '{name}'")
+            _say(f"Installing the environment '{name}'")
             self._made[wheels] = self._create(self._work / f"env{len(self._made)}", wheels)
         return self._made[wheels]
 
@@ -270,7 +374,7 @@ class _Printer:
     def progress(self, job: Job, done: int, total: int) -> None:
         if time.monotonic() - self._last_count >= _SECONDS_BETWEEN_COUNTS:
             self._last_count = time.monotonic()
-            print(f"{job.name}: {done} of {total}")
+            _say(f"{job.name}: {done} of {total}")
 
     def result(self, job: Job, result: JobResult) -> None:
         rows = []
@@ -286,8 +390,8 @@ class _Printer:
             rows.append((status, said or f"It exited with {result.returncode}."))
         counts = Counter(status for status, _ in rows)
         self.failed = self.failed or (job.decisive and "failed" in counts)
-        print(f"{job.name}: {', '.join(f'{n} {status}' for status, n in counts.items())}")
+        _say(f"{job.name}: {', '.join(f'{n} {status}' for status, n in counts.items())}")
         shown = [row for row in rows if len(rows) <= _MOST_SHOWN or row[0] == "failed"]
         for status, text in shown[:_MOST_SHOWN]:
             plain = "".join(letter if letter.isprintable() else " " for letter in text[:300])
-            print(f"  {status:8}{plain.rstrip(': ')}")
+            _say(f"  {status:8}{plain.rstrip(': ')}")

@@ -4,6 +4,7 @@ This text is sent to whatever Python is there, so it needs only Python 3.6's sta
 """
 
 import base64
+import errno
 import json
 import os
 import shutil
@@ -54,7 +55,7 @@ def python_for(kit: Path) -> str:
 
 
 def run(folder: Path) -> int:
-    command = [python_for(folder / "kit.json"), str(folder / "run.py")]
+    command = [python_for(folder / "kit.json"), str(folder / "run.py"), "--sent"]
     process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
     def stop_when_the_connection_ends() -> None:
@@ -72,22 +73,32 @@ def run(folder: Path) -> int:
 
 def serve() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    folder = Path(tempfile.mkdtemp(prefix="jaxbuild-kit-"))
+    say("ready")
     try:
-        say("ready")
-        threading.Thread(target=show_life, daemon=True).start()
-        receive(folder)
-        code = run(folder)
-        results = folder / "results.json"
-        packed = (
-            base64.encodebytes(zlib.compress(results.read_bytes())) if results.exists() else b""
-        )
-    finally:
-        shutil.rmtree(str(folder), ignore_errors=True)
+        code, packed = receive_and_run()
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        say("full")
+        return 0
     for line in packed.decode().split():  # srun, for one, breaks long lines.
         say(f"results {line}")
     say(f"done {code}")
     return 0
+
+
+def receive_and_run() -> "tuple[int, bytes]":
+    folder = Path(tempfile.mkdtemp(prefix="jaxbuild-kit-"))
+    try:
+        threading.Thread(target=show_life, daemon=True).start()
+        receive(folder)
+        code = run(folder)
+        results = folder / "results.json"
+        if not results.exists():
+            return code, b""
+        return code, base64.encodebytes(zlib.compress(results.read_bytes()))
+    finally:
+        shutil.rmtree(str(folder), ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from jaxbuild.cache import Cache
@@ -14,6 +14,7 @@ from jaxbuild.environments import variables
 from jaxbuild.environments.venvs import Contents, Installer, InstallTarget, venv_python, venv_site
 from jaxbuild.runners.devices import has_usable, own_emulator
 from jaxbuild.runners.driver import Driver, Interpreter, Job, Outcome
+from jaxbuild.runners.fitness import Storage
 from jaxbuild.sets.report import Evidence
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.progress import Advance
@@ -32,6 +33,8 @@ class Capabilities:
     """What each check's detail must name, such as an emulator and its version."""
     behind_emulator: bool = False
     """Whether scripts are slow, and cannot start other programs."""
+    device: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
+    """The recipe's [checks.device] table, if it was looked for on this machine."""
 
     @classmethod
     def of(cls, host: Host, emulator: str, has_device: bool) -> Self:
@@ -74,9 +77,9 @@ class Local(Runner):
 
 def this_machine(recipe: Recipe, host: Host, emulator: str = "") -> Capabilities:
     """`emulator` names one that the system starts without being asked."""
-    device = recipe.checks.device
-    has_device = bool(device and has_usable(device.model_dump(mode="json")))
-    return Capabilities.of(host, emulator or own_emulator(), has_device)
+    device = recipe.checks.device.model_dump(mode="json") if recipe.checks.device else None
+    has_device = bool(device and has_usable(device))
+    return replace(Capabilities.of(host, emulator or own_emulator(), has_device), device=device)
 
 
 def load_isolation() -> dict[str, Any]:
@@ -104,6 +107,8 @@ def drive(
             scratch,
             cache.root / "resumable" / key,
             on_progress=lambda _, done, total: advance(done, total),
+            storage=Storage(cache.root, "set JAXBUILD_CACHE to"),
+            device=capabilities.device,
         )
         return redacted(driver.run(jobs))
 

@@ -2,6 +2,7 @@
 
 Only plain words are added to the command, because ssh gives them to a shell and srun does not.
 They start an interactive Python, which is sent receiver.py as one line, and then the kit.
+If the path of that Python is not a plain word, they start `sh`, which is told to become Python.
 """
 
 import base64
@@ -24,6 +25,7 @@ from typing import IO, Self
 from jaxbuild.errors import BadInput, ConnectionFailed, ExitCode, JaxbuildError, MachineLacks
 from jaxbuild.runners import receiver
 from jaxbuild.runners.driver import read_lines
+from jaxbuild.runners.fitness import require_not_killed
 from jaxbuild.support.progress import Advance, Progress
 from jaxbuild.support.urls import redact
 
@@ -36,8 +38,11 @@ _COUNT = re.compile(r": (\d+) of (\d+)$")
 _FIRST_LINE = (
     "import os, sys; "
     "sys.excepthook = lambda _, error, __: (os.write(2, ascii(error).encode()), os._exit(1)); "
-    f"_ = os.isatty(0) and os.write(1, b'\\n{receiver.MARK}terminal\\n')\n"
+    f"_ = os.write(1, b'\\n{receiver.MARK}%s\\n' % (b'terminal' if os.isatty(0) else b'python'))\n"
 )
+_PYTHON_OPTIONS = ("-I", "-S", "-i", "-q")
+_SPLIT_BY_A_SHELL = re.compile(r"""[\s()\[\]&;|<>'"]""")
+_SET_A_VARIABLE = "To set a variable there, end the --via command with `env NAME=VALUE`."
 
 
 @dataclass(frozen=True)
@@ -75,23 +80,41 @@ class Via:
     def run(self, files: Mapping[str, Path | bytes], windows: bool, progress: Progress) -> bytes:
         """Run the kit that has these files, and return its results file."""
         python = self.python or ("python" if windows else "python3")
-        command, pipe = [*self.words, python, "-I", "-S", "-i", "-q"], subprocess.PIPE
+        through_sh = not windows and bool(_SPLIT_BY_A_SHELL.search(python))
+        start = ["sh", "-s"] if through_sh else [python, *_PYTHON_OPTIONS]
+        command, pipe = [*self.words, *start], subprocess.PIPE
         # It keeps the terminal, on which ssh may ask for a password.
         process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
         try:
             with progress.task(f"Running the checks through {self.words[0]}") as advance:
-                return _Conversation(process, Path(self.words[0]).name, progress).hold(
-                    files, advance
-                )
+                program = Path(self.words[0]).name
+                conversation = _Conversation(process, program, python, through_sh, progress)
+                return conversation.hold(files, advance)
         finally:
             _hang_up(process)
 
 
+def _line_for_sh(python: str) -> bytes:
+    """It answers only when it has read the whole line, so sh reads nothing meant for Python."""
+    home = "~/" if python.startswith("~/") else ""
+    command = home + shlex.join([python.removeprefix(home), *_PYTHON_OPTIONS])
+    return os.fsencode(f"printf '\\n{receiver.MARK}%s\\n' sh; exec {command}\n")
+
+
 class _Conversation:
-    def __init__(self, process: subprocess.Popen[bytes], program: str, progress: Progress) -> None:
+    def __init__(
+        self,
+        process: subprocess.Popen[bytes],
+        program: str,
+        python: str,
+        through_sh: bool,
+        progress: Progress,
+    ) -> None:
         self._process, self._program, self._progress = process, program, progress
+        self._python, self._through_sh = python, through_sh
         self._lines: queue.Queue[str | None] = queue.Queue()
         self._said: deque[str] = deque(maxlen=8)
+        self._sh_started, self._python_started = threading.Event(), threading.Event()
         self._ready = threading.Event()
 
     def hold(self, files: Mapping[str, Path | bytes], advance: Advance) -> bytes:
@@ -113,6 +136,16 @@ class _Conversation:
                     raise BadInput(
                         f"{self._program} opened a terminal, which would damage the kit.",
                         "Leave out ssh's -t, srun's --pty or the like.",
+                    )
+                case ["sh"]:
+                    self._sh_started.set()
+                case ["python"]:
+                    self._python_started.set()
+                case ["full"]:
+                    raise MachineLacks(
+                        "The remote machine's temporary folder has no room for the kit.",
+                        "Free some space there, or set TMPDIR to a folder on another disk. "
+                        + _SET_A_VARIABLE,
                     )
                 case ["ready"] if self._ready.is_set():
                     raise BadInput(
@@ -146,14 +179,21 @@ class _Conversation:
         stdin = self._process.stdin
         assert stdin
         source = base64.b64encode(Path(receiver.__file__).read_bytes())
+        # Each waits for its answer: a terminal would echo the receiver, and until that runs, the
+        # interpreter would take the kit for more Python.
+        steps = [
+            (_FIRST_LINE.encode(), self._python_started),
+            (b"exec(__import__('base64').b64decode(b'%s'))\n" % source, self._ready),
+        ]
+        if self._through_sh:
+            steps.insert(0, (_line_for_sh(self._python), self._sh_started))
         with suppress(OSError, ValueError):  # The reader sees that the connection has ended.
-            stdin.write(_FIRST_LINE.encode())
-            stdin.write(b"exec(__import__('base64').b64decode(b'%s'))\n" % source)
-            stdin.flush()
-            # Until it runs, the interpreter would take the kit for more Python.
-            while not self._ready.wait(0.1):
-                if self._process.poll() is not None:
-                    return
+            for line, answered in steps:
+                stdin.write(line)
+                stdin.flush()
+                while not answered.wait(0.1):
+                    if self._process.poll() is not None:
+                        return
             for name, content in files.items():
                 size = len(content) if isinstance(content, bytes) else content.stat().st_size
                 stdin.write(json.dumps([name, size]).encode() + b"\n")
@@ -167,18 +207,26 @@ class _Conversation:
 
     def _results(self, pieces: list[str], code: int | None) -> bytes:
         if not self._ready.is_set():
+            naming = "If Python has another name there, give it with --via-python."
+            if not self._through_sh and _SPLIT_BY_A_SHELL.search(self._python):
+                naming = (
+                    "Over ssh, a path on Windows needs quotes of its own: '\"C:\\A B\\python\"'."
+                )
             raise ConnectionFailed(
                 self._with_last_words(
                     f"{self._program} did not start Python on the remote machine."
                 ),
                 "Check that the command works by hand, and that it passes its standard input on. "
-                "If Python has another name there, give it with --via-python.",
+                + naming,
             )
         if code in (ExitCode.BAD_INPUT, ExitCode.MACHINE_LACKS):
             raise MachineLacks(
                 self._with_last_words("The kit cannot run on the remote machine."),
-                "Choose another machine with --via, or another Python with --via-python.",
+                "Choose another machine with --via, or another Python with --via-python. "
+                + _SET_A_VARIABLE,
             )
+        if code is not None:
+            require_not_killed("run.py", code)
         with suppress(ValueError, zlib.error):
             return zlib.decompress(base64.b64decode("".join(pieces)))
         raise self._lost("ended before the results had come back")
