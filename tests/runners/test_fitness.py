@@ -39,11 +39,11 @@ def disk(tmp_path_factory):
         yield mount
 
 
-def run(code, scratch, sites=(), timeout=60):
+def run(code, scratch, sites=(), timeout=60, **more):
     python = Interpreter([sys.executable], sites)
     storage = fitness.Storage(scratch, "set PLACE to")
     driver = Driver(lambda _: python, os.environ, {}, False, scratch, scratch, storage=storage)
-    return driver.run([Job("job", "-c", timeout, [code])]).results["job"]
+    return driver.run([Job("job", "-c", timeout, [code], **more)]).results["job"]
 
 
 def refusal_of(*arguments):
@@ -85,7 +85,9 @@ def test_a_disk_that_fills_during_a_job_takes_the_blame_for_its_failure(disk, fa
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
 def test_a_job_that_is_killed_from_outside_has_no_result(tmp_path, name):
-    assert name in refusal_of(f"import os, signal; os.kill(os.getpid(), signal.{name})", tmp_path)
+    code = f"import os, signal; os.kill(os.getpid(), signal.{name})"
+    assert name in refusal_of(code, tmp_path)
+    assert run(code, tmp_path, may_be_killed=True).returncode == -getattr(signal, name)
 
 
 def test_a_crash_and_our_own_timeout_are_results(tmp_path):

@@ -63,6 +63,8 @@ class Job:
     """Whether it gets JAXBUILD_STATE, a folder that is kept if the job is stopped."""
     decisive: bool = False
     """Whether no grading can excuse a failure in it. A kit's exit code goes by these."""
+    may_be_killed: bool = False
+    """Whether a kill from outside is its result, as when the bug is that memory runs out."""
 
 
 @dataclass(frozen=True)
@@ -239,7 +241,7 @@ class Driver:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _require_still_fit(self, job: Job, result: JobResult, place: _Place) -> None:
-        if result.stopped_after is None:
+        if result.stopped_after is None and not job.may_be_killed:
             fitness.require_not_killed(job.name, result.returncode)
         self._storage.require_room()
         if sys.platform != "win32":

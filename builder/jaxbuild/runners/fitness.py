@@ -42,10 +42,6 @@ finally:
 """
 
 
-class Killed(MachineLacks):
-    """Something other than jaxbuild stopped a job."""
-
-
 @dataclass(frozen=True)
 class Storage:
     """A folder that jobs depend on."""
@@ -175,7 +171,7 @@ def require_not_killed(job: str, returncode: int) -> None:
     """For a job that jaxbuild did not stop itself."""
     for name in _SENT_FROM_OUTSIDE:
         if -returncode == getattr(signal, name, None):
-            raise Killed(
+            raise MachineLacks(
                 f"'{job}' was killed from outside by {name}, which says nothing of the wheels.",
                 "The usual cause is a lack of memory, or a scheduler's limit on memory or time. "
                 "Close other programs or ask for more, and run the command again.",
