@@ -50,7 +50,9 @@ UNITTEST = """\
 import gadget, unittest
 class Test(unittest.TestCase):
     def test(self):
-        self.assertEqual(gadget.f(), 0)
+        self.assertLess(gadget.f(), 1)
+    def test_sign(self):
+        self.assertGreater(gadget.f(), -1)
 unittest.main()
 """
 
@@ -73,6 +75,7 @@ SAME = {
     "a renamed class": (ASSERTS, TOO_SMALL, TOO_SMALL.replace("ValueError", "Renamed")),
     "a new warning": (EXITS, ONE, does("warnings.warn('old'); return 2")),
     "printed values": (PRINTS, ONE, TWO),
+    "values under unittest": (UNITTEST, ONE, TWO),
     "merged by the script": (MERGES, ONE, TOO_SMALL),
     "a crash": (ASSERTS, does("os.abort()"), does("print('other words'); os.abort()")),
 }
@@ -91,6 +94,7 @@ DIFFERENT = {
     "other printed words": (PRINTS, ONE, does("return None")),
     "an error under unittest": (UNITTEST, ONE, TOO_SMALL),
     "a crash": (ASSERTS, ONE, does("os.abort()")),
+    "another test": (UNITTEST, ONE, does("return -1")),
     "a crash in the import": (ASSERTS, does("os.abort()"), "import os\nos.abort()\n"),
 }
 
@@ -111,6 +115,16 @@ def failure(folder, script, source):
     assert done.returncode, done.stdout
     reported = [line.partition(MARK)[2] for line in done.stdout.splitlines() if MARK in line]
     return failure_in(JobResult(done.returncode, done.stdout, reported))
+
+
+def test_an_error_in_a_test_that_pytest_runs_is_not_its_assertion():
+    stop = {"error": "SystemExit", "built_in": True, "deliberate": True}
+    reported = [f"stop {json.dumps({**stop, 'handled': '', 'lines': [2]})}"]
+    one, two, error = (
+        failure_in(JobResult(1, f"E       {said}\nFAILED test_f.py::test_f - {said}", reported))
+        for said in ("assert 1 == 0", "assert 2 == 0", "TypeError: no such argument")
+    )
+    assert one.is_like(two) and not one.is_like(error)
 
 
 @pytest.mark.parametrize("name", SAME)

@@ -101,6 +101,28 @@ def test_wrong_ends_and_options_are_refused(history, tmp_path):
     assert (broken.code, "No module named 'flax'" in broken.err) == (1, True)
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "said"),
+    [
+        ("bug.py", "def test_answer():\n    assert False\n", "--with pytest"),
+        ("bug.py", "", "no code"),
+        ("bug.ipynb", '{"cells": []}', "notebook"),
+    ],
+)
+def test_a_file_that_runs_no_test_is_refused(history, jaxbuild, tmp_path, name, text, said):
+    ends = ("--good", "1.0", "--bad", "2.0")
+    result = jaxbuild("bisect", write(tmp_path / name, text), *ends, *history.options)
+    assert (result.code, said in result.err) == (2, True), result.err
+
+
+def test_a_file_that_runs_its_own_tests_is_accepted(history):
+    history.release("1.0", 42)
+    history.release("2.0", 41)
+    script = "import gadget, unittest\nclass Answer(unittest.TestCase):\n"
+    script += "    def test(self):\n        assert gadget.answer() == 42\nunittest.main()\n"
+    assert found(history.bisect("1.0", "2.0", script=script)) == ("1.0", "2.0")
+
+
 def test_a_run_that_takes_too_long_is_bad_only_if_a_hang_is_followed(history):
     history.release("1.0", 42)
     history.release("2.0", "import time\ndef answer():\n    time.sleep(60)\n")

@@ -10,6 +10,8 @@ ERROR_LINE = re.compile(r"(?m)^(?:\w+\.)*(\w*(?:Error|Exception))(?::.*)?$")
 """The line of a traceback that names the exception."""
 
 _HANG = "hang"
+_FAILED_TEST = re.compile(r"(?m)^(?:FAIL:|ERROR:|FAILED) (\S*test\S*)")
+_PYTEST_ERROR = re.compile(r"(?m)^E {3,}(?=\S)")
 _PATH = re.compile(r"\S*[/\\]\S*")
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
 _OPEN_BRACKET = re.compile(r"[(\[{].*")
@@ -32,6 +34,8 @@ class Failure:
     """The name of the exception's class."""
     handled: str = ""
     """That of an exception which the script caught or printed before it gave up."""
+    tests: frozenset[str] = frozenset()
+    """Those that unittest or pytest reported as failed."""
     words: tuple[str, ...] = ()
     """Those of the message, without values and paths."""
     deliberate: bool = False
@@ -49,7 +53,7 @@ class Failure:
             return cls(ending, in_import)
         handled = stop["handled"] if stop["deliberate"] else ""
         if stop["error"] == "SystemExit" and not handled:
-            printed = ERROR_LINE.findall(result.tail)
+            printed = ERROR_LINE.findall(_PYTEST_ERROR.sub("", result.tail))
             handled = printed[-1] if printed else ""
         if stop["deliberate"]:  # The script quotes values, but a library quotes names.
             message = _QUOTED.sub(" ", message)
@@ -59,6 +63,7 @@ class Failure:
             lines=tuple(stop["lines"]),
             error=stop["error"],
             handled=handled,
+            tests=frozenset(_FAILED_TEST.findall(result.tail)),
             words=_words(message),
             deliberate=stop["deliberate"],
             built_in=stop["built_in"],
@@ -83,7 +88,7 @@ class Failure:
 
     @property
     def _circumstances(self) -> tuple[object, ...]:
-        return self.ending, self.in_import, self.lines, self.handled, self.deliberate
+        return self.ending, self.in_import, self.lines, self.handled, self.tests, self.deliberate
 
 
 def _words(message: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Running a user's script on one release, with the dependencies of that release's time."""
 
 import json
+import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -23,13 +24,17 @@ from jaxbuild.routes.registry import make_wheels
 from jaxbuild.runners.driver import MARK, Interpreter, JobResult
 from jaxbuild.runners.emulators import runner_for
 from jaxbuild.runners.runner import Runner, drive
+from jaxbuild.smoke.check_scripts import needs_pytest, refuse_unless_runnable
 from jaxbuild.smoke.testbeds import SmokePlan, Testbed
 from jaxbuild.smoke.user_tests import release_date
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
+from jaxbuild.support.text import read_bytes
 
 SKIP_CODE = 125
 _LONGEST_DETAIL = 160
+_RUNS_ITS_TESTS = re.compile(rb"(?m)^[^#\n]*test\.main\(")
+"""As with unittest.main() or pytest.main()."""
 
 
 class Verdict(StrEnum):
@@ -236,6 +241,17 @@ class Bench:
         if text not in self._warned:
             self._warned.add(text)
             self.installer.progress.warn(text)
+
+
+def check_script(script: Path) -> None:
+    """A file that tests nothing would be good on every release."""
+    refuse_unless_runnable(script, "bisect")
+    if needs_pytest(script) and not _RUNS_ITS_TESTS.search(read_bytes(script)):
+        raise BadInput(
+            f"{script} defines tests, but `python {script}` would not run them.",
+            "Call the failing test at the end of the file. Or bisect a script that ends with "
+            f"sys.exit(pytest.main([{script.as_posix()!r}])), and add --with pytest.",
+        )
 
 
 def pins(versions: Mapping[str, str]) -> tuple[str, ...]:

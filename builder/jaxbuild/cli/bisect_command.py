@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from jaxbuild.bisection.backport import MOST_TRIES, Backport, write_backport
 from jaxbuild.bisection.diff_files import check_replaceable
-from jaxbuild.bisection.script_runs import Bench, Verdict
+from jaxbuild.bisection.script_runs import Bench, Verdict, check_script
 from jaxbuild.bisection.search import Boundary, Cause, find_boundary, find_cause
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.selection import Catalog
@@ -102,6 +102,7 @@ def bisect_command(
     A release is good if the script exits with 0, and bad if it fails as it does on --bad. If it
     fails in another way or exits with 125, the release is skipped.
     """
+    check_script(script)
     host = Host.current()
     chosen = catalog.platform(platform or Platform.cpu_of(host).name)
     request = Request(chosen, None, Python.parse(python) if python else None)
