@@ -132,9 +132,12 @@ def _products(left: Sequence[Result], right: Sequence[Result]) -> Any:
     return np.concatenate([(_widened(a.values) * _widened(b.values)).ravel() for a, b in pairs])
 
 
-def save_expected(path: Path, results: dict[str, list[Result]]) -> None:
+def save_expected(path: Path, results: dict[str, list[Result]], *, final: bool) -> None:
+    """Results that are not `final` serve this run, and the next run computes them again."""
     dtypes = {aspect: [result.dtype for result in part] for aspect, part in results.items()}
     arrays = {f"{a}{n}": r.values for a, part in results.items() for n, r in enumerate(part)}
+    if final:
+        arrays["final"] = np.array(True)
     draft = path.with_name(f"{path.name}.{os.getpid()}.part")
     with draft.open("wb") as file:
         np.savez_compressed(file, dtypes=json.dumps(dtypes), **arrays)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import gc
 import json
+import re
 import sys
 import warnings
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from probe_conformance import ANSWER, SUITE, expected_file, say
@@ -17,6 +17,9 @@ from windows_dlls import stand_in_for
 if TYPE_CHECKING:
     from conformance_cases import Case
     from conformance_targets import Target
+
+_REFUSALS = (NotImplementedError, TypeError, ValueError, AssertionError)
+_XLA_STATUS = re.compile(r"([A-Z_]{4,}): ")
 
 
 class Trial:
@@ -69,17 +72,27 @@ class Trial:
         return [{"aspect": a, "kind": kind, "detail": how} for a, kind, how in found if how]
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether jax rejects the program. Any other error, such as a lack of memory, may pass."""
+    status = _XLA_STATUS.match(str(error))
+    if status:
+        return status[1] in ("UNIMPLEMENTED", "INVALID_ARGUMENT")
+    return isinstance(error, _REFUSALS)
+
+
 def record(name: str, harness: Any, target: Target) -> dict[str, Any]:
     """Save what the stock wheels give. A derivative that jax does not define is left out."""
     from conformance_cases import Case
     from conformance_comparison import save_expected
 
-    results = {}
-    with suppress(Exception):  # With no value saved, the case is skipped, and counted as such.
+    try:
         trial = Trial(Case(name, harness), target)
         trial.run(list(trial.case.aspects))
-        results = trial.results
-    save_expected(expected_file(name), results)
+    except Exception as error:  # With no value saved, the case is skipped, and counted as such.
+        save_expected(expected_file(name), {}, final=is_refusal(error))
+        return {}
+    errors = [error for aspect, error in trial.errors.items() if aspect not in trial.results]
+    save_expected(expected_file(name), trial.results, final=all(map(is_refusal, errors)))
     return {}
 
 

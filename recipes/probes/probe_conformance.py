@@ -203,11 +203,14 @@ def worker_count(cases: int) -> int:
 
 
 def has_expected_values(name: str) -> bool:
-    """A damaged file is deleted, so that it is computed again and not blamed on the wheels."""
+    """Whether the case has values that `save_expected` marked as final.
+
+    A damaged file is deleted, so that it is computed again and not blamed on the wheels.
+    """
     path = expected_file(name)
     with suppress(Exception), zipfile.ZipFile(path) as saved:
         if saved.testzip() is None:
-            return True
+            return "final.npy" in saved.namelist()
     path.unlink(missing_ok=True)
     return False
 

@@ -99,5 +99,5 @@ def test_a_transpose_is_told_from_the_matrix_itself(dtype):
 
 def test_expected_values_come_back_as_they_were_saved(tmp_path):
     saved = {"value": [Result("bfloat16", np.float32([1.5])), Result.of(np.uint8(7))]}
-    comparison.save_expected(tmp_path / "é.npz", saved)
+    comparison.save_expected(tmp_path / "é.npz", saved, final=True)
     assert comparison.load_expected(tmp_path / "é.npz") == saved

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import zipfile
 
+import numpy as np
 import psutil
 import pytest
 
@@ -139,9 +140,17 @@ def test_damaged_expected_values_are_computed_again(suite):
         files[name] = suite.folder / f"{hashlib.sha256(name.encode()).hexdigest()[:20]}.npz"
         with zipfile.ZipFile(files[name], "w") as saved:
             saved.writestr("value0.npy", "12345")
+            saved.writestr("final.npy", "")
     files["add/damaged"].write_bytes(files["add/damaged"].read_bytes().replace(b"12345", b"12045"))
     suite.run([*files, "add/missing"], record=True)
     assert list(suite.asked()) == ["add/damaged", "add/missing"]
+
+
+def test_no_value_that_an_earlier_release_saved_is_computed_again(suite):
+    path = suite.folder / f"{hashlib.sha256(b'add/1').hexdigest()[:20]}.npz"
+    np.savez_compressed(path, dtypes="{}")
+    suite.run(["add/1"], record=True)
+    assert list(suite.asked()) == ["add/1"]
 
 
 def test_a_worker_that_does_not_start_ends_the_run_with_its_reason(suite):
