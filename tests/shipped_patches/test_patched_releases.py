@@ -66,6 +66,16 @@ def test_small_tridiagonal_systems_match_numpy(passed_cases, release, python, ne
 
 @pytest.mark.optin
 @pytest.mark.parametrize(
+    ("release", "python"), [("0.9.1", "3.11"), ("0.10.2", "3.11"), ("0.11.0", "3.13")]
+)
+def test_every_compilation_for_the_cpu_gets_the_safe_fusions(passed_cases, release, python):
+    assert "a_compiler_option_wins" in passed_cases(
+        "reduce_fusion.py", "linux-cpu", release, python
+    )
+
+
+@pytest.mark.optin
+@pytest.mark.parametrize(
     ("release", "python"), [("0.6.2", "3.11"), ("0.10.2", "3.11"), ("0.12.1", "3.12")]
 )
 def test_iree_factors_and_solves_with_every_option(passed_cases, release, python):
