@@ -66,12 +66,11 @@ def test_small_tridiagonal_systems_match_numpy(passed_cases, release, python, ne
 
 @pytest.mark.optin
 @pytest.mark.parametrize(
-    ("release", "python"), [("0.9.1", "3.11"), ("0.10.2", "3.11"), ("0.11.0", "3.13")]
+    ("release", "python"), [("0.9.1", "3.11"), ("0.10.2", "3.11"), ("0.11.0", "3.12")]
 )
 def test_every_compilation_for_the_cpu_gets_the_safe_fusions(passed_cases, release, python):
-    assert "a_compiler_option_wins" in passed_cases(
-        "reduce_fusion.py", "linux-cpu", release, python
-    )
+    cases = passed_cases("reduce_fusion.py", "linux-cpu", release, python)
+    assert "a_compiler_option_wins" in cases
 
 
 @pytest.mark.optin

@@ -77,7 +77,7 @@ def pmap_and_shard_map():
     assert_right(np.reshape(jax.jit(mapped)(TWICE.reshape(-1, 3)), (2, -1)))
 
 
-@case()
+@case(since=(0, 10, 2))  # In 0.9.1, the compiled module does not show who computes them.
 def products_and_convolutions_keep_the_library():
     def convolve(images, kernel):
         layouts = ("NHWC", "HWIO", "NHWC")
