@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -12,6 +13,7 @@ import pytest
 from jaxbuild.routes.source import container
 from jaxbuild.support.processes import Finished
 from tests.helpers.bazel import install_bazel
+from tests.helpers.demo import write
 from tests.helpers.miniature import Miniature
 from tests.helpers.wheels import make_wheel
 
@@ -55,6 +57,25 @@ def test_the_container_builds_the_revision_of_a_lock(jaxbuild, arguments, tmp_pa
     assert "starts no container" in result.out + result.err
     document = tomllib.loads((tmp_path / "project/pyproject.toml").read_text())
     assert document["tool"]["jaxbuild"]["revision"] == 8
+
+
+def test_the_container_leaves_out_a_patch_that_is_newer_than_the_lock(
+    jaxbuild, arguments, tmp_path, monkeypatch
+):
+    project = 'schema = 1\nrecipes = "mini/recipes"\n[[sets]]\nplatform = "linux-mini-cpu"\n'
+    (tmp_path / "jaxbuild.toml").write_text(project + "container = true")
+    assert jaxbuild("lock").code == 0
+    shipped = shutil.copytree(container.PATCHES, tmp_path / "shipped")
+    edit = 'kind = "add"\ntarget = "source:jax"\nversions = "*"\nfiles = {"new.cc" = "new.cc"}'
+    write(shipped / "later/patch.toml", f'schema = 1\nsummary = "Later"\n[[edits]]\n{edit}')
+    write(shipped / "later/new.cc", "")
+    for module in ("loading", "patches"):
+        monkeypatch.setattr(f"jaxbuild.catalog.{module}.PATCHES", shipped)
+
+    jaxbuild("build", "--locked")
+
+    document = tomllib.loads((tmp_path / "project/pyproject.toml").read_text())
+    assert document["tool"]["jaxbuild"]["skip-patch"] == ["later"]
 
 
 def test_cibuildwheel_asks_the_engine_for_manylinux_with_a_project_that_makes_our_plan(

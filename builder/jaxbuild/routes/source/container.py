@@ -89,6 +89,9 @@ def _pyproject(wheel: PlannedWheel, steps: SourceSteps, plan: Plan, engine: str)
     settings = {key: _in_container(value) for key, value in options.items()}
     settings |= {"platform": plan.recipe.platform.name, "jax": str(plan.release)}
     settings |= {"python": str(plan.python), "revision": revision_of(wheel.version)}
+    # The container makes its own plan, which must also leave out what a lock lacks.
+    if left_out := [patch.name for patch in plan.skipped if patch not in wheel.patches]:
+        settings["skip-patch"] = left_out
     # The set is tested afterwards, out here, where any accelerator is.
     settings |= {"wheel": wheel.name, "no-smoke": True, "in-container": True}
     cibuildwheel = {
