@@ -11,7 +11,7 @@ import pytest
 from jaxbuild.cache import disk_is_full
 from jaxbuild.errors import MachineLacks
 from jaxbuild.support import processes
-from jaxbuild.support.disks import full_folder, is_no_room
+from jaxbuild.support.disks import full_folder, is_no_room, unnamed_file
 from tests.helpers.demo import write
 
 needs_dev_full = pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
@@ -43,6 +43,18 @@ def test_the_folder_that_was_written_to_is_found(tmp_path, writer):
         WRITERS[writer](source, target)
     assert is_no_room(failure.value)
     assert full_folder(failure.value) == target.parent
+
+
+@needs_dev_full
+def test_the_folder_of_a_file_with_no_name_is_found(tmp_path):
+    def fill():
+        with Path("/dev/full").open("rb+") as full, unnamed_file(tmp_path) as stream:
+            os.dup2(full.fileno(), stream.fileno())
+            stream.write(b"a")
+
+    with pytest.raises(OSError, match="No space") as failure:
+        fill()
+    assert full_folder(failure.value) == tmp_path
 
 
 @needs_dev_full

@@ -3,7 +3,6 @@
 import errno
 import re
 import struct
-import tempfile
 import warnings
 from collections.abc import Iterator
 from itertools import chain
@@ -22,6 +21,7 @@ from jaxbuild.audit.structure import (
     tag_findings,
 )
 from jaxbuild.patches.apply.file_trees import installed_path
+from jaxbuild.support.disks import unnamed_file
 from jaxbuild.support.progress import Advance
 from jaxbuild.wheels.wheel import Wheel, requirements_in
 
@@ -117,7 +117,7 @@ class _Members:
             return
         if basename(path).startswith(_GUARD):
             self.cpu_features = sorted({name.decode() for name in _FEATURE.findall(start)})
-        with tempfile.TemporaryFile(dir=self._scratch) as copy:
+        with unnamed_file(self._scratch) as copy:
             for chunk in chunks:
                 copy.write(chunk)
                 yield chunk

@@ -4,8 +4,12 @@ import errno
 import io
 import os
 import shutil
+import tempfile
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _WINDOWS_WORDS = "not enough space on the disk"
@@ -27,6 +31,18 @@ def full_folder(error: OSError) -> Path | None:
     if not isinstance(file, str | os.PathLike):
         return None
     return _nearest_existing(Path(file).absolute().parent)
+
+
+@contextmanager
+def unnamed_file(folder: Path) -> Iterator[IO[bytes]]:
+    """A temporary file that no kill leaves behind. If it has no room, the error has its folder."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as stream:
+            yield stream
+    except OSError as error:
+        if is_no_room(error) and not error.filename:
+            error.filename = folder / "unnamed"
+        raise
 
 
 def on_same_disk(first: Path, second: Path) -> bool:
