@@ -155,6 +155,7 @@ KNOWN = [
     ("thread-limit", "2026-01-01 09:00:00.5: F env.cc:9] Check failed: ret == 0 (11 vs. 0)Thread tf_pool creation via pthread_create() failed."),
     ("thread-limit", "OpenBLAS blas_thread_init: pthread_create failed for thread 3 of 8: Resource temporarily unavailable"),
     ("open-files-limit", "OSError: [Errno 24] Too many open files: 'a.py'"),
+    ("worker-killed", "the process ended with status -9: no message"),
     ("no-memory", "OSError: [Errno 12] Cannot allocate memory"),
     ("driver-not-started", "the cuda backend does not start: RuntimeError: operation cuInit(0) failed: CUDA_ERROR_UNKNOWN"),
     ("gpu-busy", "XlaRuntimeError: INTERNAL: CUDA_ERROR_DEVICE_UNAVAILABLE"),
