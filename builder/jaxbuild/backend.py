@@ -21,8 +21,8 @@ from jaxbuild.cli.output import only_the_last, print_checks, report_error
 from jaxbuild.cli.terminal import stderr_progress
 from jaxbuild.commands.build import build
 from jaxbuild.commands.options import BuildOptions
-from jaxbuild.errors import BadInput, ExitCode
-from jaxbuild.sets.report import Report, WheelRecord
+from jaxbuild.errors import BadInput
+from jaxbuild.sets.report import Report, WheelRecord, exit_code
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import suggest
 
@@ -45,7 +45,7 @@ def build_wheel(
         report = build(options.model_copy(update={"out": Path(out)}), stderr_progress())
         print_checks(report.checks)
         if report.status == "failed":
-            sys.exit(ExitCode.CHECK_FAILED)
+            sys.exit(exit_code(report.checks))
         file = _chosen(report, name).file
         shutil.move(Path(out, file), Path(wheel_directory, file))
         return file

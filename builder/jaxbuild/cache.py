@@ -15,6 +15,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
@@ -197,13 +198,20 @@ def disk_is_full(folder: Path | None, environ: Mapping[str, str]) -> MachineLack
     return MachineLacks(f"The disk is full: there is no room in {folder}.", remedy)
 
 
-def seal(folder: Path) -> None:
-    """Record each file's size. Hashing half a gigabyte on each use would cost too much."""
+def seal(folder: Path, changing: tuple[str, ...] = ()) -> None:
+    """Record each file's size. Hashing half a gigabyte on each use would cost too much.
+
+    `changing` has globs of the files that are written in normal use.
+    """
     sizes = {}
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
-        for path in (Path(parent, name) for name in files):
-            sizes[path.relative_to(folder).as_posix()] = path.lstat().st_size
+        links = [name for name in folders if Path(parent, name).is_symlink()]
+        for name in (*files, *links):
+            path = Path(parent, name)
+            inside = path.relative_to(folder).as_posix()
+            if not any(fnmatchcase(inside, glob) for glob in changing):
+                sizes[inside] = path.lstat().st_size
     (folder / _SEAL).write_text(json.dumps(sizes), encoding="utf-8")
 
 

@@ -1,4 +1,7 @@
-"""Import the modules of the installed project that the argument names."""
+"""Import the modules of the installed project that the first argument names.
+
+Any other argument is an extra that the project must have.
+"""
 
 from __future__ import annotations
 
@@ -14,11 +17,15 @@ _MODULE = re.compile(
 _STRAYS = {"benchmarks", "build", "conftest", "docs", "examples", "setup", "test", "tests"}
 
 
+def _normalized(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
 def modules_of(project: str) -> list[str]:
     """The one that is named like the project, or else all the outermost ones."""
     paths = (file.as_posix() for file in metadata.files(project) or ())
     found = {match[1].replace("/", ".") for match in map(_MODULE.fullmatch, paths) if match}
-    named = [name for name in found if re.sub(r"[_.]", "-", name).lower() == project]
+    named = [name for name in found if _normalized(name) == project]
     found = {name for name in found if name.partition(".")[0] not in _STRAYS}
     depth = min((name.count(".") for name in found), default=0)
     return sorted(named or [name for name in found if name.count(".") == depth])
@@ -26,7 +33,13 @@ def modules_of(project: str) -> list[str]:
 
 if __name__ == "__main__":
     del sys.path[0]  # The names of the probes could hide a module.
-    modules = modules_of(sys.argv.pop())
+    project, *extras = sys.argv[1:]
+    del sys.argv[1:]
+    offered = metadata.metadata(project).get_all("Provides-Extra") or []
+    for extra in extras:
+        if _normalized(extra) not in map(_normalized, offered):  # Installers only warn of this.
+            sys.exit(f"{project} has no extra '{extra}'. It has: {', '.join(offered) or 'none'}")
+    modules = modules_of(project)
     for module in modules:
         try:
             importlib.import_module(module)

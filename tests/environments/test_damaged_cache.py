@@ -1,6 +1,5 @@
 """A damaged cache is not the fault of the wheels. Each test has a cache of its own."""
 
-import itertools
 import json
 import os
 import shutil
@@ -9,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from jaxbuild.runners.devices import CannotRun
-from jaxbuild.runners.runner import Local
 from tests.helpers.lab import ALL_PASS
 
 pytestmark = pytest.mark.slow
@@ -47,8 +44,7 @@ def test_truncated_bytecode_is_not_blamed_on_the_wheels(lab, cache, options):
     lab.build()
     lab.smoke("out", *options)
     truncate_bytecode(cache / "environments")
-    result = assert_repaired(lab, *options)
-    assert "solve failed" in result.checks["install"]["detail"]
+    assert_repaired(lab, *options)
 
 
 @pytest.mark.parametrize("name", ["__init__.py", "RECORD", "WHEEL"])
@@ -71,16 +67,32 @@ def test_a_source_file_that_is_changed_but_keeps_its_size_is_replaced(lab, cache
     assert_repaired(lab)
 
 
-def test_a_real_failure_is_confirmed_and_leaves_the_cache_alone(lab, cache):
+def test_a_failure_that_comes_and_goes_gets_no_second_run(lab, cache):
     (runs := lab.folder / "runs").touch()
-    lab.recipe(f"print(sys.prefix, file=open({str(runs)!r}, 'a')); sys.exit('wrong')")
+    count = f"print(sys.prefix, file=open({str(runs)!r}, 'a'), flush=True)"
+    lab.recipe(
+        f"import gadget; {count}\nassert len(open({str(runs)!r}).readlines()) != 2\n{ALL_PASS}"
+    )
     wheel = lab.wheel()
-    assert lab.smoke(wheel).code == 1
-    (first,) = runs.read_text().splitlines()  # A new environment needs no second opinion.
-    assert lab.smoke(wheel).code == 1
-    _, reused, new = runs.read_text().splitlines()
-    assert reused == first != new
-    assert (Path(first).exists(), Path(new).exists()) == (True, False)
+    assert lab.smoke(wheel).code == 0
+    second = lab.smoke(wheel)
+    assert (second.code, second.checks["solve"]["blame"]) == (1, "wheels")
+    assert "damaged" not in second.err
+    first, reused = runs.read_text().splitlines()
+    assert reused == first
+    assert Path(first).exists()
+
+
+def test_a_dependency_whose_record_was_always_wrong_is_not_damage(lab, cache):
+    record = "sloppy/__init__.py,sha256=AAAA,12\nsloppy-1.0.dist-info/RECORD,,\n"
+    sloppy = lab.wheel(
+        {"sloppy-1.0.dist-info/RECORD": record}, "sloppy", folder=lab.folder / "other"
+    )
+    lab.recipe("sys.exit('wrong')")
+    arguments = (lab.wheel(requires=["sloppy"]), "--find-links", sloppy.parent, "--offline")
+    assert "wrong" in lab.smoke(*arguments).checks["solve"]["detail"]
+    again = lab.smoke(*arguments)
+    assert (again.code, "damaged" in again.err) == (1, False)
 
 
 @pytest.mark.registry
@@ -108,21 +120,7 @@ def test_a_wine_prefix_that_lost_its_links_is_not_blamed_on_the_wheels(lab, cach
     assert links
     for link in links:
         link.unlink()
-    assert assert_repaired(lab).json["evidence"] == "emulated"
-
-
-def test_a_failure_stands_if_no_new_environment_can_be_run(lab, monkeypatch):
-    lab.recipe("for name in ORDER['reports']: report(name, 'failed')")
-    lab.build("--no-smoke")
-    assert lab.smoke("out").code == 1
-    usual, calls = Local.interpreter, itertools.count()
-
-    def only_once(*arguments):
-        if next(calls):
-            raise CannotRun("Wine does not start.", "Install it again.")
-        return usual(*arguments)
-
-    monkeypatch.setattr(Local, "interpreter", only_once)
     result = lab.smoke("out")
-    assert (result.checks["solve"]["status"], "damaged" in result.err) == ("failed", False)
-    assert next(calls) == 2
+    assert (result.code, result.json["evidence"]) == (0, "emulated")
+    assert "Setting up Wine" in result.err
+    assert "Setting up Wine" not in lab.smoke("out").err

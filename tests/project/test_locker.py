@@ -59,7 +59,7 @@ def test_a_lock_gives_the_same_bytes_and_tests_elsewhere_and_later(team, tmp_pat
     (helper,) = result["report"]["dependencies"]
     assert (result["status"], wheels_in("dist")) == ("passed", before)
     assert (helper["version"], helper["tested"]) == ("1.0", True)
-    assert helper["url"].startswith(mirror.url)
+    assert mirror.url in Path(result["folder"], "pylock.toml").read_text()
     assert team.statuses("--locked", "--offline") == ["up-to-date"]
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from jaxbuild.sets.report import Check, Report
-from jaxbuild.sets.verdicts import joined, uncleared
+from jaxbuild.sets.verdicts import joined, standing
 from tests.helpers.lab import ALL_PASS, KERNELS, Lab
 from tests.index.sets import edit_report, files_of, links_of, records_of
 
@@ -210,10 +210,10 @@ def conformance(status, level, evidence="hardware"):
 
 def test_a_sample_does_not_clear_a_failure_among_all_the_cases():
     failure = conformance("failed", "full", "compiled")
-    assert uncleared([failure], [conformance("passed", "quick")]) == [failure]
-    assert uncleared([failure], [conformance("passed", "full", "lowered")]) == [failure]
-    assert uncleared([failure], [conformance("passed", "full", "compiled")]) == []
-    assert uncleared([conformance("failed", "quick")], [conformance("passed", "full")]) == []
+    assert standing([failure], [conformance("passed", "quick")]) == [failure]
+    assert standing([failure], [conformance("passed", "full", "lowered")]) == [failure]
+    assert standing([failure], [conformance("passed", "full", "compiled")]) == []
+    assert standing([conformance("failed", "quick")], [conformance("passed", "full")]) == []
 
 
 def test_a_sample_does_not_replace_a_pass_of_all_the_cases():

@@ -176,14 +176,17 @@ def test_a_kit_says_when_it_is_on_the_wrong_machine(kit, change, message):
 
 
 @linux_only
-def test_a_kit_has_the_dependencies_for_the_oldest_system_that_has_them_all(lab, server):
+def test_a_build_through_via_takes_the_dependencies_for_the_oldest_system(lab, server):
     def add(name, version, glibc):
         tag = f"py3-none-manylinux_{glibc}_{os.uname().machine}"
         return lab.wheel(name=name, version=version, tag=tag, folder=server.files).name
 
     wanted = {add("helper", "1.0", "2_17"), add("other", "1.0", "2_27")}
     add("helper", "2.0", "2_34")
-    build(lab, server, ["helper", "other"])
+    lab.wheel(requires=["helper", "other"], folder=server.files)
+    where = ("--platform", lab.platform, "--out", "out", "--index-url", server.index)
+    built = lab.run("wheel", *where, "--via", "env", "--via-python", sys.executable)
+    assert {other["file"] for other in built.json["dependencies"] if other["tested"]} == wanted
     kit = make_kit(lab, "--index-url", server.index)
     assert {path.name for path in kit.glob("wheels/*linux*")} == wanted
     assert json.loads((kit / "kit.json").read_text())["glibc"] == [2, 27]

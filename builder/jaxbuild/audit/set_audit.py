@@ -141,6 +141,7 @@ def _checks(findings: Sequence[AuditIssue], names: Iterable[str]) -> Iterator[Ch
                 name=f"audit-{name}",
                 kind="audit",
                 status="failed" if faults else "passed",
+                blame="wheels" if faults else None,
                 evidence=Evidence.INSPECTED,
                 detail="; ".join(texts[:_LISTED] + more),
                 remedy=remedy if faults else None,

@@ -11,11 +11,12 @@ from pydantic import TypeAdapter, ValidationError
 from jaxbuild.ci.matrix import Job
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.download.fetcher import Fetcher
-from jaxbuild.errors import BadInput, DownloadFailed
+from jaxbuild.errors import BadInput, DownloadFailed, ExitCode
 from jaxbuild.sets.folder import FAILED_REPORT, REPORT, write_report
 from jaxbuild.sets.install_files import PYLOCK, pylock
 from jaxbuild.sets.privacy import hide_private, without_private_urls
-from jaxbuild.sets.report import Check, Report
+from jaxbuild.sets.report import Blame, Check, Report
+from jaxbuild.support.files import write_text
 from jaxbuild.support.parsing import parse_json
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import read_text
@@ -27,16 +28,20 @@ def finish(job: Job, sets: Path, printed: Path) -> Report:
     """Make the job's folder fit to upload. `printed` is the JSON of `wheel` or `build`."""
     folder = sets / job.name
     why, remedy = "The job stopped before the build ended.", "If it ran out of time, run it again."
+    blame: Blame = "machine"
     with suppress(OSError, ValueError, LookupError):
         result = parse_json(printed.read_bytes())
         error = result.get("sets", [result])[0]["error"] or {}
         why, remedy = error["message"], error["remedy"]
-    report = _report_or_failure(job, folder, why, remedy)
+        blame = _blame_for(error["code"], job)
+    report = _report_or_failure(job, folder, why, remedy, blame)
     # Anyone can download a public repository's artifacts.
     for path in filter(Path.is_file, (folder / REPORT, folder / FAILED_REPORT)):
         write_report(path, without_private_urls(Report.read(path)))
-    if (folder / REPORT).is_file() and not pylock(Report.read(folder / REPORT)):
+    if (folder / REPORT).is_file():
         (folder / PYLOCK).unlink(missing_ok=True)
+        if public := pylock(Report.read(folder / REPORT)):
+            write_text(folder / PYLOCK, public)
     for wheel in report.wheels:
         if wheel.closed:
             (folder / wheel.file).unlink(missing_ok=True)
@@ -67,12 +72,27 @@ def _planned(path: Path) -> list[Job]:
         raise BadInput(f"{path} is not a matrix.", "`jaxbuild matrix` prints one.") from error
 
 
-def _report_or_failure(job: Job, folder: Path, why: str, remedy: str) -> Report:
+def _blame_for(code: int, job: Job) -> Blame:
+    """Of a build that left no wheels, so nothing is recorded against any bytes."""
+    if code == ExitCode.CHECK_FAILED or (code == ExitCode.WORK_FAILED and job.compiles):
+        return "wheels"
+    return "test" if code == ExitCode.BAD_INPUT else "machine"
+
+
+def _report_or_failure(
+    job: Job, folder: Path, why: str, remedy: str, blame: Blame = "machine"
+) -> Report:
     for name in (FAILED_REPORT, REPORT):
         if (folder / name).is_file():
             return Report.read(folder / name)
     failure = Check(
-        name="build", kind="build", status="failed", evidence=None, detail=why, remedy=remedy
+        name="build",
+        kind="build",
+        status="failed",
+        blame=blame,
+        evidence=None,
+        detail=why,
+        remedy=remedy,
     )
     named = job.model_dump(include={"platform", "jax", "python"})
     report = Report(**named, status="failed", evidence=None, wheels=(), checks=(failure,))

@@ -115,7 +115,23 @@ suite_options = _together(
         multiple=True,
         type=click.Path(path_type=Path),
         metavar="SCRIPT",
-        help="Run this Python script as a check.",
+        help="Run this Python script as a check. A test file, or a folder of them, is run with "
+        "pytest.",
+    ),
+    click.option(
+        "--check-data",
+        multiple=True,
+        type=click.Path(path_type=Path),
+        metavar="PATH",
+        help="A file or folder that the scripts need, to copy with them.  "
+        "[default: each script's folder]",
+    ),
+    click.option(
+        "--as-of",
+        type=click.DateTime(["%Y-%m-%d"]),
+        callback=lambda _context, _option, value: value and value.date(),
+        metavar="DATE",
+        help="Take no package or dependency that was published after this day, such as 2023-06-22.",
     ),
 )
 

@@ -12,13 +12,18 @@ import click
 
 from jaxbuild.errors import BadInput, Interrupted, JaxbuildError, MachineLacks
 from jaxbuild.support.disks import full_folder, is_no_room
-from jaxbuild.support.text import inert
+from jaxbuild.support.text import inert, some
 from jaxbuild.support.urls import redact
 
 if TYPE_CHECKING:
     from jaxbuild.sets.report import Check
 
 _COLOURS = {"passed": "green", "failed": "bold red", "not-run": "yellow"}
+_AT_FAULT = {
+    "wheels": "Failures of the wheels",
+    "test": "Failures of your packages or scripts, not of the wheels",
+    "machine": "Failures of this machine, not of the wheels",
+}
 
 
 def echo(text: object = "", *, err: bool = False) -> None:
@@ -134,6 +139,9 @@ def print_checks(checks: Sequence["Check"], given: Sequence[str] = ()) -> None:
         ("Check", "Status", "Evidence", "Detail"),
         ((check.name, check.status, check.evidence or "-", check.detail) for check in checks),
     )
+    for blame, whose in _AT_FAULT.items():
+        if names := [check.name for check in checks if check.blame == blame]:
+            echo(f"\n{whose}: {some(names)}")
     for remedy in dict.fromkeys(check.remedy for check in checks if check.remedy):
         if remedy not in given:
             echo(f"\n{remedy}")

@@ -15,6 +15,7 @@ from jaxbuild.project.batch import Batch, SetResult
 from jaxbuild.project.locker import Locker, Update, Upgrade
 from jaxbuild.project.missing_fixes import TAKE_THEM, UPGRADE_PATCHES
 from jaxbuild.project.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
+from jaxbuild.sets.report import asked_and_not_run
 from jaxbuild.support.urls import redact
 
 _project_option = click.option(
@@ -170,8 +171,10 @@ def _print_missing_fixes(sets: Sequence[SetResult | Update]) -> None:
 
 def _caveats_of(result: SetResult) -> list[str]:
     """Those of a set that was just built, but for its missing fixes, which are shown apart."""
-    if not result.report or result.up_to_date:
+    if not result.report:
         return []
+    if result.up_to_date:
+        return asked_and_not_run(result.report.checks)
     missing = {patch.name for patch in result.missing_fixes}
     shown = {str(patch) for patch in result.report.skipped_patches if patch.name in missing}
     return [caveat for caveat in result.report.caveats if caveat not in shown]
@@ -183,7 +186,10 @@ def _print_results(results: Sequence[SetResult]) -> None:
     for result in results:
         report, checks = result.report, result.report.checks if result.report else ()
         failed = [check for check in checks if check.status == "failed"]
-        problems = [(f"{check.name}: {check.detail}", check.remedy) for check in failed]
+        problems = [
+            (f"{check.name} (blame: {check.blame}): {check.detail}", check.remedy)
+            for check in failed
+        ]
         problems += [(result.error.message, result.error.remedy)] if result.error else []
         for message, remedy in problems:
             echo(redact(f"{result.name}: {message}\n{remedy or ''}".strip()) + "\n")

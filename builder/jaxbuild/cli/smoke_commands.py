@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from datetime import date
 from itertools import groupby
 from pathlib import Path
 
@@ -24,12 +25,21 @@ from jaxbuild.cli.options import (
 from jaxbuild.cli.output import echo, print_checks, print_json
 from jaxbuild.cli.terminal import format_size
 from jaxbuild.commands.loose_wheels import LooseWheel
+from jaxbuild.commands.options import as_catalog_options
 from jaxbuild.commands.smoke import Smoked, Smoker, Verifier
 from jaxbuild.diagnosis.inventory import Problem
 from jaxbuild.environments.venvs import Installer
 from jaxbuild.errors import BadInput, ExitCode
 from jaxbuild.runners.via import Via
-from jaxbuild.sets.report import Check, ConformanceLevel, Evidence, evidence_of, shortfall
+from jaxbuild.sets.report import (
+    Check,
+    ConformanceLevel,
+    Evidence,
+    asked_and_not_run,
+    exit_code,
+    shortfall,
+)
+from jaxbuild.smoke.check_scripts import scripts_from
 from jaxbuild.smoke.kits import Results
 from jaxbuild.smoke.testbeds import Tests
 from jaxbuild.support.host import Host, Python
@@ -72,6 +82,8 @@ def smoke_command(
     conformance: ConformanceLevel | None,
     with_: tuple[str, ...],
     check: tuple[Path, ...],
+    check_data: tuple[Path, ...],
+    as_of: date | None,
     via: str | None,
     via_python: str | None,
     changed_only: bool,
@@ -86,23 +98,26 @@ def smoke_command(
     accelerator's compiler. For a set, stronger evidence is added to its report.json.
     """
     given = click.get_current_context().params
-    own = [(f"--{key}", str(folder)) for key in ("recipes", "patches") for folder in given[key]]
+    own = as_catalog_options(given["recipes"], given["patches"])
     host, remote = Host.current(), Via.given(via, via_python, changed_only=changed_only)
     smoker = Smoker(
         catalog,
-        Verifier(installer, host),
+        Verifier(installer, host, own),
         platform=None if platform is None else catalog.platform(platform),
         python=None if python is None else Python.parse(python),
-        catalog_options=[word for pair in own for word in pair],
-        tests=Tests(with_, check, remote, conformance, nightly_index),
+        tests=Tests(
+            with_, scripts_from(check, check_data), remote, conformance, nightly_index, as_of
+        ),
     )
     smoked = _smoke(smoker, paths, env, results)
     seen = {"host": str(host), "wheels": smoked.checks[0].wheels}
-    lacking = [check.model_copy(update=seen) for check in shortfall(smoked.checks, require)]
+    lacking = [check.model_copy(update=seen) for check in shortfall(smoked.evidence, require)]
     checks = [*smoked.checks, *lacking]
     failed = any(check.status == "failed" for check in checks)
     (_print_json if as_json else _print_text)(smoked, checks, "failed" if failed else "passed")
-    return ExitCode.CHECK_FAILED if failed else ExitCode.DONE
+    if failed and env is not None:  # Finding what is wrong with this machine is the job of --env.
+        return ExitCode.CHECK_FAILED
+    return exit_code(checks)
 
 
 def _smoke(
@@ -116,7 +131,8 @@ def _smoke(
         )
     tests = smoker.tests
     if results:
-        if not folders or tests.packages or tests.scripts or tests.via or tests.conformance:
+        asked = (tests.packages, tests.scripts, tests.via, tests.conformance, tests.as_of)
+        if not folders or any(asked):
             raise BadInput(
                 "--results goes with a set's folder, and runs no tests.",
                 "Give --conformance, --with and --check to `jaxbuild kit`, and leave out --via.",
@@ -125,6 +141,8 @@ def _smoke(
     if env is not None:
         if tests.via:
             raise BadInput("--env tests an environment on this machine.", "Leave out --via.")
+        if tests.as_of:
+            raise BadInput("--env installs nothing.", "Leave out --as-of.")
         return smoker.environment(env)
     tests.check_packages(smoker.verifier.installer)
     return smoker.folder(folders[0]) if folders else smoker.wheels(paths)
@@ -138,7 +156,7 @@ def _print_json(smoked: Smoked, checks: list[Check], status: str) -> None:
             "jax": str(smoked.release),
             "python": str(smoked.python),
             "status": status,
-            "evidence": evidence_of(checks),
+            "evidence": smoked.evidence,
             "patches": list(smoked.patches),
             "checks": [check.as_json() for check in checks],
             "notes": list(smoked.notes),
@@ -157,9 +175,10 @@ def _print_text(smoked: Smoked, checks: list[Check], status: str) -> None:
     echo(f"{recipe.platform}, {recipe.project} {smoked.release}, Python {smoked.python}")
     echo(f"Patches: {', '.join(smoked.patches) or 'none of ours'}\n")
     print_checks(checks, given=[problem.remedy for problem in smoked.problems])
-    passed = f"This run passed, with the evidence `{evidence_of(checks)}`."
+    passed = f"This run passed, with the evidence `{smoked.evidence}`."
     echo("\n" + (passed if status == "passed" else "This run failed."))
-    for note in (*smoked.skipped_patches, *smoked.known_issues, *smoked.notes):
+    missed = asked_and_not_run(checks)
+    for note in (*missed, *smoked.skipped_patches, *smoked.known_issues, *smoked.notes):
         echo(note)
 
 
@@ -195,6 +214,8 @@ def kit_command(
     conformance: ConformanceLevel | None,
     with_: tuple[str, ...],
     check: tuple[Path, ...],
+    check_data: tuple[Path, ...],
+    as_of: date | None,
     nightly_index: str | None,
     as_json: bool,
     catalog: Catalog,
@@ -205,7 +226,7 @@ def kit_command(
     Copy the kit there, and run `python run.py` in it. Then bring results.json back, and give it to
     `jaxbuild smoke SET_DIR --results`.
     """
-    tests = Tests(with_, check, None, conformance, nightly_index)
+    tests = Tests(with_, scripts_from(check, check_data), None, conformance, nightly_index, as_of)
     smoker = Smoker(catalog, Verifier(installer, Host.current()), tests=tests)
     plan, kit = smoker.write_kit(folder, out, changed_only=changed_only)
     platform = plan.recipe.platform.name

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxbuild.cli.output import echo, print_checks, print_table
 from jaxbuild.sets.folder import FAILED_REPORT
-from jaxbuild.sets.install_files import install_line
+from jaxbuild.sets.install_files import install_line, install_notes
 from jaxbuild.sets.report import Report, WheelRecord
 from jaxbuild.sets.verdicts import failures_of
 from jaxbuild.support.processes import quote
@@ -38,10 +38,13 @@ def print_set(report: Report, folder: Path) -> None:
     print_checks(report.checks)
     if report.status == "failed":
         echo(f"\nThe set failed, so no wheel was written. See {folder / FAILED_REPORT}.")
-        if failures_of(report.checks) and all((folder / file).exists() for file in report.hashes):
+        failures = failures_of(report.checks)
+        if failures and all((folder / file).exists() for file in report.hashes):
             echo("The set that is already in that folder has these wheels. Do not use it.")
         return
     echo(f"\nThe set is in {folder}, with the evidence `{report.evidence}`.")
+    for note in install_notes(report):
+        echo(note)
     echo(f"Install it on {report.platform}, with Python {report.python}:\n")
     echo(install_line(report, folder))
 

@@ -22,7 +22,7 @@ from jaxbuild.cli.summaries import print_plan, print_set
 from jaxbuild.cli.terminal import stderr_progress
 from jaxbuild.commands.build import build, folder_of
 from jaxbuild.commands.options import BuildOptions
-from jaxbuild.errors import ExitCode
+from jaxbuild.sets.report import exit_code
 
 _FOLDER = click.Path(file_okay=False)
 
@@ -109,4 +109,4 @@ def wheel_command(as_json: bool, **given: object) -> int:
         print_plan(report)
     else:
         print_set(report, folder_of(report, options))
-    return ExitCode.CHECK_FAILED if report.status == "failed" else ExitCode.DONE
+    return exit_code(report.checks)

@@ -1,7 +1,7 @@
 """A build: plan it, make the wheels, audit them, smoke-test them, write the set."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,20 +12,23 @@ from jaxbuild.commands.options import BuildOptions
 from jaxbuild.commands.smoke import Verifier
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments.venvs import Installer, open_installer
-from jaxbuild.errors import CheckFailed
+from jaxbuild.errors import BadInput, CheckFailed
 from jaxbuild.plan.model import Plan, describe
 from jaxbuild.plan.planner import plan_for
 from jaxbuild.routes.base import BuiltWheel
 from jaxbuild.routes.registry import make_wheels, route_named
 from jaxbuild.routes.source.source_route import analyze
-from jaxbuild.sets.folder import FAILED_REPORT, check_destination, write_report, write_set
+from jaxbuild.sets.folder import FAILED_REPORT, REPORT, check_destination, write_report, write_set
 from jaxbuild.sets.install_files import default_folder
-from jaxbuild.sets.report import Report
-from jaxbuild.sets.verdicts import settled
+from jaxbuild.sets.privacy import hide_private, without_private_files
+from jaxbuild.sets.report import ELSEWHERE, Report
+from jaxbuild.sets.verdicts import without_passes_ended_by
+from jaxbuild.smoke.check_scripts import CheckScript
 from jaxbuild.smoke.own_checks import OwnChecks, check_replaceable
-from jaxbuild.smoke.testbeds import SmokePlan
+from jaxbuild.smoke.testbeds import Pins, SmokePlan, Tests
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
+from jaxbuild.support.text import some
 from jaxbuild.support.urls import public_url
 
 
@@ -64,29 +67,76 @@ def build_plan(
     report = _with_origins(describe(plan), plan)
     tests = options.tests()
     if options.dry_run:
-        return report
+        return without_private_files(report)
     if options.analyze:
-        return analyze(plan, report, installer)
+        return without_private_files(analyze(plan, report, installer))
     cache, out = installer.cache, folder_of(report, options)
     with cache.lock(str(out.resolve())):
         check_destination(out, [wheel.file for wheel in plan.wheels])
         check_replaceable(out)
     tests.check_packages(installer)
+    _refuse_too_large(tests)
     made = make_wheels(plan, installer)
     _refuse_other_bytes(made, expected.hashes)
-    trial = replace(smoke_plan(plan, made, options), locked=expected.dependencies)
+    pins = None if expected.dependencies is None else Pins(expected.dependencies, tests)
+    trial = replace(smoke_plan(plan, made, options), tests=tests, pins=pins)
     report = _checked(_with_outputs(report, made, expected.key), trial, options, installer)
     if report.status == "passed":
         report = with_dependencies(report, trial, installer)
     with cache.lock(str(out.resolve())):
         if report.status == "passed":
-            write_set(out, report, list(trial.wheels))
-            own = OwnChecks.of(plan.recipe, trial.patches, own_recipes=bool(options.recipes))
-            own.remember(out, report.hashes)
-        else:
-            write_report(out / FAILED_REPORT, report)
-            for wheel in made:
-                installer.progress.note(f"Kept for debugging: {wheel.path}")
+            return _write_passed(report, trial, options, installer.progress)
+        for wheel in made:
+            installer.progress.note(f"Kept for debugging: {wheel.path}")
+        return _write_failed(report, out)
+
+
+def _refuse_too_large(tests: Tests) -> None:
+    """Now, and not after a long build."""
+    for script in tests.scripts:
+        if tests.via and script.files is None:
+            raise script.too_large()
+
+
+def _write_passed(
+    report: Report, trial: SmokePlan, options: BuildOptions, progress: Progress
+) -> Report:
+    out, tests = folder_of(report, options), trial.tests
+    scripts = [script for script in tests.scripts if _can_be_copied(script, report, progress)]
+    own = OwnChecks.of(trial.recipe, trial.patches, scripts, own_recipes=bool(options.recipes))
+    remembered = {
+        "packages": tuple(map(hide_private, tests.packages)),
+        "as_of": tests.as_of,
+        "files": own.remember(out, report.hashes),
+    }
+    return write_set(out, report.model_copy(update=remembered), list(trial.wheels))
+
+
+def _can_be_copied(script: CheckScript, report: Report, progress: Progress) -> bool:
+    """A copy that lacks some of its files could pass where the script would fail."""
+    (check,) = (check for check in report.checks if check.key == ("user", f"check:{script.stem}"))
+    if script.files is None:
+        error = script.too_large()
+        progress.warn(f"The set does not keep {check.name}. {error.message} {error.remedy}")
+        return False
+    if check.read_other_files:
+        others = some(name for name in check.files if name.startswith(ELSEWHERE))
+        progress.warn(
+            f"The set does not keep {check.name}, because it read files that jaxbuild would not "
+            f"copy: {others}. To keep it, name all that it needs with --check-data."
+        )
+        return False
+    return True
+
+
+def _write_failed(report: Report, out: Path) -> Report:
+    report = without_private_files(report)
+    write_report(out / FAILED_REPORT, report)
+    with suppress(BadInput):  # There is no earlier set.
+        earlier = Report.read(out / REPORT)
+        updated = without_passes_ended_by(earlier, report.checks)
+        if earlier.hashes == report.hashes and updated.checks != earlier.checks:
+            write_report(out / REPORT, updated)
     return report
 
 
@@ -101,8 +151,8 @@ def _checked(
     report: Report, trial: SmokePlan, options: BuildOptions, installer: Installer
 ) -> Report:
     host, out = Host.current(), folder_of(report, options)
-    checks = Verifier(installer, host).verify(trial, run=not options.no_smoke)
-    checks = settled(checks, report.platform, report.python, installer.cache.root, out)
+    verifier = Verifier(installer, host, options.catalog_options)
+    checks = verifier.settled(trial, verifier.verify(trial, run=not options.no_smoke), out)
     return report.with_checks(checks).requiring(options.require).seen_on(host)
 
 

@@ -3,13 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from jaxbuild.cache import key_of
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments.venvs import Installer, NotInstallable
-from jaxbuild.errors import DownloadFailed
+from jaxbuild.errors import BadInput, DownloadFailed
+from jaxbuild.sets.install_files import PYLOCK, urls_in
+from jaxbuild.sets.privacy import HIDDEN
 from jaxbuild.sets.report import Dependency, Report
-from jaxbuild.smoke.testbeds import SmokePlan
+from jaxbuild.smoke.check_scripts import CheckScript
+from jaxbuild.smoke.testbeds import Pins, SmokePlan, Tests
 from jaxbuild.support.host import Host
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.urls import public_url
@@ -28,17 +35,56 @@ def resolve_dependencies(
         return []
     # Those are not compiled yet, when a lock is made.
     unmade = own - {wheel.project for wheel in contents.wheels}
-    contents = replace(contents, without=tuple(sorted(unmade)))
+    contents = replace(contents, without=tuple(sorted(unmade)), preferred=preferred)
     platform, glibc = plan.recipe.platform, plan.recipe.checks.glibc
     target = installer.foreign_target(platform, plan.python, Host.current(), glibc)
-    return [f for f in installer.resolve(contents, target, preferred) if f.project not in own]
+    return [f for f in installer.resolve(contents, target) if f.project not in own]
+
+
+def changed_by_the_user(plan: SmokePlan, used: Mapping[str, str], installer: Installer) -> bool:
+    """Whether --with or --as-of gave the checks other versions than the wheels alone would get.
+
+    `used` is empty if nothing could be installed.
+    """
+    if plan.pins or not (plan.tests.packages or plan.tests.as_of):
+        return False
+    try:
+        usual = resolve_dependencies(replace(plan, tests=Tests()), {}, installer)
+    except NotInstallable:
+        return False
+    except DownloadFailed:
+        return True
+    if usual and not used:
+        return plan.tests.as_of is not None
+    return any(used.get(file.project) not in (None, str(file.version)) for file in usual)
+
+
+def pins_of(
+    report: Report, folder: Path, scripts: Sequence[CheckScript]
+) -> tuple[Pins | None, Tests]:
+    """The dependencies of a set that has been built, and the tests that it was built with."""
+    urls = urls_in(folder)
+    files = tuple(Artifact(other.file, other.sha256) for other in report.dependencies or ())
+    found = {file.project: urls.get(file.file) for file in files}
+    packages = []
+    for text in report.packages:
+        url = found.get(Tests.project_of(text))
+        if HIDDEN in text and not url:
+            raise BadInput(
+                f"The set was built with '{text}', and its {PYLOCK} no longer has that URL.",
+                "Copy the whole folder again, or build the set again.",
+            )
+        packages.append(text.replace(HIDDEN, url or ""))
+    tests = Tests(tuple(packages), tuple(scripts), as_of=report.as_of)
+    return None if report.dependencies is None else Pins(files, tests), tests
 
 
 def with_dependencies(report: Report, plan: SmokePlan, installer: Installer) -> Report:
     """A set that has passed is not lost if they cannot be looked up."""
     tested: dict[str, str] = {}
     for check in reversed(report.checks):
-        tested |= getattr(check, "packages", {}) if check.status == "passed" else {}
+        if check.status == "passed":
+            tested |= check.packages
     try:
         found = _dependencies(plan, tested, installer)
     except (DownloadFailed, NotInstallable) as error:
@@ -55,14 +101,14 @@ def _dependencies(
     plan: SmokePlan, tested: Mapping[str, str], installer: Installer
 ) -> tuple[Dependency, ...]:
     """`tested` has the version of each package that the checks ran with."""
-    if plan.locked is not None:
-        return _described(_located(plan, plan.locked, installer), tested)
+    if plan.pins:
+        return _described(_located(plan, plan.pins.files, installer), tested)
     settings = installer.settings
     key = key_of(
         [sorted(plan.wheels.values()), str(plan.recipe.platform), str(plan.python), tested],
         [plan.contents(device=True, requires=plan.tests.packages).requires, plan.recipe.extra],
         [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
-        settings.mirrors,
+        [settings.mirrors, str(plan.tests.as_of)],
     )
     # Like an environment, a result serves for the day, or at any age when offline.
     day, rows = installer.cache.recall("dependencies", key) or (None, None)
@@ -76,7 +122,12 @@ def _dependencies(
 
 def _located(plan: SmokePlan, files: Sequence[Artifact], installer: Installer) -> list[Artifact]:
     indexes = plan.contents(device=True).indexes
-    return in_parallel(lambda f: installer.fetcher.located(replace(f, indexes=indexes)), files)
+    direct: dict[str, tuple[str]] = {}
+    for wanted in map(Requirement, plan.tests.packages):
+        if wanted.url:
+            direct[canonicalize_name(wanted.name)] = (wanted.url,)
+    files = [replace(f, urls=direct.get(f.project, ()), indexes=indexes) for f in files]
+    return in_parallel(installer.fetcher.located, files)
 
 
 def _described(files: Sequence[Artifact], tested: Mapping[str, str]) -> tuple[Dependency, ...]:

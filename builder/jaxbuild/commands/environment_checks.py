@@ -79,11 +79,10 @@ def _beside_a_cause(check: Check, tries_a_patch: bool) -> Check:
     """Once the cause is known, other advice would lead away from it."""
     unjudged = tries_a_patch or (check.kind == "audit" and check.status == "passed")
     if not unjudged:
-        return check.model_copy(update={"remedy": None})
+        return check.model_copy(update={"remedy": None, "blame": check.blame and "machine"})
     detail = "This is not checked until the environment is repaired."
-    return check.model_copy(
-        update={"status": "not-run", "evidence": None, "detail": detail, "remedy": None}
-    )
+    unset = dict.fromkeys(("evidence", "remedy", "blame"))
+    return check.model_copy(update={"status": "not-run", "detail": detail, **unset})
 
 
 def _summary(causes: Sequence[Problem], like: Check) -> Check:
@@ -92,6 +91,7 @@ def _summary(causes: Sequence[Problem], like: Check) -> Check:
         name="environment",
         kind="environment",
         status="failed" if causes else "passed",
+        blame="machine" if causes else None,
         evidence=Evidence.INSPECTED,
         detail=" ".join(" ".join(found.cause for found in causes).split()) or fine,
         remedy=causes[0].remedy if causes else None,

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Self, get_origin
 
@@ -27,7 +28,8 @@ from jaxbuild.resolve.releases import Request
 from jaxbuild.routes.source.bazelrc import BazelSettings
 from jaxbuild.routes.source.source_build import SourceOptions
 from jaxbuild.runners.via import Via
-from jaxbuild.sets.report import ConformanceLevel, Evidence
+from jaxbuild.sets.report import ConformanceLevel, Evidence, Option
+from jaxbuild.smoke.check_scripts import scripts_from
 from jaxbuild.smoke.testbeds import Tests
 from jaxbuild.support.files import with_home
 from jaxbuild.support.host import Host, Python
@@ -46,6 +48,19 @@ def _flag(value: object) -> bool:
     if (word := str(value).lower()) not in _TRUTH:
         raise ValueError(f"it must be true or false, not '{value}'")
     return _TRUTH[word]
+
+
+def parse_date(value: object) -> date:
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"'{value}' is not a date such as 2023-06-22") from None
+
+
+def as_catalog_options(recipes: Sequence[Path], patches: Sequence[Path]) -> list[Option]:
+    """For the commands that remedies give."""
+    options = [("--recipes", str(folder)) for folder in recipes]
+    return options + [("--patches", str(folder)) for folder in patches]
 
 
 def _folder(path: Path) -> Path:
@@ -103,6 +118,8 @@ class BuildOptions(BaseModel):
     conformance: ConformanceLevel | None = None
     with_: tuple[str, ...] = Field((), repr=False)
     check: tuple[Path, ...] = ()
+    check_data: tuple[Path, ...] = ()
+    as_of: Annotated[date | None, BeforeValidator(parse_date)] = None
     via: Annotated[str | None, _LOCAL] = Field(None, repr=False)
     via_python: Annotated[str | None, _LOCAL] = None
     changed_only: Annotated[_Flag, _LOCAL] = False
@@ -174,8 +191,12 @@ class BuildOptions(BaseModel):
                 "Leave it out, or leave out --conformance, --with, --check and --via.",
             )
         via = Via.given(self.via, self.via_python, changed_only=self.changed_only)
-        scripts = tuple(map(with_home, self.check))
-        return Tests(self.with_, scripts, via, self.conformance, self.nightly_index)
+        scripts = scripts_from(self.check, self.check_data)
+        return Tests(self.with_, scripts, via, self.conformance, self.nightly_index, self.as_of)
+
+    @property
+    def catalog_options(self) -> list[Option]:
+        return as_catalog_options(self.recipes, self.patches)
 
     def request(self, catalog: Catalog, host: Host) -> Request:
         """What the planner is asked for."""

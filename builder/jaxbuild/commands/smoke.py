@@ -12,6 +12,7 @@ from jaxbuild.cache import Cache
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.catalog.selection import Catalog, patches_to_try, recognize, release_in
+from jaxbuild.commands.dependencies import changed_by_the_user, pins_of
 from jaxbuild.commands.environment_checks import diagnosed
 from jaxbuild.commands.loose_wheels import LooseWheel, companions, platforms_for, python_for
 from jaxbuild.diagnosis.inventory import Problem
@@ -20,13 +21,22 @@ from jaxbuild.errors import BadInput
 from jaxbuild.runners.devices import CannotRun
 from jaxbuild.runners.emulators import runner_for
 from jaxbuild.sets.caveats import known_issues, origins
-from jaxbuild.sets.folder import FAILED_REPORT, REPORT, read_set, write_report
-from jaxbuild.sets.report import KERNELS, Check, KnownIssue, Report, SkippedPatch, by_name
-from jaxbuild.sets.verdicts import joined, settled
+from jaxbuild.sets.folder import FAILED_REPORT, REPORT, holds_set, read_set, write_report
+from jaxbuild.sets.report import (
+    Check,
+    Evidence,
+    KnownIssue,
+    Option,
+    Report,
+    SkippedPatch,
+    by_name,
+    evidence_of,
+)
+from jaxbuild.sets.verdicts import Ledger, failures_of, how_to_clear, joined, ledgers_in, settled
 from jaxbuild.smoke.installed import InstalledEnvironment
 from jaxbuild.smoke.kits import Kit, Results, earlier_kit_in
 from jaxbuild.smoke.own_checks import OwnChecks
-from jaxbuild.smoke.stage import Suite, not_installed, smoke
+from jaxbuild.smoke.stage import Suite, not_installed, reblamed, smoke
 from jaxbuild.smoke.testbeds import SmokePlan, Testbed, Tests
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
@@ -39,6 +49,23 @@ class Verifier:
 
     installer: Installer
     host: Host
+    catalog_options: Sequence[Option] = ()
+    """The user's --recipes and --patches, for the commands that remedies give."""
+
+    def settled(self, plan: SmokePlan, checks: Sequence[Check], folder: Path | None) -> list[Check]:
+        """Record the checks' failures, and add the earlier ones that they did not clear."""
+        platform, python = plan.recipe.platform.name, str(plan.python)
+        ledgers = ledgers_in(self.installer.cache.root)
+        ledger = Ledger.inside(ledgers, platform, python, plan.wheels.values())
+        subject: list[str | Path] = [*plan.wheels, "--platform", platform, "--python", python]
+        if folder and holds_set(folder, checks[0].wheels):
+            subject = [folder]
+        return settled([self._with_options(check) for check in checks], ledger, folder, subject)
+
+    def _with_options(self, check: Check) -> Check:
+        if check.blame != "wheels":
+            return check
+        return check.model_copy(update={"options": (*self.catalog_options, *check.options)})
 
     def verify(
         self,
@@ -56,16 +83,17 @@ class Verifier:
         else:
             checks = audit_set(wheels, recipe=recipe, installer=self.installer, hashes=plan.wheels)
         stamp = {"host": host, "wheels": {path.name: sha for path, sha in plan.wheels.items()}}
+        deciding = recipe.checks.deciding
         later: list[Check]
         try:
             # With a wrong dependency the wheels are sound, and loading them shows its effect.
             if _any_failed([check for check in checks if check.name != "audit-dependencies"]):
                 # Wheels that do not fit together can crash in ways that explain nothing.
                 reason = "The audit failed, so nothing was loaded."
-                every = [*(Check.not_run(name, reason) for name in KERNELS), *plan.not_run(reason)]
+                every = [*(Check.not_run(name, reason) for name in deciding), *plan.not_run(reason)]
                 later = list({check.name: check for check in every}.values())
             elif not run:
-                later = [Check.not_run(name, "--no-smoke was given") for name in KERNELS]
+                later = [Check.not_run(name, "--no-smoke was given") for name in deciding]
             elif results := results or self._run_remotely(plan):
                 later, host = results.grade(plan), str(results.host)
             else:
@@ -78,8 +106,22 @@ class Verifier:
             later = plan.not_run(error.message, error.remedy)
         except NotInstallable as error:
             later = not_installed(plan, error)
+        later = self._unless_from_the_users_versions(plan, later)
         checks = [check.model_copy(update=stamp) for check in checks]
         return checks + [check.model_copy(update=stamp | {"host": host}) for check in later]
+
+    def _unless_from_the_users_versions(self, plan: SmokePlan, checks: list[Check]) -> list[Check]:
+        """A package or a date that someone tries must not take good wheels off an index."""
+        if not plan.wheels or all(check.kind == "user" for check in failures_of(checks)):
+            return checks
+        used = next((check.packages for check in checks if check.kind == "install"), {})
+        if not changed_by_the_user(plan, used, self.installer):
+            return checks
+        remedy = (
+            "--with or --as-of has chosen other versions of the dependencies than usual. To see "
+            "whether the wheels are at fault, run the command without them."
+        )
+        return reblamed(checks, "test", remedy)
 
     def _run_remotely(self, plan: SmokePlan) -> Results | None:
         if not (via := plan.tests.via):
@@ -105,6 +147,10 @@ class Smoked:
     """What is wrong with an environment, with the causes of its failure first."""
 
     @property
+    def evidence(self) -> Evidence:
+        return evidence_of(self.checks, self.recipe.checks.deciding)
+
+    @property
     def known_issues(self) -> Sequence[KnownIssue]:
         return known_issues(self.recipe, self.release)
 
@@ -116,8 +162,6 @@ class Smoker:
     platform: Platform | None = None
     """What the user says that the wheels are for."""
     python: Python | None = None
-    catalog_options: Sequence[str] = ()
-    """The user's --recipes and --patches, for the commands that remedies give."""
     tests: Tests = field(default_factory=Tests)
 
     @property
@@ -137,8 +181,8 @@ class Smoker:
             results.check_fit(plan)
         recipe, release, python = plan.recipe, plan.release, plan.python
         checks = self.verifier.verify(plan, results=results)
-        checks = settled(checks, recipe.platform.name, str(python), self._cache.root, folder)
-        joining = self._join(folder, checks, known_issues(recipe, release))
+        checks = self.verifier.settled(plan, checks, folder)
+        joining = self._join(folder, checks, plan)
         carried = _patches_in(report)
         notes = [*origins(report.wheels), *_unknown(carried, plan), joining]
         return Smoked(recipe, release, python, carried, checks, notes, report.skipped_patches)
@@ -157,7 +201,8 @@ class Smoker:
 
     def _open_set(self, folder: Path) -> tuple[Report, SmokePlan]:
         report, wheels = read_set(folder)
-        catalog = OwnChecks.recall(folder, report.hashes).added_to(self.catalog)
+        own = OwnChecks.recall(folder, report.hashes)
+        catalog = own.added_to(self.catalog)
         platform, python = catalog.platform(report.platform), Python.parse(report.python)
         if (self.platform or platform, self.python or python) != (platform, python):
             raise BadInput(
@@ -169,7 +214,14 @@ class Smoker:
         recipe = _as_built(recipe or recognize(versions, [platform], catalog), report)
         known = [patch for name, patch in catalog.patches.items() if name in _patches_in(report)]
         hashes = {path: str(w.sha256) for path, w in zip(wheels, report.wheels, strict=True)}
-        return report, SmokePlan(recipe, release, python, hashes, known, tests=self.tests)
+        pins, built_with = pins_of(report, folder, own.scripts)
+        tests = self.tests.added_to(built_with)
+        if pins and self.tests.as_of and not (tests.packages or tests.scripts):
+            raise BadInput(
+                "The set has its dependencies, so --as-of applies only to --with and --check.",
+                "To choose the set's dependencies by date, give --as-of to `jaxbuild wheel`.",
+            )
+        return report, SmokePlan(recipe, release, python, hashes, known, tests=tests, pins=pins)
 
     def wheels(self, paths: Sequence[Path]) -> Smoked:
         loose = [
@@ -196,7 +248,7 @@ class Smoker:
         # A build may skip a patch on purpose, so its bug is not held against the wheels later.
         lacked = [c for c in checks if c.name in {f"patch:{name}" for name in trial.remedies}]
         own = [check for check in checks if check not in lacked]
-        checks = settled(own, recipe.platform.name, str(python), self._cache.root, None) + lacked
+        checks = self.verifier.settled(trial, own, None) + lacked
         notes = [f"Tested with the unpatched {path.name}." for path in added]
         return Smoked(
             recipe, trial.release, python, carried, checks, notes + _unknown(carried, trial)
@@ -227,20 +279,23 @@ class Smoker:
         notes = [f"{existing.interpreter} has {found}.", *_unknown(carried, trial)]
         return Smoked(recipe, trial.release, python, carried, checks, notes, problems=problems)
 
-    def _join(self, folder: Path, checks: Sequence[Check], issues: Sequence[KnownIssue]) -> str:
+    def _join(self, folder: Path, checks: Sequence[Check], plan: SmokePlan) -> str:
         with self._cache.lock(str(folder.resolve())):
             report = Report.read(folder / REPORT)
             if report.hashes != checks[0].wheels:
                 return f"The set was replaced during the run, so {REPORT} is left as it is."
-            update = {"known_issues": by_name(*report.known_issues, *issues)}
-            report = joined(report, checks).model_copy(update=update)
+            issues = by_name(*report.known_issues, *known_issues(plan.recipe, plan.release))
+            update = {"known_issues": issues, "deciding_checks": plan.recipe.checks.deciding}
+            report = joined(report.model_copy(update=update), checks)
             try:
                 write_report(folder / REPORT, report)
             except OSError as error:
                 return f"These checks are not recorded in {folder / REPORT}: {error.strerror}."
-        return (
-            f"{folder / REPORT} now says `{report.status}`, with the evidence `{report.evidence}`."
-        )
+        if failures := failures_of(report.checks):
+            return f"{folder / REPORT} now says `failed`. {how_to_clear(failures, [folder])}"
+        if _any_failed(checks):
+            return f"The wheels are not at fault, so {folder / REPORT} records no failure."
+        return f"{folder / REPORT} now says `passed`, with the evidence `{report.evidence}`."
 
     def _trial(
         self,
@@ -264,7 +319,8 @@ class Smoker:
     def _remedy(
         self, recipe: Recipe, release: Version, python: Python, edited: Sequence[Path]
     ) -> str:
-        options = ["--platform", recipe.platform.name, *self.catalog_options]
+        own = [word for option in self.verifier.catalog_options for word in option]
+        options = ["--platform", recipe.platform.name, *own]
         ways = ["There is a patch for this."]
         if release in recipe.releases:
             build = ["jaxbuild", "wheel", *options, "--jax", str(release), "--python", str(python)]

@@ -1,6 +1,5 @@
 """Python interpreters: those that this machine has, and those from conda-forge."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -8,12 +7,11 @@ import sys
 from pathlib import Path
 
 from jaxbuild.cache import remove, seal
+from jaxbuild.environments.integrity import note_digest
 from jaxbuild.errors import MachineLacks
 from jaxbuild.support import processes
-from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
 
-_DIGEST = ".jaxbuild-digest"
 _MARK = "jaxbuild-python "
 # One line, since on Windows a shim is a batch file.
 _DESCRIBE = (
@@ -27,33 +25,10 @@ _DESCRIBE = (
 
 def move_prefix(draft: Path, prefix: Path) -> None:
     """Replace `prefix` with a new conda environment, and record what it holds."""
-    (draft / _DIGEST).write_bytes(_digest_of(draft))
+    note_digest(draft)
     seal(draft)
     remove(prefix)
     draft.rename(prefix)
-
-
-def restore_prefix(prefix: Path) -> bool:
-    """Delete its bytecode, and say whether it is now the same as a new one, byte for byte."""
-    for folder in list(prefix.rglob("__pycache__")):
-        shutil.rmtree(folder, ignore_errors=True)
-    try:
-        return (prefix / _DIGEST).read_bytes() == _digest_of(prefix)
-    except OSError:
-        return False
-
-
-def _digest_of(prefix: Path) -> bytes:
-    digest = hashlib.sha256()
-    for path in sorted(prefix.rglob("*")):
-        name = path.relative_to(prefix)
-        if "__pycache__" not in name.parts and not path.name.startswith(".jaxbuild"):
-            digest.update(ascii([name.parts, path.lstat().st_mode]).encode())
-            if path.is_symlink():
-                digest.update(bytes(path.readlink()))
-            elif path.is_file():
-                digest.update(sha256_of(path).encode())
-    return digest.digest()
 
 
 def local_interpreter(python: Python, host: Host) -> Path | None:

@@ -15,7 +15,6 @@ from typing import Any, Self, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import tomlkit
-from installer.records import InvalidRecordEntry, RecordEntry, parse_record_file
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
@@ -26,9 +25,10 @@ from jaxbuild.download.artifacts import Artifact
 from jaxbuild.download.conda_forge import subdir_of
 from jaxbuild.download.fetcher import Fetcher
 from jaxbuild.download.settings import Settings, network_variables, read_settings
-from jaxbuild.environments import interpreters, variables
+from jaxbuild.environments import integrity, interpreters, variables
 from jaxbuild.errors import CheckFailed, DownloadFailed, JaxbuildError, MachineLacks
 from jaxbuild.support import processes
+from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
@@ -36,19 +36,30 @@ from jaxbuild.support.progress import Progress
 T = TypeVar("T")
 
 _DAY = 24 * 60 * 60
+_WRITTEN_BY_WINE = (
+    *("*.reg", "*.log", "*.ini", ".update-timestamp", "drive_c/users/*"),
+    *("dosdevices/com*", "dosdevices/lpt*", "dosdevices/*::"),
+)
 _TRIPLES = {"linux": "{}-manylinux_{}", "win": "{}-pc-windows-msvc", "mac": "{}-apple-darwin"}
 _NETWORK_FAULT = re.compile(
     "Failed to (download|fetch)|network was disabled|Network connectivity is disabled"
     "|error sending request"
 )
-_NOT_FOUND = re.compile(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+package")
+_NOT_FOUND = re.compile(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+(?:package|provided)")
+_BUILD_FAULT = re.compile(r"[Bb]uild\s+backend\s+returned\s+an\s+error")
 _UNFETCHED = re.compile(r"Failed\s+to\s+fetch:?\s+`?\S+/([\w.-]+)/[`\s]")
 # uv's --target folder is no site directory, so its .pth files would be passed over.
 _SITE_HOOK = "import os, site\nsite.addsitedir(os.path.dirname(__file__))\n"
 
 
 class NotInstallable(CheckFailed):
-    """The wheels do not install together. That is their fault, and not the network's."""
+    """The requirements cannot be met. That is not the network's fault."""
+
+    @property
+    def missing_project(self) -> str | None:
+        """The project that no index has, if that is the cause."""
+        found = _NOT_FOUND.search(self.message)
+        return canonicalize_name(found[1]) if found else None
 
 
 @dataclass(frozen=True)
@@ -68,6 +79,14 @@ class Contents:
     """Dependencies that were published after this day are passed over."""
     locked: tuple[Artifact, ...] = ()
     """Any of these projects that is installed must be this file, by its hash."""
+    pins: tuple[str, ...] = ()
+    """Constraints, such as `numpy==2.0.2`."""
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    """The version of a project to keep, unless a requirement rules it out."""
+    beside: tuple[str, ...] = ()
+    """Requirements that are not installed. The versions are chosen to fit them, if any can."""
+    only_binary: tuple[str, ...] = (":all:",)
+    """The projects that are never built from an sdist."""
 
 
 @dataclass(frozen=True)
@@ -101,36 +120,37 @@ class Installer:
     progress: Progress
     _temporary: Path | None = None
     """Where environments go if they are not to be kept."""
-    _distrusting: bool = False
-    _reused: list[Path] = field(default_factory=list)
+    _used: dict[Path, bool] = field(default_factory=dict)
+    """The cache's entries that it has handed out, each with whether it was there before."""
 
-    def confirmed(
-        self, attempt: Callable[[Self], T], failures: Callable[[T], set[str]]
-    ) -> tuple[T, set[str]]:
-        """Call `attempt`. If it fails in anything from the cache, call it again with all new.
-
-        Returns the last result, and the failures that did not happen again. The cache's entries
-        are deleted only if there are some, since another run may be using them.
-        """
-        first = replace(self, _reused=[])
+    def confirmed(self, attempt: Callable[[Self], T], has_failed: Callable[[T], bool]) -> T:
+        """Call `attempt`. Call it again only if it fails, and cached files really are damaged."""
+        first = replace(self, _used={})
         try:
-            failed = failures(result := attempt(first))
-            if not (failed and first._reused):
-                return result, set()
+            result = attempt(first)
         except MachineLacks:  # Such as an interpreter that does not start.
-            if not first._reused:
+            if not first._remove_damage():
                 raise
-            failed = {"install"}
-        with self.cache.scratch() as scratch:
-            self.progress.note("A check failed in a cached environment. Trying a new one.")
-            result = attempt(replace(self, _temporary=scratch, _distrusting=True))
-            if cleared := failed - failures(result):
-                self.progress.warn("The cached environment was damaged, and has been deleted.")
-                for entry in first._reused:
-                    with suppress(OSError):
-                        if entry.parent.name != "conda":  # That has just been checked in place.
-                            entry.rename(scratch / f"damaged-{entry.name}")
-        return result, cleared
+        else:
+            if not (has_failed(result) and first._remove_damage()):
+                for entry in first._used:
+                    integrity.note_bytecode(entry)
+                return result
+        return attempt(self)
+
+    def _remove_damage(self) -> bool:
+        """Returns whether anything that came from the cache was damaged."""
+        found = False
+        for entry in [entry for entry, was_cached in self._used.items() if was_cached]:
+            with self.progress.task("Verifying the cached environment"):
+                found |= integrity.remove_damaged_bytecode(entry)
+                if integrity.is_damaged(entry):
+                    found = True
+                    with self.cache.scratch() as scratch, suppress(FileNotFoundError):
+                        entry.rename(scratch / "damaged")
+        if found:
+            self.progress.warn("The cached environment was damaged. Running in a new one.")
+        return found
 
     @contextmanager
     def disposable(self, projects: Sequence[str]) -> Iterator[Self]:
@@ -143,14 +163,13 @@ class Installer:
 
     def kept(self, section: str, name: str, make: Callable[[Path], None]) -> Path:
         """A folder that `make` creates once, such as a Wine prefix."""
-        fresh = self._temporary if self._distrusting else None
-        folder = (fresh or self.cache.folder(section)) / key_of(name)[:16]
+        folder = self.cache.folder(section) / key_of(name)[:16]
         with self.cache.lock(str(folder)):
-            if folder.is_dir():
-                self._reused.append(folder)
-            else:
+            if not is_intact(folder):
                 with self.cache.scratch() as scratch, self.progress.task(f"Setting up {name}"):
                     make(scratch / "draft")
+                    seal(scratch / "draft", changing=_WRITTEN_BY_WINE)
+                    remove(folder)
                     (scratch / "draft").rename(folder)
             mark_used(folder)
         return folder
@@ -180,9 +199,9 @@ class Installer:
         key = key_of(sorted(specs), subdir, *filter(None, [glibc]), str(self.cache.root))[:16]
         prefix = self.cache.folder("conda") / key
         with self.cache.lock(str(prefix)):
-            if (interpreters.restore_prefix if self._distrusting else is_intact)(prefix):
-                self._reused.append(prefix)
-            else:
+            was_cached = is_intact(prefix)
+            self._used.setdefault(prefix, was_cached)
+            if not was_cached:
                 title = f"Fetching {specs[0]} for {subdir}"
                 with self.cache.scratch() as scratch, self.progress.task(title):
                     draft = self.fetcher.conda_forge.install(specs, subdir, glibc, prefix, scratch)
@@ -196,6 +215,7 @@ class Installer:
         key = key_of(
             [(wheel.file, wheel.sha256) for wheel in contents.wheels],
             [contents.extra, sorted(contents.requires), contents.indexes, contents.without],
+            [contents.beside, contents.preferred, contents.only_binary],
             [str(target.interpreter.resolve()), str(target.python), str(target.foreign)],
             [str(contents.before), target.options, [file.sha256 for file in contents.locked]],
             [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
@@ -207,24 +227,43 @@ class Installer:
             if folder and not is_intact(folder):
                 remove(folder)
             elif folder and (settings.offline or _age(folder) < _DAY):
-                self._reused.append(folder)
+                self._used.setdefault(folder, True)
                 mark_used(folder)
                 return folder
             with self.cache.scratch() as scratch:
-                self._create(scratch / "env", contents, target)
+                self._create(scratch / "env", self._pinned(contents, target), target)
                 seal(scratch / "env")
-                return (scratch / "env").rename(shelf / f"{key}-{int(time.time()):x}")
+                folder = (scratch / "env").rename(shelf / f"{key}-{int(time.time()):x}")
+        self._used[folder] = False
+        return folder
+
+    def _pinned(self, contents: Contents, target: InstallTarget) -> Contents:
+        """With exact versions in place of `beside` and `preferred`, which uv cannot install by."""
+        if not (contents.beside or contents.preferred):
+            return contents
+        whole = replace(contents, requires=(*contents.requires, *contents.beside))
+        try:
+            packages = self._compile(whole, target)
+        except NotInstallable:
+            if not contents.beside:
+                raise
+            return self._pinned(replace(contents, beside=()), target)
+        pins = [f"{found['name']}=={found['version']}" for found in packages if "version" in found]
+        return replace(contents, beside=(), preferred={}, pins=tuple(pins))
 
     def _create(self, folder: Path, contents: Contents, target: InstallTarget) -> None:
         """uv trusts its own cache, so what it installs is compared with each wheel's RECORD."""
         site = folder if target.foreign else venv_site(folder, target.python)
         with suppress(NotInstallable, MachineLacks):
             self._install(folder, contents, target)
-            if _matches_records(site):
+            if not integrity.unlike_records(site):
+                integrity.note_records(folder, site, [])
                 return
         remove(folder)
         self._install(folder, contents, target, "--no-cache")
-        if _matches_records(site):
+        differing = integrity.unlike_records(site)
+        integrity.note_records(folder, site, differing)
+        if not differing:
             self.progress.warn("uv's cache was damaged, and has been emptied.")
             self._uv("cache", "clean")
 
@@ -253,44 +292,64 @@ class Installer:
         helper = Path(sys.executable) if usual else self.interpreter(python, host)
         return InstallTarget(helper, python, platform, glibc)
 
-    def resolve(
-        self, contents: Contents, target: InstallTarget, preferred: Mapping[str, str] | None = None
-    ) -> list[Artifact]:
-        """The files that `environment` would install, beginning with the given wheels.
+    def resolve(self, contents: Contents, target: InstallTarget) -> list[Artifact]:
+        """The files that `environment` would install, beginning with the given wheels."""
+        packages = self._compile(
+            self._pinned(contents, target) if contents.beside else contents, target
+        )
+        given = {wheel.project for wheel in contents.wheels}
+        others = [package for package in packages if package["name"] not in given]
+        return [*contents.wheels, *in_parallel(lambda p: self._file_of(p, contents), others)]
 
-        A `preferred` version of a project is kept unless a requirement rules it out.
-        """
+    def _compile(self, contents: Contents, target: InstallTarget) -> list[dict[str, Any]]:
+        """The packages of the pylock.toml that uv writes."""
         with self.cache.scratch() as scratch:
             source, lock = scratch / "requirements.in", scratch / "pylock.toml"
             source.write_text("\n".join(self._requirements(contents)), encoding="utf-8")
-            if preferred:  # uv keeps what it finds in its output.
-                earlier = [{"name": name, "version": v} for name, v in preferred.items()]
+            if contents.preferred:  # uv keeps what it finds in its output.
+                earlier = [{"name": name, "version": v} for name, v in contents.preferred.items()]
                 data = {"lock-version": "1.0", "created-by": "jaxbuild", "packages": earlier}
                 lock.write_text(tomlkit.dumps(data), encoding="utf-8")
             options = [*target.options, *self._options(contents, scratch), "--quiet"]
             where: list[str | Path] = ["--python", target.interpreter, "-o", lock, source]
             self._uv("pip", "compile", *options, *where, indexes=contents.indexes)
-            packages = tomllib.loads(lock.read_text(encoding="utf-8")).get("packages", ())
-        given = {wheel.project for wheel in contents.wheels}
-        others = [package for package in packages if package["name"] not in given]
-        return [*contents.wheels, *in_parallel(lambda p: self._file_of(p, contents), others)]
+            return list(tomllib.loads(lock.read_text(encoding="utf-8")).get("packages", ()))
+
+    def wheel_from(self, sdist: Artifact, python: Path, before: date | None) -> Artifact:
+        """Build it on this machine, with the build tools of the day `before`."""
+        with self.cache.scratch() as out, self.progress.task(f"Building {sdist.file}"):
+            options = ["--python", str(python), "--out-dir", str(out), *_dated(before)]
+            self._uv("build", "--wheel", *options, self.fetcher.fetch(sdist))
+            (wheel,) = out.glob("*.whl")
+            return Artifact.local(self.cache.store(wheel, sha256_of(wheel), wheel.name))
 
     def _file_of(self, package: dict[str, Any], contents: Contents) -> Artifact:
         """It is looked up on our own side too, because uv leaves credentials out of URLs."""
-        name, files = package["name"], package.get("wheels") or [package["archive"]]
-        names = (unquote(urlsplit(f.get("url") or f["path"]).path) for f in files)
-        file = min(path.rpartition("/")[2] for path in names)  # The one for the oldest systems.
-        if "archive" in package:
-            urls = (
-                r.url
-                for r in map(Requirement, contents.requires)
-                if r.url and canonicalize_name(r.name) == name
+        name = package["name"]
+        if "directory" in package or "vcs" in package:
+            raise NotInstallable(
+                f"{name} comes from a folder or a repository, so it has no file to record.",
+                "Build a wheel or an sdist of it, and name that.",
             )
-            return Artifact(file, files[0].get("hashes", {}).get("sha256"), tuple(urls))
-        indexes = self.fetcher.indexes
-        listed = indexes.files(name, [*indexes.usual, *contents.indexes])
-        known = (artifact for artifact in listed if artifact.file == file)
-        return next(known, Artifact(file, files[0].get("hashes", {}).get("sha256")))
+        files = package.get("wheels") or [package.get("sdist") or package["archive"]]
+        by_name = {_name_of(file): file for file in files}
+        held = [file.file for file in contents.locked if file.file in by_name]
+        file = min(held or by_name)  # The first is the one for the oldest systems.
+        sha256 = by_name[file].get("hashes", {}).get("sha256")
+        if "archive" in package:
+            wanted = map(Requirement, contents.requires)
+            urls = (r.url for r in wanted if r.url and canonicalize_name(r.name) == name)
+            found = Artifact(file, sha256, tuple(urls))
+        else:
+            indexes = self.fetcher.indexes
+            listed = indexes.files(name, [*indexes.usual, *contents.indexes])
+            found = next((known for known in listed if known.file == file), Artifact(file, sha256))
+        if not found.is_of(name):
+            raise NotInstallable(
+                f"{file} is not named as a wheel or an sdist of {name}, so it cannot be recorded.",
+                "Build a wheel or an sdist of it, and name that.",
+            )
+        return found
 
     def _requirements(self, contents: Contents) -> list[str]:
         # uv knows a wheel by its path, and would unpack it again for each place that it is met in.
@@ -304,21 +363,17 @@ class Installer:
 
     def _options(self, contents: Contents, folder: Path) -> list[str]:
         """How uv is to choose dependencies. A file that it needs is written in `folder`."""
-        options = [
-            "--only-binary",
-            ":all:",
-            *([] if self.fetcher.indexes.usual else ["--no-index"]),
-        ]
+        options = [word for name in contents.only_binary for word in ("--only-binary", name)]
+        if not self.fetcher.indexes.usual:
+            options.append("--no-index")
         if contents.without:
             (folder / "left-out.txt").write_text("\n".join(contents.without), encoding="utf-8")
             options += ["--excludes", (folder / "left-out.txt").as_uri()]
-        if contents.locked:
-            pins = (f"{f.project}=={f.version} --hash=sha256:{f.sha256}" for f in contents.locked)
+        locked = [f"{f.project}=={f.version} --hash=sha256:{f.sha256}" for f in contents.locked]
+        if pins := [*locked, *contents.pins]:
             (folder / "locked.txt").write_text("\n".join(pins), encoding="utf-8")
             options += ["--constraints", (folder / "locked.txt").as_uri()]
-        if contents.before:
-            options += ["--exclude-newer", f"{contents.before}T23:59:59Z"]
-        return options
+        return options + _dated(contents.before)
 
     def _uv(self, *arguments: str | Path, indexes: Sequence[str] = ()) -> None:
         home, offline = self.cache.folder("uv"), self.settings.offline
@@ -335,7 +390,7 @@ class Installer:
             if lost and not offline:
                 # uv takes refused credentials for a missing project. Our own client raises.
                 listings.files(lost[1], every, afresh=True)
-        raise _failure(finished.tail, arguments[0] == "pip", offline)
+        raise _failure(finished.tail, arguments[0] in ("pip", "build"), offline)
 
 
 @contextmanager
@@ -361,22 +416,17 @@ def venv_site(folder: Path, python: Python) -> Path:
     return folder / ("Lib" if sys.platform == "win32" else f"lib/python{python}") / "site-packages"
 
 
+def _dated(before: date | None) -> list[str]:
+    return ["--exclude-newer", f"{before}T23:59:59Z"] if before else []
+
+
+def _name_of(file: dict[str, Any]) -> str:
+    """Of a file in a pylock.toml."""
+    return unquote(urlsplit(file.get("url") or file["path"]).path).rpartition("/")[2]
+
+
 def _age(folder: Path) -> float:
     return time.time() - int(folder.name.rpartition("-")[2], 16)
-
-
-def _matches_records(site: Path) -> bool:
-    """Whether each installed file is as a RECORD says. Two packages may both claim a path."""
-    sound: dict[str, bool] = {}
-    try:
-        for info in site.glob("*.dist-info"):
-            for row in parse_record_file((info / "RECORD").read_text("utf-8").splitlines()):
-                if not row[0].startswith("..") and row[1] and not sound.get(row[0]):
-                    with (site / row[0]).open("rb") as file:
-                        sound[row[0]] = RecordEntry.from_elements(*row).validate_stream(file)
-    except (OSError, ValueError, InvalidRecordEntry):
-        return False
-    return all(sound.values())
 
 
 def _uv_variables(
@@ -413,6 +463,10 @@ def _failure(output: str, installing: bool, offline: bool) -> JaxbuildError:
             f"A dependency is not the file that was expected: {text}",
             "Get the original from a mirror, with --index-url or --find-links.",
         )
+    if _BUILD_FAULT.search(output) and "No space left" not in output:
+        errors = re.findall(r"^\W*(\w*(?:Error|error): .*)", output, re.MULTILINE)
+        cause = " ".join([text.partition("[std")[0].strip(), *errors[-1:]])
+        return NotInstallable(cause, "Choose a version that has a wheel.")
     if _NETWORK_FAULT.search(" ".join(output.split())):
         remedy = "Check the network, the proxy and the index's credentials, then run it again."
         return DownloadFailed(

@@ -1,6 +1,6 @@
 """Reading a set's folder, and refusing what must not be published."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,9 +10,11 @@ from jaxbuild.catalog.platforms import Platform
 from jaxbuild.errors import BadInput, CheckFailed
 from jaxbuild.index.records import File, SetSummary, version_of
 from jaxbuild.sets.folder import FAILED_REPORT, REPORT, read_set
-from jaxbuild.sets.report import Check, Evidence, Report, WheelRecord, shortfall, strength
-from jaxbuild.sets.verdicts import WAY_ON, Ledger, failures_in, later_than, strongest, uncleared
+from jaxbuild.sets.install_files import urls_in
+from jaxbuild.sets.report import Check, Evidence, Report, WheelRecord, strength
+from jaxbuild.sets.verdicts import Ledger, failures_in, failures_of, how_to_clear, standing
 from jaxbuild.support.host import Python
+from jaxbuild.support.processes import quote
 from jaxbuild.wheels.wheel import Wheel, headers_of
 
 _REBUILD = "Build the set again with `jaxbuild wheel`; do not rename or edit its files."
@@ -33,9 +35,14 @@ class Offered:
 
 @dataclass(frozen=True)
 class Candidate:
+    folder: Path
     report: Report
     wheels: tuple[Offered, ...] = ()
     """None, if the set failed."""
+    failures: Sequence[Check] = ()
+    """What this machine holds against its wheels."""
+    refusal: CheckFailed | None = None
+    """Set if its report has passed, and its wheels have failed since."""
 
 
 def reports_in(folder: Path) -> list[Path]:
@@ -47,33 +54,50 @@ def reports_in(folder: Path) -> list[Path]:
 def admit(path: Path, require: Evidence | None, ledgers: Path) -> Candidate:
     report, paths = (Report.read(path), []) if path.name == FAILED_REPORT else read_set(path.parent)
     report = _normalised(report, path)
+    ledger = Ledger.of(report, ledgers)
     if report.status == "failed":
-        return Candidate(report)
+        return _failed(report, path, ledger)
     if not report.wheels:
         raise BadInput(f"{path} lists no wheels.", _REBUILD)
-    for short in shortfall(report.checks, require):
+    for short in report.shortfall(require):
         raise CheckFailed(
             f"{path.parent} was not published: {short.detail}.",
             "Test it with `jaxbuild smoke` on the target's own hardware, or lower --require.",
         )
-    ledger = Ledger.of(report, ledgers)
-    refuse_failed(failures_in(path.parent, ledger), report.checks, path.parent / FAILED_REPORT)
-    refuse_failed(ledger.read(), report.checks, ledger.path)
-    platform = Platform.parse(report.platform)
-    pairs = zip(report.wheels, paths, strict=True)
-    return Candidate(report, tuple(_offered(record, wheel, platform) for record, wheel in pairs))
+    folder = path.parent
+    if failures := standing(ledger.read(failures_in(folder, ledger)), report.checks):
+        kept_in = ledger.path if ledger.read() else folder / FAILED_REPORT
+        refusal = held_back(failures, kept_in, folder)
+        return Candidate(folder, report, failures=failures, refusal=refusal)
+    platform, urls = Platform.parse(report.platform), urls_in(folder)
+    wheels = []
+    for record, wheel in zip(report.wheels, paths, strict=True):
+        wheels.append(_offered(_with_urls(record, urls), wheel, platform))
+    return Candidate(folder, report, tuple(wheels))
 
 
-def refuse_failed(failures: Iterable[Check], checks: Sequence[Check], kept_in: Path) -> None:
-    """Hold a set back unless its `checks` have cleared each failure since."""
-    standing = strongest(f for f in failures if uncleared([f], later_than(f, checks)))
-    if standing:
-        named = ", ".join(
-            f"`{f.name}` ({f.evidence}, on {f.host or 'an unknown host'})" for f in standing
-        )
+def _failed(report: Report, path: Path, ledger: Ledger) -> Candidate:
+    """A failure that has been cleared since, on this machine, is not held against the wheels."""
+    failures = ledger.read(failures_of(report.checks))
+    if path.name == REPORT and not failures:
         raise CheckFailed(
-            f"The set was not published: its wheels failed {named}, as {kept_in} records.", WAY_ON
+            f"{path} records a failure that is not, or is no longer, a failure of the wheels.",
+            f"To bring the report up to date, run: {quote(['jaxbuild', 'smoke', path.parent])}",
         )
+    return Candidate(path.parent, report, failures=failures)
+
+
+def _with_urls(record: WheelRecord, urls: Mapping[str, str]) -> WheelRecord:
+    inputs = [f.model_copy(update={"url": f.url or urls.get(f.file)}) for f in record.inputs]
+    return record.model_copy(update={"inputs": tuple(inputs)})
+
+
+def held_back(failures: Sequence[Check], kept_in: Path, folder: str | Path) -> CheckFailed:
+    named = {f"`{f.name}` ({f.evidence}, on {f.host or 'an unknown host'})": f for f in failures}
+    return CheckFailed(
+        f"The set was not published: its wheels failed {', '.join(named)}, as {kept_in} records.",
+        f"{how_to_clear(list(named.values()), [folder])}\nThen add the set again.",
+    )
 
 
 def refuse_changed_file(wheel: WheelRecord, published: File | None) -> None:

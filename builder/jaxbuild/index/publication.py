@@ -18,8 +18,8 @@ from jaxbuild.index.admission import (
     Candidate,
     Offered,
     admit,
+    held_back,
     refuse_changed_file,
-    refuse_failed,
     refuse_unless_higher,
     regressions,
     reports_in,
@@ -29,8 +29,8 @@ from jaxbuild.index.site import Site
 from jaxbuild.index.stores import FolderStore, Store
 from jaxbuild.sets.install_files import requirements
 from jaxbuild.sets.privacy import is_public, without_private_urls
-from jaxbuild.sets.report import Check, Evidence, Report, by_name, strength
-from jaxbuild.sets.verdicts import failures_of, strongest
+from jaxbuild.sets.report import Check, Evidence, Report, asked_and_not_run, by_name, strength
+from jaxbuild.sets.verdicts import standing
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.urls import public_url
 
@@ -64,7 +64,10 @@ def add_sets(
     candidates = []
     for report in (report for folder in folders for report in reports_in(folder)):
         try:
-            candidates.append((report.parent, admit(report, require, ledgers)))
+            candidate = admit(report, require, ledgers)
+            if candidate.refusal and not site.exists:
+                raise candidate.refusal
+            candidates.append(candidate)
         except JaxbuildError as error:
             results.append(Addition(report.parent, "refused", error=error))
     if not candidates:
@@ -73,7 +76,8 @@ def add_sets(
     with site.locked():
         writer = _Writer(site, store, now, mirror, link, progress)
         # Failures go first, so that the order of the folders cannot let their wheels through.
-        for folder, candidate in sorted(candidates, key=lambda pair: bool(pair[1].wheels)):
+        for candidate in sorted(candidates, key=lambda candidate: bool(candidate.wheels)):
+            folder = candidate.folder
             try:
                 results.append(Addition(folder, *writer.add(candidate)))
             except JaxbuildError as error:
@@ -101,21 +105,31 @@ class _Writer:
             self._site.migrate_failure(failure.name)
         if candidate.wheels:
             return self._publish(candidate, failure.name)
-        if faults := failures_of(failure.checks):
-            ledger = self._site.ledger(failure, report.hashes.values())
-            ledger.write(strongest([*ledger.read(), *faults]))
-            same_wheels = self.entries.get(self._record(report, _build_of(report)).name)
-            if same_wheels and same_wheels.on_offer:
-                reason = _FAILED + ", ".join(check.name for check in faults)
-                self._save(
-                    self._site.record(same_wheels.name).model_copy(update={"yanked": reason})
-                )
-                self._progress.warn(
-                    f"The wheels that failed were published as {same_wheels.name}. They are now "
-                    "withdrawn, as by `jaxbuild index yank`, until they pass again."
-                )
+        known = self.entries.get(failure.name.removesuffix("failed") + _build_of(report))
+        if candidate.failures and report.wheels:
+            faults = self._site.ledger(failure, report.hashes.values()).record(candidate.failures)
+            if faults and known and known.on_offer:
+                self._yank(known.name, faults)
+        if candidate.refusal:
+            raise candidate.refusal
+        if known and not known.pruned:
+            self._drop_passes(self._site.record(known.name), report.checks)
         self._save(failure)
         return "failure recorded", failure.name
+
+    def _yank(self, name: str, faults: Sequence[Check]) -> None:
+        reason = _FAILED + ", ".join(check.name for check in faults)
+        self._save(self._site.record(name).model_copy(update={"yanked": reason}))
+        self._progress.warn(
+            f"The wheels that failed were published as {name}. They are now withdrawn, as by "
+            "`jaxbuild index yank`, until they pass again."
+        )
+
+    def _drop_passes(self, record: SetRecord, later: Sequence[Check]) -> None:
+        ended = {check.key for check in later if check.kind == "user" and check.blame == "test"}
+        checks = tuple(check for check in record.checks if check.key not in ended)
+        if checks != record.checks and _last_run(later) >= _last_run(record.checks):
+            self._save(record.model_copy(update={"checks": checks}))
 
     def _publish(self, candidate: Candidate, failure: str) -> tuple[Outcome, str]:
         report = candidate.report
@@ -126,7 +140,8 @@ class _Writer:
         failures = ledger.read()
         # A pass that the index has already came before any failure.
         news = [check for check in record.checks if not before or check not in before.checks]
-        refuse_failed(failures, news, ledger.path)
+        if uncleared := standing(failures, news):
+            raise held_back(uncleared, ledger.path, candidate.folder)
         earlier = [e for e in self.entries.values() if e.key == record.key and e.on_offer]
         if not before:
             refuse_unless_higher(report.wheels, earlier)
@@ -140,10 +155,15 @@ class _Writer:
         for warning in regressions(record, () if before else earlier):
             self._progress.warn(warning)
         # A failure of other wheels that came after this build is news, and stays on the page.
-        if failure in self.entries and (failures or self.entries[failure].added < record.added):
+        has_recovered = bool(failures or (before and before.yanked and not record.yanked))
+        if failure in self.entries and (
+            has_recovered or self.entries[failure].added < record.added
+        ):
             self._site.forget(failure)
             del self.entries[failure]
-        ledger.write(())
+        ledger.record(news)
+        for sentence in asked_and_not_run(report.checks):
+            self._progress.warn(f"{record.name}: {sentence}")
         if record == before:
             return "repaired" if any(repaired) else "unchanged", record.name
         return "updated" if before else "added", record.name
@@ -257,17 +277,26 @@ def _news_in(record: SetRecord, before: SetRecord, *, cleared: bool) -> dict[str
     checks = kept.checks
     if best and best not in checks:
         checks = (*(check for check in checks if check.key != best.key), best)
+    # The user's tests are those of the later run, in which one that once passed may have failed.
+    later = record if _last_run(record.checks) >= _last_run(before.checks) else before
+    users = [check for check in later.checks if check.kind == "user"]
+    if users != [check for check in checks if check.kind == "user"]:
+        checks = (*(check for check in checks if check.kind != "user"), *users)
     update: dict[str, object] = {
         "evidence": kept.evidence,
         "checks": checks,
         "conformance": _conformance_in(checks),
     }
-    if cleared and (before.yanked or "").startswith(_FAILED):
+    if (before.yanked or "").startswith(_FAILED):
         update["yanked"] = None
     return update | {
         "skipped_patches": by_name(*before.skipped_patches, *record.skipped_patches),
         "known_issues": by_name(*before.known_issues, *record.known_issues),
     }
+
+
+def _last_run(checks: Iterable[Check]) -> float:
+    return max((check.time.timestamp() for check in checks if check.time), default=0)
 
 
 def _conformance_in(checks: Iterable[Check]) -> str | None:

@@ -93,7 +93,7 @@ class Site:
         record = self.record(name)
         failures = [c for c in failures_of(record.checks) if c.wheels and not c.time]
         if failures and not (ledger := self.ledger(record, failures[0].wheels.values())).read():
-            ledger.write(failures)
+            ledger.record(failures)
 
     def forget(self, name: str) -> None:
         self._path(name).unlink()

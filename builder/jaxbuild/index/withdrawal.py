@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
 from jaxbuild.errors import BadInput
-from jaxbuild.index.admission import refuse_failed
+from jaxbuild.index.admission import held_back
 from jaxbuild.index.records import SetSummary, version_of
 from jaxbuild.index.site import Site
 from jaxbuild.index.stores import Store
@@ -31,7 +31,8 @@ def yank(site: Site, patterns: Sequence[str], reason: str | None) -> list[str]:
         chosen = [name for name in names if any(fnmatchcase(name, p) for p in patterns)]
         for entry in (entries[name] for name in chosen if reason is None):
             ledger = site.ledger(entry, (file.sha256 for file in entry.files))
-            refuse_failed(ledger.read(), (), ledger.path)
+            if failures := ledger.read():
+                raise held_back(failures, ledger.path, "SET_DIR")
         for name in chosen:
             site.save(site.record(name).model_copy(update={"yanked": reason}))
             entries[name] = site.record(name)

@@ -82,6 +82,7 @@ def describe(plan: Plan) -> Report:
         evidence=None,
         wheels=tuple(wheels),
         extra=plan.recipe.extra,
+        deciding_checks=plan.recipe.checks.deciding,
         notes=(*plan.notes, *origins(wheels)),
         skipped_patches=skipped_patches(plan.skipped, versions),
         known_issues=known_issues(plan.recipe, plan.release),

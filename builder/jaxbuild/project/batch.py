@@ -16,9 +16,10 @@ from jaxbuild.plan.saved import SavedPlan, located, save_plan
 from jaxbuild.project.build_key import build_key
 from jaxbuild.project.locker import Locker
 from jaxbuild.project.project_file import ProjectSet
-from jaxbuild.sets.folder import is_complete, read_set
-from jaxbuild.sets.report import Report
+from jaxbuild.sets.folder import FAILED_REPORT, is_complete, read_set
+from jaxbuild.sets.report import Report, exit_code
 from jaxbuild.sets.verdicts import failures_of_set
+from jaxbuild.smoke.testbeds import Tests
 from jaxbuild.support.text import suggest
 
 
@@ -37,8 +38,8 @@ class SetResult:
     def code(self) -> ExitCode:
         if self.error:
             return self.error.code
-        passed = self.report and self.report.status == "passed"
-        return ExitCode.DONE if passed else ExitCode.CHECK_FAILED
+        assert self.report
+        return exit_code(self.report.checks)
 
     @property
     def status(self) -> str:
@@ -152,12 +153,30 @@ def _name_of(wanted: ProjectSet, plan: SavedPlan) -> str:
 
 def _up_to_date(options: BuildOptions, key: str | None) -> Report | None:
     """The set in the folder, if it is whole, was built from `key`, and has not failed since."""
-    assert options.out
+    folder = options.out
+    assert folder
     try:
-        report, _ = read_set(options.out)
+        report, _ = read_set(folder)
     except BadInput:
         return None
-    good = report.requiring(options.require).status == "passed"
-    failed = failures_of_set(report, Cache.locate(os.environ).root, options.out)
-    whole = is_complete(options.out, report)
-    return report if report.build_key == key and good and whole and not failed else None
+    if report.build_key != key or not is_complete(folder, report):
+        return None
+    if (folder / FAILED_REPORT).exists() or report.requiring(options.require).status != "passed":
+        return None
+    if failures_of_set(report, Cache.locate(os.environ).root, folder):
+        return None
+    return report if _has_results_of(options.tests(), report) else None
+
+
+def _has_results_of(tests: Tests, report: Report) -> bool:
+    """A later `jaxbuild smoke` may have removed a pass, or put another script's in its place."""
+    checks = {check.name: check for check in report.checks}
+    if any(f"with:{tests.project_of(text)}" not in checks for text in tests.packages):
+        return False
+    for script in tests.scripts:
+        check = checks.get(f"check:{script.stem}")
+        if not check or not script.digest or check.read_other_files:
+            return False
+        if check.status == "passed" and check.code != script.digest:
+            return False
+    return True

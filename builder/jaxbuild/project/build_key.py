@@ -12,8 +12,8 @@ from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.commands.options import BuildOptions
 from jaxbuild.plan.model import Plan
 from jaxbuild.project.conditions import DESCRIPTIVE_KEYS, PLACES, digests_of_options
-from jaxbuild.project.folders import files_below
 from jaxbuild.project.own_recipe import is_built_in
+from jaxbuild.smoke.check_scripts import files_below, scripts_from
 from jaxbuild.support.files import is_readable, sha256_of
 
 _CHECKING_CODE = ("audit", "runners", "smoke")
@@ -30,6 +30,7 @@ def build_key(pinned: object, plan: Plan, options: BuildOptions, lock_path: Path
         "own probes": _own_probes(plan.recipe, lock_path),
         "patches": {name: _patch(patch, lock_path) for name, patch in patches.items()},
         "bugs that stay": {patch.name: patch.spec.summary for patch in plan.skipped},
+        "scripts": [script.digest for script in scripts_from(options.check, options.check_data)],
         "options": digests_of_options(options, PLACES | {"check-data"}),
     }
     return key_of(parts)

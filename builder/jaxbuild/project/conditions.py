@@ -15,8 +15,8 @@ from jaxbuild.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.commands.options import BuildOptions
 from jaxbuild.plan.saved import SavedPlan, edits_digest, recipe_of
-from jaxbuild.project.folders import files_below
 from jaxbuild.project.own_recipe import Authorship
+from jaxbuild.smoke.check_scripts import files_below
 from jaxbuild.support.text import read_bytes
 
 RECIPE = "the recipe"

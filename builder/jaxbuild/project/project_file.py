@@ -20,7 +20,7 @@ MULTIPLYING = ("platform", "jax", "python")
 """A list under one of these keys gives a set for each of its values."""
 KEYS = BuildOptions.repeatable().keys() - {"dry-run", "analyze", "in-container"}
 
-_PATHS = ("out", "recipes", "patches", "check", "source", "output-root", "bazel")
+_PATHS = ("out", "recipes", "patches", "check", "check-data", "source", "output-root", "bazel")
 _PATHS_OR_URLS = ("index-url", "find-links", "nightly-index")
 _EXAMPLE = 'Add one, for example:\n\n[[sets]]\nplatform = "linux-cpu"\njax = "0.7.2"'
 

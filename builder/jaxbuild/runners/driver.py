@@ -36,6 +36,7 @@ SKIPPED = 77
 SET = "set"
 """The name of the environment that holds the wheels under test, and nothing special."""
 
+_READ = "jaxbuild-read "
 _PROGRESS = re.compile(r"jaxbuild-progress (\d+) (\d+)$")
 _FAILED = re.compile(r'"status":\s*"failed"')
 _MOST_AT_ONCE = 4  # Each takes half a gigabyte.
@@ -79,6 +80,8 @@ class JobResult:
     """Its timeout, if it reached that."""
     started: bool = True
     """If not, its environment could not be made, and `tail` says why."""
+    read: Sequence[str] = ()
+    """The files that a user's script has read."""
 
     @property
     def ok(self) -> bool:
@@ -266,10 +269,15 @@ class Driver:
             env["JAXBUILD_STATE"] = str(state)
         tail: deque[str] = deque(maxlen=_TAIL_LINES)
         reported: list[str] = []
+        read: list[str] = []
 
         def on_line(line: str) -> None:
             if progress := _PROGRESS.search(line):
                 self.on_progress(job, int(progress[1]), int(progress[2]))
+            elif _READ in line:
+                before, _, name = line.partition(_READ)
+                tail.extend(filter(None, [before]))
+                read.append(name)
             else:
                 tail.append(line)
                 reported.extend(line.split(MARK, 1)[1:])
@@ -281,7 +289,8 @@ class Driver:
         if ended and process.returncode >= 0:
             shutil.rmtree(state, ignore_errors=True)
         stopped_after = None if ended else job.timeout
-        return JobResult(process.returncode, "\n".join(tail.copy()), reported, stopped_after)
+        output = "\n".join(tail.copy())
+        return JobResult(process.returncode, output, reported, stopped_after, read=read)
 
 
 def _is_probe(job: Job) -> bool:

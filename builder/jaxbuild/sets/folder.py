@@ -1,15 +1,17 @@
 """A set's folder: its wheels, report.json, and the files that install it."""
 
 import filecmp
+import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from jaxbuild.errors import BadInput
 from jaxbuild.sets.install_files import HEADER, INSTALL_FILES, install_files
+from jaxbuild.sets.privacy import without_private_files
 from jaxbuild.sets.report import Report, WheelRecord
 from jaxbuild.support.files import remove_leftovers, replacing, sha256_of, write_text
 from jaxbuild.support.text import read_text
@@ -29,7 +31,9 @@ def read_set(folder: Path) -> tuple[Report, list[Path]]:
             "Name a folder in which `jaxbuild wheel` has written a set.",
         )
     report = Report.read(folder / REPORT)
-    if wrong := [wheel.file for wheel in report.wheels if not _holds(folder, wheel)]:
+    if wrong := [
+        wheel.file for wheel in report.wheels if not _holds(folder / wheel.file, wheel.sha256)
+    ]:
         raise BadInput(
             f"In {folder}, these are missing or differ from {REPORT}: {', '.join(wrong)}.",
             "Copy the whole folder again, or build the set again.",
@@ -37,12 +41,16 @@ def read_set(folder: Path) -> tuple[Report, list[Path]]:
     return report, [folder / wheel.file for wheel in report.wheels]
 
 
+def holds_set(folder: Path, wheels: Mapping[str, str]) -> bool:
+    """Whether the folder's report is for the wheels that have these names and hashes."""
+    return _is_ours(folder / REPORT) and Report.parse(folder / REPORT).hashes == wheels
+
+
 def is_complete(folder: Path, report: Report) -> bool:
-    """Whether the set has its dependencies on record, and all its files for installers."""
-    files = install_files(report)
-    return report.dependencies is not None and all(
-        (folder / n).is_file() for n in files if files[n]
-    )
+    """Whether the set has its dependencies on record, and every file as it was written."""
+    if report.dependencies is None or (folder / _JOURNAL).exists():
+        return False
+    return all(_holds(folder / name, sha256) for name, sha256 in report.files.items())
 
 
 def check_writable(folder: Path) -> None:
@@ -71,15 +79,23 @@ def check_destination(folder: Path, wheel_files: Sequence[str]) -> None:
             )
 
 
-def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> None:
-    """Replace any earlier set. All is written before anything is renamed; the report is last."""
+def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> Report:
+    """Replace any earlier set, and return the report as it is stored.
+
+    All is written before anything is renamed, and the report is renamed last.
+    """
+    texts = install_files(report)
+    hashes = {
+        name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items() if text
+    }
+    report = without_private_files(report).model_copy(update={"files": report.files | hashes})
     check_destination(folder, [wheel.file for wheel in report.wheels])
     remove_leftovers(folder)
     ours = [*_written_before(folder), *report.wheels]
     write_report(folder / _JOURNAL, report.model_copy(update={"wheels": tuple(ours)}))
     with ExitStack() as renames:  # They happen in reverse order.
         renames.enter_context(replacing(folder / REPORT)).write_bytes(_as_text(report).encode())
-        for name, text in install_files(report).items():
+        for name, text in texts.items():
             if text:
                 renames.enter_context(replacing(folder / name)).write_bytes(text.encode())
             else:
@@ -91,10 +107,11 @@ def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> None:
                 shutil.copyfile(wheel, renames.enter_context(replacing(there)))
     current = {record.file for record in report.wheels}
     for record in ours:
-        if record.file not in current and _holds(folder, record):
+        if record.file not in current and _holds(folder / record.file, record.sha256):
             (folder / record.file).unlink()
     (folder / FAILED_REPORT).unlink(missing_ok=True)
     (folder / _JOURNAL).unlink()
+    return report
 
 
 def write_report(path: Path, report: Report) -> None:
@@ -110,9 +127,8 @@ def _as_text(report: Report) -> str:
     return json.dumps(report.as_json(), indent=2) + "\n"
 
 
-def _holds(folder: Path, wheel: WheelRecord) -> bool:
-    path = folder / wheel.file
-    return path.is_file() and sha256_of(path) == wheel.sha256
+def _holds(path: Path, sha256: str | None) -> bool:
+    return path.is_file() and sha256_of(path) == sha256
 
 
 def _is_ours(path: Path) -> bool:

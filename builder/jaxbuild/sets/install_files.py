@@ -1,18 +1,25 @@
 """The files in a set's folder that install it with pip or uv, and the line that does."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import tomlkit
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from jaxbuild.catalog.platforms import Platform
+from jaxbuild.errors import BadInput
 from jaxbuild.sets.caveats import origins
 from jaxbuild.sets.report import Dependency, Report, WheelRecord
 from jaxbuild.support.host import Python
+from jaxbuild.support.parsing import parse_toml
 from jaxbuild.support.processes import quote
+from jaxbuild.support.text import read_text
 
 HEADER = "# Written by jaxbuild."
 PYLOCK = "pylock.toml"
-INSTALL_FILES = ("requirements.txt", "constraints.txt", PYLOCK, "uv-project.toml")
+CONSTRAINTS = "constraints.txt"
+INSTALL_FILES = ("requirements.txt", CONSTRAINTS, PYLOCK, "uv-project.toml")
 
 
 def requirements(report: Report) -> list[str]:
@@ -25,27 +32,65 @@ def requirements(report: Report) -> list[str]:
     ]
 
 
+def _with_packages(report: Report) -> list[str]:
+    """The set's requirements, and those of --with at the versions that were tested."""
+    versions = {other.name: other.version for other in report.dependencies or ()}
+    lines = requirements(report)
+    for text in report.packages:
+        # By its name alone, a package that came from a URL could be a stranger's.
+        if _has_url(text):
+            continue
+        wanted = Requirement(text)
+        if version := versions.get(canonicalize_name(wanted.name)):
+            extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
+            lines.append(f"{wanted.name}{extras}=={version}")
+    return lines
+
+
+def _has_url(requirement: str) -> bool:
+    return "@" in requirement.partition(";")[0]
+
+
+def _constraints(report: Report) -> list[str]:
+    return [f"{other.name}=={other.version}" for other in report.dependencies or ()]
+
+
 def default_folder(report: Report) -> Path:
     return Path("dist", f"{report.platform}-{report.jax}-{Python.parse(report.python).abi}")
 
 
 def install_line(report: Report, folder: Path) -> str:
-    return quote(["pip", "install", "--find-links", folder, *requirements(report)])
+    options = ["--find-links", str(folder)]
+    if report.dependencies:
+        options += ["--constraint", str(folder / CONSTRAINTS)]
+    return quote(["pip", "install", *options, *_with_packages(report)])
+
+
+def install_notes(report: Report) -> list[str]:
+    """What the install line and requirements.txt leave out."""
+    return [
+        f"Only {PYLOCK} installs {text.partition('@')[0].strip()}, since it comes from a URL."
+        for text in report.packages
+        if _has_url(text)
+    ]
 
 
 def install_files(report: Report) -> dict[str, str | None]:
     """The text of each file, by its name. None for one that this set cannot have."""
+    notes = [*origins(report.wheels), *install_notes(report)]
     return {
         # pip and uv both take a relative --find-links from the file's own folder.
         "requirements.txt": _lines(
             f"{HEADER} Use: pip install -r THIS_FILE",
-            *(f"# {' '.join(text.split())}" for text in origins(report.wheels)),
+            *(f"# {' '.join(text.split())}" for text in notes),
             "--find-links .",
-            *requirements(report),
+            *([f"--constraint {CONSTRAINTS}"] if report.dependencies else []),
+            *_with_packages(report),
         ),
-        "constraints.txt": _lines(
-            f"{HEADER} Later installs keep these wheels with: pip install -c THIS_FILE flax",
+        CONSTRAINTS: _lines(
+            f"{HEADER} Later installs keep these versions with: pip install -c THIS_FILE flax",
             *(f"{wheel.name}=={wheel.version}" for wheel in report.wheels),
+            *_constraints(report),
         ),
         PYLOCK: pylock(report),
         "uv-project.toml": _uv_project(report),
@@ -60,7 +105,7 @@ def pylock(report: Report) -> str | None:
     machine = platform.machine.upper() if platform.os == "win" else platform.machine
     packages = [_package(wheel, path=wheel.file) for wheel in report.wheels]
     packages += [_package(other, url=other.url) for other in report.dependencies]
-    lock = {
+    lock: dict[str, object] = {
         "lock-version": "1.0",
         "environments": [
             f"sys_platform == '{platform.sys_platform}' and platform_machine == '{machine}'"
@@ -69,6 +114,8 @@ def pylock(report: Report) -> str | None:
         "created-by": "jaxbuild",
         "packages": sorted(packages, key=lambda package: str(package["name"])),
     }
+    if private := _private_inputs(report):
+        lock["tool"] = {"jaxbuild": {"schema": 1, "urls": private}}
     header = [f"{HEADER} Use: uv pip install -r THIS_FILE"]
     if untested := [other.name for other in report.dependencies if not other.tested]:
         header.append(f"# The build's checks did not run with: {', '.join(untested)}")
@@ -76,8 +123,28 @@ def pylock(report: Report) -> str | None:
 
 
 def _package(record: WheelRecord | Dependency, **place: object) -> dict[str, object]:
-    wheel = {"name": record.file, **place, "hashes": {"sha256": record.sha256}}
-    return {"name": record.name, "version": record.version, "wheels": [wheel]}
+    file = {"name": record.file, **place, "hashes": {"sha256": record.sha256}}
+    source = {"wheels": [file]} if record.file.endswith(".whl") else {"sdist": file}
+    return {"name": record.name, "version": record.version, **source}
+
+
+def _private_inputs(report: Report) -> dict[str, str]:
+    """The URLs of the unchanged wheels, which `index add --link` publishes."""
+    inputs = [file for wheel in report.wheels if wheel.route == "pin" for file in wheel.inputs]
+    return {file.file: file.url for file in inputs if file.url and not file.public}
+
+
+def urls_in(folder: Path) -> dict[str, str]:
+    """The URL of each file that the set's pylock.toml names. No other file has the private ones."""
+    urls: dict[str, str] = {}
+    with suppress(BadInput, ValueError, LookupError, TypeError):
+        lock = parse_toml(read_text(folder / PYLOCK))
+        for package in lock["packages"]:
+            file = package.get("sdist") or package["wheels"][0]
+            if "url" in file:
+                urls[file["name"]] = str(file["url"])
+        urls |= lock["tool"]["jaxbuild"]["urls"]
+    return urls
 
 
 def _uv_project(report: Report) -> str:
@@ -87,7 +154,10 @@ def _uv_project(report: Report) -> str:
         f"{HEADER} Merge this into the pyproject.toml of a uv project.",
         "# If the set is not in this folder of the project, change the paths.",
         "[project]",
-        f"dependencies = {tomlkit.item(requirements(report)).as_string()}",
+        f"dependencies = {tomlkit.item(_with_packages(report)).as_string()}",
+        "",
+        "[tool.uv]",
+        f"constraint-dependencies = {tomlkit.item(_constraints(report)).as_string()}",
         "",
         "[tool.uv.sources]",
         *(f'"{w.name}" = {{ path = "{folder}/{w.file}" }}' for w in report.wheels),

@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from jaxbuild.catalog.documents import PATCHES, RECIPES, read_toml
+from jaxbuild.sets.report import Report
 from jaxbuild.support.urls import redact
 
 M = TypeVar("M", bound=BaseModel)
 
 _URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s\"]*[^\s.,:;'\")\]>]", re.IGNORECASE)
-_HIDDEN = "<private URL>"
+HIDDEN = "<private URL>"
 
 
 @functools.cache
@@ -32,11 +33,21 @@ def is_public(url: str) -> bool:
 
 
 def hide_private(text: str) -> str:
-    return _URL.sub(lambda url: url[0] if is_public(url[0]) else _HIDDEN, redact(text))
+    return _URL.sub(lambda url: url[0] if is_public(url[0]) else HIDDEN, redact(text))
 
 
 def without_private_urls(model: M) -> M:
     return model.model_validate(_hidden(model.model_dump(mode="json", by_alias=True)))
+
+
+def without_private_files(report: Report) -> Report:
+    """The report as it is printed and stored: a file's URL is in it only if that is public."""
+    wheels = []
+    for wheel in report.wheels:
+        inputs = tuple(map(without_private_urls, wheel.inputs))
+        wheels.append(wheel.model_copy(update={"inputs": inputs}))
+    others = report.dependencies and tuple(map(without_private_urls, report.dependencies))
+    return report.model_copy(update={"wheels": tuple(wheels), "dependencies": others})
 
 
 def _hidden(data: Any) -> Any:

@@ -1,20 +1,26 @@
 """report.json: what a set holds, and what was seen of it."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from jaxbuild.catalog.checks import KERNELS
 from jaxbuild.catalog.fields import FileName, Sha256
-from jaxbuild.errors import BadInput
+from jaxbuild.errors import BadInput, ExitCode
+from jaxbuild.sets.migrations import migrate_check
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import first_problem, read_text
 
-KERNELS = ("solve", "random", "tridiagonal")
-"""The checks that decide a set's evidence."""
+Blame = Literal["wheels", "test", "machine"]
+"""Whose a failure is. Only one of the wheels is recorded against their bytes."""
+Option = tuple[str, str]
+"""An option of the command line, with its value."""
+ELSEWHERE = ".../"
+"""Before the name of a file that a script read, and that is not one of the script's own files."""
 
 
 class Evidence(StrEnum):
@@ -82,6 +88,8 @@ class Check(Record):
     evidence: Evidence | None
     detail: str
     remedy: str | None = None
+    blame: Blame | None = None
+    """Every failed check has one."""
     probe: str | None = None
     """The probe that reported it, by the name under which a crash of that probe is reported."""
     host: str | None = None
@@ -90,6 +98,23 @@ class Check(Record):
     wheels: dict[str, str] = Field(default_factory=dict)
     """The sha256 of each wheel that was checked, by file name."""
     conformance: Conformance | None = None
+    packages: dict[str, str] = Field(default_factory=dict)
+    """Of `install` and `with:NAME`: the version of each package that was installed."""
+    code: str | None = None
+    """Of a user's script: a digest of the script and its files."""
+    files: tuple[str, ...] = ()
+    """Of a user's script: the files that it read."""
+    options: tuple[Option, ...] = ()
+    """What `jaxbuild smoke` must be given to run this check again."""
+
+    @property
+    def was_asked_for(self) -> bool:
+        return self.kind in ("user", "conformance")
+
+    @property
+    def read_other_files(self) -> bool:
+        """Whether its result depends on a file that `code` does not cover."""
+        return any(name.startswith(ELSEWHERE) for name in self.files)
 
     @property
     def key(self) -> tuple[str, str]:
@@ -107,11 +132,7 @@ class Check(Record):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, data: Any) -> Any:
-        """The first release wrote no `kind`, and showed it in the name."""
-        if not isinstance(data, dict) or "kind" in data:
-            return data
-        kind = re.match(r"audit(?=-)|patch(?=:)|(install|build|require)$", str(data.get("name")))
-        return {**data, "kind": kind[0] if kind else "probe"}
+        return migrate_check(data) if isinstance(data, dict) else data
 
     @classmethod
     def not_run(
@@ -123,7 +144,7 @@ class Check(Record):
 
 
 class SkippedPatch(Record):
-    """A patch that applies to the set, and that the user asked to leave out."""
+    """A patch that applies to the set, and that the user or their lock leaves out."""
 
     name: str
     bug: str
@@ -161,7 +182,7 @@ class InputRecord(Record):
     url: str | None = None
     """Without credentials. None for a local file, or a signed URL."""
     public: bool = False
-    """Whether a public index listed it. If not, the URL may hold a token or a private host."""
+    """Whether a public index listed it. If not, the URL is neither printed nor in report.json."""
     hashed_on_first_use: bool = False
     """Nobody has published a hash of it, so `sha256` is that of its first download."""
 
@@ -233,6 +254,14 @@ class Report(Record):
     known_issues: tuple[KnownIssue, ...] = ()
     dependencies: tuple[Dependency, ...] | None = None
     """None if they were not looked up, or could not be."""
+    packages: tuple[str, ...] = ()
+    """The requirements of --with, without private URLs. They are among the dependencies."""
+    as_of: date | None = None
+    """No dependency was published after this day."""
+    deciding_checks: tuple[str, ...] = Field(default=KERNELS, min_length=1)
+    """The set's evidence is the weakest of these."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """The sha256 of each file that was written beside the wheels and the report."""
     jaxbuild: str | None = None
     """The version that built the set."""
     build_key: str | None = None
@@ -244,8 +273,9 @@ class Report(Record):
 
     @property
     def caveats(self) -> list[str]:
-        """What the set is known to get wrong, in sentences."""
-        return [str(caveat) for caveat in (*self.skipped_patches, *self.known_issues)]
+        """What the set is known to get wrong, and what was not tested, in sentences."""
+        known = [str(caveat) for caveat in (*self.skipped_patches, *self.known_issues)]
+        return known + asked_and_not_run(self.checks)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -285,11 +315,14 @@ class Report(Record):
         """This report with these checks, and the status and evidence that follow from them."""
         checks = tuple(checks)
         status = "failed" if any(check.status == "failed" for check in checks) else "passed"
-        update = {"checks": checks, "status": status, "evidence": evidence_of(checks)}
-        return self.model_copy(update=update)
+        evidence = evidence_of(checks, self.deciding_checks)
+        return self.model_copy(update={"checks": checks, "status": status, "evidence": evidence})
 
     def requiring(self, level: Evidence | None) -> Self:
-        return self.with_checks([*self.checks, *shortfall(self.checks, level)])
+        return self.with_checks([*self.checks, *self.shortfall(level)])
+
+    def shortfall(self, level: Evidence | None) -> list[Check]:
+        return shortfall(evidence_of(self.checks, self.deciding_checks), level)
 
     def seen_on(self, host: Host) -> Self:
         """This report, with the host and the wheels' hashes in each check that lacks them."""
@@ -300,9 +333,8 @@ class Report(Record):
         )
 
 
-def shortfall(checks: Iterable[Check], required: Evidence | None) -> list[Check]:
+def shortfall(evidence: Evidence, required: Evidence | None) -> list[Check]:
     """A failed check if the evidence is weaker than `required`; otherwise nothing."""
-    evidence = evidence_of(checks)
     if not required or evidence.strength >= required.strength:
         return []
     return [
@@ -310,6 +342,7 @@ def shortfall(checks: Iterable[Check], required: Evidence | None) -> list[Check]
             name="require",
             kind="require",
             status="failed",
+            blame="machine",
             evidence=evidence,
             detail=f"the evidence is `{evidence}`, and `{required}` was required",
             remedy="Lower --require, or test on a machine that has what the checks ask for.",
@@ -317,8 +350,22 @@ def shortfall(checks: Iterable[Check], required: Evidence | None) -> list[Check]
     ]
 
 
-def evidence_of(checks: Iterable[Check]) -> Evidence:
-    """The weakest evidence of the three kernels, or `inspected` if one was not run."""
+def evidence_of(checks: Iterable[Check], deciding: Sequence[str]) -> Evidence:
+    """The weakest evidence of the deciding checks, or `inspected` if one was not run."""
     seen = {check.name: check.evidence for check in checks}
-    levels = [seen.get(name) or Evidence.INSPECTED for name in KERNELS]
+    levels = [seen.get(name) or Evidence.INSPECTED for name in deciding]
     return min(levels, key=strength)
+
+
+def asked_and_not_run(checks: Iterable[Check]) -> list[str]:
+    """A sentence for each check that the user asked for, and that did not run."""
+    missed = [check for check in checks if check.status == "not-run" and check.was_asked_for]
+    return [f"The check {check.name} is not-run: {check.detail}" for check in missed]
+
+
+def exit_code(checks: Iterable[Check]) -> ExitCode:
+    failed = [check for check in checks if check.status == "failed"]
+    if not failed:
+        return ExitCode.DONE
+    is_unfit = any(check.blame == "machine" and check.kind != "require" for check in failed)
+    return ExitCode.MACHINE_LACKS if is_unfit else ExitCode.CHECK_FAILED

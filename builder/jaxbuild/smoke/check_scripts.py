@@ -3,16 +3,16 @@
 import ast
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from jaxbuild.cache import key_of
+from jaxbuild.cache import LAYOUT, key_of
 from jaxbuild.errors import BadInput
-from jaxbuild.support.files import is_readable, sha256_of
+from jaxbuild.support.files import is_readable, sha256_of, with_home
 from jaxbuild.support.text import read_bytes
 
 LARGEST_FOLDER_MB = 50
@@ -28,12 +28,19 @@ _PYTEST_SETTINGS = (
     "setup.cfg",
 )
 _NOT_DATA = (
-    *(".*", "__pycache__", "node_modules", "*.whl", "*.log"),
-    *("jaxbuild.toml", "jaxbuild-checks", "jaxbuild-failures", "jaxbuild-[0-9]*"),
+    *(".*", "*.whl", "*.log", "jaxbuild.toml"),
     # These hold keys, or the URLs of private indexes.
     *("*.pem", "*.key", "id_rsa*", "id_ecdsa*", "id_ed25519*", "*credentials*", "*secret*"),
     *("pip.conf", "pip.ini", "uv.toml", "pyproject.toml", "*.lock", "pylock*.toml"),
     *("requirements*.txt", "requirements*.in", "constraints*.txt", "environment*.y*ml"),
+)
+_WRITTEN_BY_TOOLS = (
+    ".*",
+    "__pycache__",
+    "node_modules",
+    "jaxbuild-checks",
+    "jaxbuild-failures",
+    LAYOUT,
 )
 # A folder that holds one of these is an environment, a cache, a set, a kit or an index.
 _MARKERS = (
@@ -48,6 +55,8 @@ class CheckScript:
     """A Python file, or a folder of tests."""
     data: tuple[Path, ...] = ()
     """The files and folders that it needs, if the user has named them."""
+    is_copy: bool = False
+    """Whether it is the copy in a set's folder."""
 
     @cached_property
     def target(self) -> Path:
@@ -112,6 +121,19 @@ class CheckScript:
         for path in map(_normal, self.data):
             found += files_in(path) if path.is_dir() else [path]
         return found
+
+
+def scripts_from(paths: Sequence[Path], data: Sequence[Path]) -> tuple[CheckScript, ...]:
+    """From the options --check and --check-data."""
+    paths, data = list(dict.fromkeys(map(with_home, paths))), tuple(map(with_home, data))
+    if data and not paths:
+        raise BadInput("--check-data names the files of a script.", "Add --check SCRIPT.")
+    for path in paths:
+        refuse_unless_runnable(path, "--check")
+    for path in data:
+        if not path.exists():
+            raise BadInput(f"--check-data: there is no {path}.", "Name a file or a folder.")
+    return tuple(CheckScript(path, data) for path in paths)
 
 
 def needs_pytest(path: Path) -> bool:
@@ -189,7 +211,7 @@ def _has_test_methods(node: ast.ClassDef) -> bool:
 
 
 def _is_named_as_a_test(path: Path) -> bool:
-    return any(fnmatchcase(path.name, glob) for glob in _TEST_FILES)
+    return _matches(path.name, _TEST_FILES)
 
 
 def _tests_in(folder: Path) -> list[Path]:
@@ -197,13 +219,13 @@ def _tests_in(folder: Path) -> list[Path]:
 
 
 def _code_in(folder: Path) -> list[Path]:
-    return [file for file in _walk(folder, follow_links=False) if file.suffix == ".py"]
+    return [file for file in files_below(folder) if file.suffix == ".py"]
 
 
 def _whole_folder(folder: Path) -> list[Path] | None:
     """None if it is too large."""
     found, size = [], 0
-    for file in _walk(folder, follow_links=True):
+    for file in filter(_can_be_data, files_below(folder)):
         found.append(file)
         size += file.stat().st_size
         if size > LARGEST_FOLDER_MB * 1_000_000 or len(found) > MOST_FILES:
@@ -211,26 +233,28 @@ def _whole_folder(folder: Path) -> list[Path] | None:
     return found
 
 
-def _walk(top: Path, *, follow_links: bool) -> Iterator[Path]:
-    """The files that can be a script's code or data."""
+def files_below(top: Path) -> Iterator[Path]:
+    """At any depth, also through links. It passes over the folders that tools write."""
     seen = set()
-    for parent, folders, files in os.walk(top, followlinks=follow_links):
+    for parent, folders, files in os.walk(top, followlinks=True):
         here = Path(parent)
         is_generated = here != top and any(name in _MARKERS for name in (*folders, *files))
         if is_generated or here.resolve() in seen:
             folders.clear()
             continue
         seen.add(here.resolve())
-        folders[:] = sorted(filter(_can_be_data, folders))
-        for name in sorted(filter(_can_be_data, files)):
+        folders[:] = sorted(name for name in folders if not _matches(name, _WRITTEN_BY_TOOLS))
+        for name in sorted(files):
             if is_readable(here / name):
                 yield here / name
 
 
-def _can_be_data(name: str) -> bool:
-    return _is_named_as_a_test(Path(name)) or not any(
-        fnmatchcase(name.lower(), glob) for glob in _NOT_DATA
-    )
+def _can_be_data(file: Path) -> bool:
+    return _is_named_as_a_test(file) or not _matches(file.name.lower(), _NOT_DATA)
+
+
+def _matches(name: str, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs)
 
 
 def _normal(path: Path) -> Path:

@@ -144,10 +144,13 @@ class ConformanceGrader:
             f"The known issue {name} no longer fails for {', '.join(globs)}."
             for name, globs in summary.no_longer_failing.items()
         ]
+        has_passed = complete and not failures
         return Check(
             name=NAME,
             kind=NAME,
-            status="passed" if complete and not failures else "failed",
+            status="passed" if has_passed else "failed",
+            blame=None if has_passed else "wheels",
+            options=(("--conformance", self.level),),
             evidence=self._evidence(run.cases),
             detail="\n".join(lines),
             remedy=_REMEDY if failures else None,

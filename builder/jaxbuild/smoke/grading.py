@@ -97,6 +97,7 @@ class Grader:
             name=found.name,
             kind=kind,
             status=found.status,
+            blame="wheels" if found.status == "failed" else None,
             evidence=min(levels, key=strength),
             detail=": ".join(filter(None, (self.capabilities.description, found.detail))),
             remedy=found.remedy,

@@ -16,23 +16,25 @@ from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 import jaxbuild
 from jaxbuild.cache import key_of
 from jaxbuild.catalog.checks import PROBES
+from jaxbuild.catalog.documents import PATCHES
 from jaxbuild.catalog.fields import PythonField, RelativePath
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.environments import variables
-from jaxbuild.environments.venvs import Contents, Installer, NotInstallable
+from jaxbuild.environments.venvs import Contents, Installer, InstallTarget, NotInstallable
 from jaxbuild.errors import BadInput, DownloadFailed
+from jaxbuild.resolve.compatibility import Target
 from jaxbuild.runners.devices import CannotRun
 from jaxbuild.runners.driver import SET, Job, Outcome
 from jaxbuild.runners.kit_driver import MANIFEST
 from jaxbuild.runners.runner import Capabilities, load_isolation, redacted
 from jaxbuild.sets.folder import check_writable
 from jaxbuild.sets.report import Check
-from jaxbuild.smoke.check_scripts import files_in, files_of
+from jaxbuild.smoke.check_scripts import CheckScript, files_in, files_of
 from jaxbuild.smoke.stage import Suite
-from jaxbuild.smoke.testbeds import SmokePlan, Testbed, lacking_in_kit
-from jaxbuild.support.files import sha256_of
+from jaxbuild.smoke.testbeds import Pins, SmokePlan, Testbed, Tests, lacking_in_kit
+from jaxbuild.support.files import TEMPORARY, remove_leftovers, replacing, sha256_of
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import first_problem, read_text
+from jaxbuild.support.text import first_problem, read_text, some
 from jaxbuild.wheels.wheel import Wheel
 
 # It runs on any Python, even 2.7, so that one which is too old gets a plain message.
@@ -65,6 +67,7 @@ _DRIVER = (
 )
 # The oldest that has all the wheels is used, so that a kit runs wherever its set does.
 _GLIBCS = ("2_17", "2_28", "2_31", "2_34", "2_36", "2_39")
+_RESULTS = "results.json"
 _AGAIN = "Make a kit from this set with `jaxbuild kit`, and run that."
 
 
@@ -74,6 +77,8 @@ class _Identity(BaseModel):
     wheels: dict[str, str]
     checks: str
     """A digest of the recipe's and the patches' checks."""
+    setup: str | None = None
+    """A digest of the user's own scripts and of the set's dependencies. The first kits had none."""
     changed_only: bool
     suite: Suite
 
@@ -112,20 +117,26 @@ class Kit:
 
     def write(self, folder: Path) -> None:
         """The manifest is first, so that a run which is stopped leaves no file unaccounted for."""
-        for name in earlier_kit_in(folder):
+        earlier = earlier_kit_in(folder)
+        remove_leftovers(folder)
+        is_another = earlier and (folder / MANIFEST).read_bytes() != self.files[MANIFEST]
+        if is_another and (folder / _RESULTS).is_file():
+            (folder / _RESULTS).replace(folder / f"earlier-{_RESULTS}")
+        for name in earlier:
             (folder / name).unlink(missing_ok=True)
         for name, content in self.files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             if isinstance(content, bytes):
-                (folder / name).write_bytes(content)
+                with replacing(folder / name) as temporary:
+                    temporary.write_bytes(content)
             else:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(content, folder / name)
 
 
 def earlier_kit_in(folder: Path) -> list[str]:
     """The files that a new kit replaces. Raises BadInput unless a kit may be written there."""
     check_writable(folder)
-    if not any(folder.glob("*")):
+    if all(path.match(TEMPORARY.format("*")) for path in folder.glob("*")):
         return []
     with suppress(OSError, ValidationError):
         return list(_WrittenKit.model_validate_json((folder / MANIFEST).read_bytes()).files)
@@ -144,15 +155,24 @@ class _Packer:
 
     def pack(self) -> dict[str, Path | bytes]:
         plan, recipe = self.plan, self.plan.recipe
+        for script in plan.tests.scripts:
+            self._announce(script)
         suite, device = Suite.find(plan, self.installer), recipe.checks.device
+        if obstacle := suite.conformance.obstacle:
+            self.installer.progress.warn(f"The check conformance will be not-run: {obstacle}")
         kinds = {"device": True, "no-device": False} if device else {"no-device": False}
         variants = {name: self._variant(suite, present) for name, present in kinds.items()}
-        fullest = next(iter(variants.values()))["environments"][SET]
+        environments = next(iter(variants.values()))["environments"]
+        fullest = self._to_install(environments)
         source = Path(jaxbuild.__file__).parent
         self.files.update({f"lib/jaxbuild/{name}": source / name for name in _DRIVER})
         self.files.update({"run.py": _RUN, "requirements.txt": self._requirements(fullest)})
         identity = _Identity(
-            wheels=_hashes(plan), checks=_digest(plan), changed_only=self.changed_only, suite=suite
+            wheels=_hashes(plan),
+            checks=_digest(plan),
+            setup=_setup_digest(plan),
+            changed_only=self.changed_only,
+            suite=suite,
         )
         manifest = {
             "schema": 1,
@@ -170,6 +190,19 @@ class _Packer:
             "files": {name: _sha256(content) for name, content in self.files.items()},
         }
         return {MANIFEST: json.dumps(manifest, indent=1).encode(), **self.files}
+
+    def _announce(self, script: CheckScript) -> None:
+        if script.files is None:
+            raise script.too_large()
+        if not script.data:
+            self.installer.progress.note(f"For {script.path}, the kit takes {some(script.files)}.")
+
+    def _to_install(self, environments: dict[str, list[str] | str]) -> list[str]:
+        """The wheels of the set, with those of its own packages."""
+        own = self.plan.pins.tests if self.plan.pins else Tests()
+        bed = Testbed(self.plan, Capabilities.of(self.host, "", False))
+        wheels = environments.get(bed.environment(own.packages, before=own.as_of))
+        return wheels if isinstance(wheels, list) else list(environments[SET])
 
     @property
     def _borrowed(self) -> list[Path]:
@@ -208,10 +241,34 @@ class _Packer:
         platform = self.plan.recipe.platform
         target = self.installer.foreign_target(platform, self.plan.python, self.host)
         with self.installer.progress.task("Choosing the dependencies for the kit"):
-            for glibc in _GLIBCS[:-1] if platform.os == "linux" else ():
-                with suppress(NotInstallable):
-                    return self.installer.resolve(contents, replace(target, glibc=glibc))
-            return self.installer.resolve(contents, replace(target, glibc=_GLIBCS[-1]))
+            files = self._resolve(contents, target)
+        return [file if file.is_wheel else self._build(file, contents) for file in files]
+
+    def _resolve(self, contents: Contents, target: InstallTarget) -> list[Artifact]:
+        is_linux = self.plan.recipe.platform.os == "linux"
+        if contents.preferred or not is_linux:  # An older glibc would rule out those versions.
+            return self.installer.resolve(
+                contents, replace(target, glibc=self.plan.recipe.checks.glibc)
+            )
+        for glibc in _GLIBCS[:-1]:
+            with suppress(NotInstallable):
+                files = self.installer.resolve(contents, replace(target, glibc=glibc))
+                if all(file.is_wheel for file in files):
+                    return files
+        return self.installer.resolve(contents, replace(target, glibc=_GLIBCS[-1]))
+
+    def _build(self, sdist: Artifact, contents: Contents) -> Artifact:
+        """The other machine has no network, so it could not get the tools to build it."""
+        plan = self.plan
+        python = self.installer.interpreter(plan.python, self.host)
+        wheel = self.installer.wheel_from(sdist, python, contents.before)
+        if not Target(plan.recipe.platform, plan.python).best_file([wheel]):
+            raise NotInstallable(
+                f"{sdist.project} has no wheel for {plan.recipe.platform}, and its sdist gives "
+                f"{wheel.file} here.",
+                "Build its wheel on such a machine, and name its folder with --find-links.",
+            )
+        return wheel
 
     def _add_wheels(self, wheels: list[Artifact]) -> list[str]:
         paths = {f"wheels/{path.name}": path for path in self.installer.fetcher.fetch_all(wheels)}
@@ -224,8 +281,14 @@ class _Packer:
         inputs = {}
         for name, text in job.inputs.items():
             path = Path(text)
-            inputs[name] = self._add(path, files_in(path) if path.is_dir() else [path])
+            inputs[name] = self._add(path, self._files_at(path))
         return replace(job, script=self._add(script, beside), inputs=inputs)
+
+    def _files_at(self, path: Path) -> list[Path]:
+        scripts = [script for script in self.plan.tests.scripts if script.root == path]
+        if scripts:
+            return [file for script in scripts for file in (script.files or {}).values()]
+        return files_in(path) if path.is_dir() else [path]
 
     def _add(self, path: Path, files: Iterable[Path]) -> str:
         """Add files that are in the same folder as `path`, and give that its name in the kit."""
@@ -282,6 +345,11 @@ class Results(BaseModel):
             )
         if self.kit.checks != _digest(plan):
             raise BadInput("These results are for another recipe or other patches.", _AGAIN)
+        if self.kit.setup not in (None, _setup_digest(plan)):
+            raise BadInput(
+                "These results are from other scripts or other dependencies than the set has now.",
+                _AGAIN,
+            )
 
     def grade(self, plan: SmokePlan) -> list[Check]:
         self.check_fit(plan)
@@ -322,6 +390,21 @@ def _digest(plan: SmokePlan) -> str:
         for found in map(plan.probes, (True, False))
     ]
     return key_of(plan.recipe.platform.name, probes, sorted(patch.name for patch in plan.patches))
+
+
+def _setup_digest(plan: SmokePlan) -> str:
+    """jaxbuild's own probes are left out, so that its next release can grade the results."""
+    scripts = [probe.path for probe in plan.recipe.checks.probes.values()]
+    for patch in sorted(plan.patches, key=lambda patch: patch.name):
+        if patch.spec.reproducer:
+            scripts.append(patch.folder / patch.spec.reproducer.script)
+    own = [
+        script for script in scripts if script.parent != PROBES and PATCHES not in script.parents
+    ]
+    texts = [sorted(map(sha256_of, files_of(script))) for script in own]
+    pins = plan.pins or Pins((), Tests())
+    checks = [script.digest for script in pins.tests.scripts]
+    return key_of(texts, checks, sorted(str(file.sha256) for file in pins.files))
 
 
 def _sha256(content: Path | bytes) -> str:

@@ -1,23 +1,26 @@
-"""The user's own recipe, probes and patches, as a set's folder remembers them."""
+"""The user's own recipe, probes, patches and scripts, as a set's folder remembers them."""
 
+import shutil
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Self
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, Self
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from jaxbuild.cache import remove
 from jaxbuild.catalog.checks import PROBES, anchor_scripts
 from jaxbuild.catalog.documents import PATCHES, RECIPES, validate
-from jaxbuild.catalog.fields import Document, RelativePath
+from jaxbuild.catalog.fields import Model, RelativePath
 from jaxbuild.catalog.loading import load_catalog, load_patch
 from jaxbuild.catalog.patches import Patch
 from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.catalog.selection import Catalog
 from jaxbuild.errors import BadInput
-from jaxbuild.smoke.check_scripts import files_in, files_of
+from jaxbuild.sets.folder import REPORT
+from jaxbuild.sets.report import Report
+from jaxbuild.smoke.check_scripts import CheckScript, files_in, files_of
 from jaxbuild.support.files import sha256_of, write_text
 from jaxbuild.support.text import read_text
 from jaxbuild.support.urls import public_url
@@ -27,10 +30,18 @@ _INDEX = "checks.json"
 _REMEDY = "Copy the whole set again. Or delete that folder, and give --recipes and --patches."
 
 
-class _Index(Document):
+class _Script(Model):
+    path: RelativePath
+    files: list[RelativePath]
+
+
+class _Index(Model):
+    format_version: Literal[1, 2] = Field(alias="schema")
+    """Version 2 added `scripts`."""
     wheels: dict[str, str]
     recipe: dict[str, Any] | None
     patches: list[RelativePath]
+    scripts: list[_Script] = Field(default_factory=list)
     files: dict[RelativePath, str]
     """The sha256 of each, so that a damaged script does not count against the wheels."""
 
@@ -41,12 +52,20 @@ class OwnChecks:
 
     recipe: Recipe | None = None
     patches: Sequence[Patch] = ()
+    scripts: Sequence[CheckScript] = ()
 
     @classmethod
-    def of(cls, recipe: Recipe, patches: Sequence[Patch], *, own_recipes: bool) -> Self:
+    def of(
+        cls,
+        recipe: Recipe,
+        patches: Sequence[Patch],
+        scripts: Sequence[CheckScript],
+        *,
+        own_recipes: bool,
+    ) -> Self:
         """`own_recipes` is whether --recipes was given. The recipe may still be one of ours."""
         own = own_recipes and recipe not in load_catalog().recipes
-        return cls(recipe if own else None, patches)
+        return cls(recipe if own else None, patches, scripts)
 
     @classmethod
     def recall(cls, set_folder: Path, wheels: dict[str, str]) -> Self:
@@ -58,7 +77,13 @@ class OwnChecks:
                 raise BadInput(f"{folder / name} is missing or has been changed.", _REMEDY)
         data = index.recipe and anchor_scripts(index.recipe, folder)
         recipe = validate(Recipe, data, folder / _INDEX) if data else None
-        return cls(recipe, [load_patch(folder / "patches" / name) for name in index.patches])
+        patches = [load_patch(folder / "patches" / name) for name in index.patches]
+        place = set_folder / FOLDER
+        scripts = [
+            CheckScript(place / script.path, tuple(place / name for name in script.files), True)
+            for script in index.scripts
+        ]
+        return cls(recipe, patches, scripts)
 
     def added_to(self, catalog: Catalog) -> Catalog:
         """These win over what jaxbuild ships, and lose to --recipes and --patches."""
@@ -72,39 +97,59 @@ class OwnChecks:
         patches = {**catalog.patches, **{patch.name: patch for patch in self.patches}, **named}
         return Catalog(recipes, patches, catalog.revision)
 
-    def remember(self, set_folder: Path, wheels: dict[str, str]) -> None:
-        """Replace what an earlier set in this folder remembered."""
+    def remember(self, set_folder: Path, wheels: dict[str, str]) -> dict[str, str]:
+        """Replace what an earlier set in this folder remembered. Returns each file's sha256."""
         folder, files = set_folder / FOLDER, dict[str, Path]()
         recipe = self.recipe and _portable(self.recipe, files)
         patches = [patch for patch in self.patches if not patch.folder.is_relative_to(PATCHES)]
         for patch in patches:
             for file in files_in(patch.folder):
                 files[f"patches/{patch.name}/{file.relative_to(patch.folder).as_posix()}"] = file
-        contents = {name: file.read_bytes() for name, file in files.items()}
-        hashes = {name: sha256_of(file) for name, file in files.items()}
+        scripts = [_placed(script, files) for script in self.scripts]
         check_replaceable(set_folder)
         # The folder only ever changes by a rename, so that a kill cannot leave half of it.
-        draft = set_folder / f".{FOLDER}"
+        draft, old = set_folder / f".{FOLDER}", set_folder / f".{FOLDER}-old"
         remove(draft)
-        with suppress(FileNotFoundError):
-            folder.rename(draft)
-        remove(draft)
-        if recipe or patches:
+        remove(old)
+        hashes = {}
+        for name, file in files.items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            hashes[name] = sha256_of(shutil.copyfile(file, draft / name))
+        if recipe or patches or scripts:
             names = [patch.name for patch in patches]
-            index = _Index(schema=1, wheels=wheels, recipe=recipe, patches=names, files=hashes)
+            index = _Index(
+                schema=2, wheels=wheels, recipe=recipe, patches=names, scripts=scripts, files=hashes
+            )
             write_text(draft / _INDEX, index.model_dump_json(by_alias=True, indent=1) + "\n")
-            for name, content in contents.items():
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).write_bytes(content)
+            hashes[_INDEX] = sha256_of(draft / _INDEX)
+        with suppress(FileNotFoundError):
+            folder.rename(old)
+        if hashes:
             draft.rename(folder)
+        remove(old)
+        return {f"{FOLDER}/{name}": sha256 for name, sha256 in hashes.items()}
+
+
+def _placed(script: CheckScript, files: dict[str, Path]) -> _Script:
+    """Its files are added to `files`. Their folder keeps its name, since it may be a package."""
+    assert script.files is not None
+    place = PurePosixPath("scripts", script.stem, script.root.name)
+    own = {str(place / name): file for name, file in script.files.items()}
+    files.update(own)
+    path = place / script.target.relative_to(script.root).as_posix()
+    return _Script(path=str(path), files=list(own))
 
 
 def check_replaceable(set_folder: Path) -> None:
     """Raises BadInput if the folder holds a file that jaxbuild did not write."""
     folder = set_folder / FOLDER
-    ours = {_INDEX, *_read_index(folder).files} if (folder / _INDEX).exists() else ()
+    ours: set[Path] = set()
+    with suppress(BadInput):
+        ours |= {folder / name for name in (_INDEX, *_read_index(folder).files)}
+    with suppress(BadInput):  # The report knows them too, in case the index is lost.
+        ours |= {set_folder / name for name in Report.parse(set_folder / REPORT).files}
     for file in [folder] if folder.is_file() else files_in(folder):
-        if file.relative_to(folder).as_posix() not in ours:
+        if file not in ours:
             raise BadInput(
                 f"{file} would be deleted, but jaxbuild did not write it.",
                 "Move it, or choose another --out.",

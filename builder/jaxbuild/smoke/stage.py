@@ -1,25 +1,27 @@
 """The smoke stage: which jobs test a set, running them here, and the checks that they give."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
 from pydantic import BaseModel
 
 from jaxbuild.cache import key_of
-from jaxbuild.catalog.patches import Patch
+from jaxbuild.catalog.patches import Patch, RequirementsEdit
+from jaxbuild.diagnosis.causes import machine_fault_in
 from jaxbuild.environments.venvs import Installer, NotInstallable
 from jaxbuild.errors import DownloadFailed
 from jaxbuild.runners.devices import CannotRun
 from jaxbuild.runners.driver import SET, Interpreter, Job, Outcome
 from jaxbuild.runners.emulators import runner_for
 from jaxbuild.runners.runner import Local, Runner, drive, this_machine
-from jaxbuild.sets.report import Check, Evidence
+from jaxbuild.sets.privacy import hide_private
+from jaxbuild.sets.report import Blame, Check, Evidence
 from jaxbuild.smoke.conformance import ConformanceCases
 from jaxbuild.smoke.grading import BugState, Reproduction, reproduction_of
 from jaxbuild.smoke.patched_modules import PatchedModules
-from jaxbuild.smoke.testbeds import Part, SmokePlan, Testbed, lacking_in_kit
-from jaxbuild.smoke.user_tests import UserTests
+from jaxbuild.smoke.testbeds import Part, SmokePlan, Testbed, Tests, lacking_in_kit
+from jaxbuild.smoke.user_tests import UserTests, is_users_job
 from jaxbuild.support.host import Host
 
 
@@ -51,7 +53,9 @@ class Suite(BaseModel):
 
     def grade(self, bed: Testbed, outcome: Outcome) -> list[Check]:
         checks = [_installed(bed.plan, outcome)] if bed.plan.wheels else []
-        return checks + [check for part in self.parts for check in part.grade(bed, outcome)]
+        for part in self.parts:
+            checks += part.grade(bed, outcome)
+        return _unless_unfit(checks, outcome)
 
 
 class _Probes:
@@ -96,19 +100,14 @@ class _Reproducers:
 
 
 def smoke(bed: Testbed, suite: Suite, runner: Runner, installer: Installer) -> list[Check]:
-    """Run the suite on this machine, and grade it."""
-    # The conformance cases are slow, so they run apart, and no other failure repeats them.
+    """Run the suite on this machine, and grade it. Raises CannotRun or NotInstallable."""
+    # The conformance cases are slow, so they run apart, and a repair does not repeat them.
     others = suite.model_copy(update={"conformance": ConformanceCases()})
 
     def attempt(using: Installer) -> list[Check]:
-        try:
-            return others.grade(bed, run_jobs(bed, others.jobs(bed), runner, using))
-        except NotInstallable as error:
-            return not_installed(bed.plan, error)
+        return others.grade(bed, run_jobs(bed, others.jobs(bed), runner, using))
 
-    checks = _confirmed(attempt, bed.plan.not_run, installer)
-    if any(check.kind == "conformance" for check in checks):  # Nothing could be run.
-        return checks
+    checks = installer.confirmed(attempt, _has_failed)
     return checks + _conform(bed, suite.conformance, runner, installer)
 
 
@@ -125,43 +124,38 @@ def _conform(
 
     def attempt(using: Installer) -> list[Check]:
         title = f"Running the conformance cases ({cases.level})"
-        return cases.grade(bed, run_jobs(bed, jobs, runner, using, title))
+        outcome = run_jobs(bed, jobs, runner, using, title)
+        return _unless_unfit(cases.grade(bed, outcome), outcome)
 
-    def not_run(reason: str, remedy: str) -> list[Check]:
-        return [Check.not_run("conformance", reason, remedy, kind="conformance")]
-
-    if cases.level == "quick":
-        return _confirmed(attempt, not_run, installer)
-    with installer.disposable([plan.recipe.project]) as new:  # Then a failure needs no second run.
-        try:
-            return attempt(new)
-        except CannotRun as error:
-            return not_run(error.message, error.remedy)
+    try:
+        return installer.confirmed(attempt, _has_failed)
+    except CannotRun as error:
+        return [Check.not_run("conformance", error.message, error.remedy, kind="conformance")]
 
 
-def _confirmed(
-    attempt: Callable[[Installer], list[Check]],
-    not_run: Callable[[str, str], list[Check]],
-    installer: Installer,
-) -> list[Check]:
-    """After a failure in a cached environment, try a new one. If that cannot run, it stands."""
-    latest: list[Check] = []
+def _has_failed(checks: list[Check]) -> bool:
+    return any(check.status == "failed" for check in checks)
 
-    def tried(using: Installer) -> list[Check]:
-        nonlocal latest
-        try:
-            latest = attempt(using)
-        except CannotRun as error:
-            latest = latest or not_run(error.message, error.remedy)
-        return latest
 
-    checks, cleared = installer.confirmed(
-        tried, lambda checks: {check.name for check in checks if check.status == "failed"}
-    )
-    if cleared:  # A failure that comes and goes would look the same, so the report keeps it.
-        note = f"; {', '.join(sorted(cleared))} failed in a cached environment, but not in this one"
-        checks[0] = checks[0].model_copy(update={"detail": checks[0].detail + note})
-    return checks
+def _unless_unfit(checks: list[Check], outcome: Outcome) -> list[Check]:
+    """If one of the recipe's checks met a fault of the machine, no failure is the wheels'."""
+    failed = [check for check in checks if check.blame == "wheels" and check.kind != "user"]
+    if not failed:
+        return checks
+    texts = [check.detail for check in failed]
+    for name, result in outcome.results.items():
+        if not result.ok and not is_users_job(name):
+            texts.append(result.tail)
+    cure = next(filter(None, map(machine_fault_in, texts)), None)
+    if not cure:
+        return checks
+    return reblamed(checks, "machine", cure)
+
+
+def reblamed(checks: Sequence[Check], blame: Blame, remedy: str) -> list[Check]:
+    """The checks, with every failure that was the wheels' given to another."""
+    update = {"blame": blame, "remedy": remedy}
+    return [c.model_copy(update=update) if c.blame == "wheels" else c for c in checks]
 
 
 def run_jobs(
@@ -205,12 +199,31 @@ def reproduce(patch: Patch, plan: SmokePlan, installer: Installer, host: Host) -
             return Reproduction(BugState.BROKEN, f"The set does not install: {error.message}")
 
     with installer.disposable([wheel.project for wheel in plan.artifacts]) as once:
-        return once.confirmed(attempt, lambda seen: {str(seen.verdict)} & {BugState.BROKEN})[0]
+        return once.confirmed(attempt, lambda seen: seen.verdict is BugState.BROKEN)
 
 
 def not_installed(plan: SmokePlan, error: NotInstallable) -> list[Check]:
+    """Raises DownloadFailed if the dependencies had been chosen, since they did fit the wheels."""
+    if plan.pins and plan.pins.files:
+        raise DownloadFailed(
+            f"The set's dependencies cannot be installed here: {error.message}",
+            "Name an index that has those files, or build the set again to choose others.",
+        ) from error
+    blame, remedy = "wheels", error.remedy
+    if error.missing_project and error.missing_project not in _required_by_patches(plan):
+        blame = "machine"
+        remedy = (
+            f"Name an index that has {error.missing_project}, with --index-url or --find-links."
+        )
     others = [c for c in plan.not_run("The set does not install.") if c.kind != "install"]
-    return [_install_check(error.message, status="failed", remedy=error.remedy), *others]
+    detail = hide_private(error.message)
+    return [_install_check(detail, status="failed", blame=blame, remedy=remedy), *others]
+
+
+def _required_by_patches(plan: SmokePlan) -> set[str]:
+    edits = [edit for patch in plan.patches for edit in patch.spec.edits]
+    lines = [line for edit in edits if isinstance(edit, RequirementsEdit) for line in edit.require]
+    return set(map(Tests.project_of, lines))
 
 
 def _installed(plan: SmokePlan, outcome: Outcome) -> Check:

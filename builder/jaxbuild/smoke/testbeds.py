@@ -9,7 +9,7 @@ from datetime import date
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -27,10 +27,11 @@ from jaxbuild.runners.devices import CannotRun
 from jaxbuild.runners.driver import SET, Job, Outcome
 from jaxbuild.runners.runner import Capabilities
 from jaxbuild.runners.via import Via
+from jaxbuild.sets.privacy import hide_private
 from jaxbuild.sets.report import Check, ConformanceLevel
+from jaxbuild.smoke.check_scripts import CheckScript
 from jaxbuild.smoke.grading import Grader
 from jaxbuild.support.host import Python
-from jaxbuild.support.urls import redact
 from jaxbuild.wheels.provenance import is_ours, sbom_path
 from jaxbuild.wheels.wheel import Wheel, requirements_in
 
@@ -43,13 +44,15 @@ class Tests:
 
     packages: tuple[str, ...] = ()
     """Requirements to install beside the set, and to import."""
-    scripts: tuple[Path, ...] = ()
+    scripts: tuple[CheckScript, ...] = ()
     via: Via | None = None
     """How to reach the machine that is to run all the checks."""
     conformance: ConformanceLevel | None = "none"
     """None leaves the choice to `SmokePlan.conformance`."""
     nightly_index: str | None = field(default=None, repr=False)
     """Where the stock wheels of a nightly are, for the expected values."""
+    as_of: date | None = None
+    """Packages that were published after this day are passed over."""
 
     def __post_init__(self) -> None:
         for text in self.packages:
@@ -60,14 +63,31 @@ class Tests:
                     f"--with: '{text}' is not a requirement.",
                     "Write it as for pip, such as flax or 'flax<0.10'.",
                 ) from error
-        for path in self.scripts:
-            if not path.is_file():
-                raise BadInput(f"--check: there is no file {path}.", "Name a Python script.")
-            if any(other.stem == path.stem and other != path for other in self.scripts):
+        stems = [script.stem for script in self.scripts]
+        for stem in stems:
+            if stems.count(stem) > 1:
                 raise BadInput(
-                    f"--check: two scripts would both be called check:{path.stem}.",
+                    f"--check: two scripts would both be called check:{stem}.",
                     "Rename one of them.",
                 )
+
+    @staticmethod
+    def project_of(requirement: str) -> str:
+        """It also reads a requirement whose URL has been hidden."""
+        return canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+
+    def added_to(self, own: Self) -> Self:
+        """These tests, and those of a set's `own` that they do not replace by name."""
+        projects = set(map(self.project_of, self.packages))
+        stems = {script.stem for script in self.scripts}
+        packages = [text for text in own.packages if self.project_of(text) not in projects]
+        scripts = [script for script in own.scripts if script.stem not in stems]
+        return replace(
+            self,
+            packages=(*packages, *self.packages),
+            scripts=(*scripts, *self.scripts),
+            as_of=self.as_of or own.as_of,
+        )
 
     def check_packages(self, installer: Installer) -> None:
         """A misspelt name is bad input, and should not wait for the end of a long build."""
@@ -78,6 +98,19 @@ class Tests:
                     f"--with: no index has a project named {wanted.name}.",
                     "Check the name, or say where it is with --index-url or --find-links.",
                 )
+
+
+@dataclass(frozen=True)
+class Pins:
+    """The dependencies that a lock or a set has chosen."""
+
+    files: tuple[Artifact, ...]
+    tests: Tests
+    """The packages and the date that they were chosen for, and the set's own scripts."""
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {file.project: str(file.version) for file in self.files}
 
 
 @dataclass(frozen=True)
@@ -92,8 +125,8 @@ class SmokePlan:
     remedies: Mapping[str, str] = field(default_factory=dict)
     """For each of those patches that the wheels do not carry, how to get wheels that do."""
     tests: Tests = field(default_factory=Tests)
-    locked: tuple[Artifact, ...] | None = None
-    """The dependencies, if a lock has chosen them."""
+    pins: Pins | None = None
+    """None if the dependencies are still to be chosen."""
 
     @property
     def artifacts(self) -> tuple[Artifact, ...]:
@@ -132,7 +165,7 @@ class SmokePlan:
         kinds |= {} if self.conformance == "none" else {"conformance": "conformance"}
         packages = (canonicalize_name(Requirement(text).name) for text in self.tests.packages)
         kinds |= {f"with:{name}": "user" for name in packages}
-        kinds |= {f"check:{path.stem}": "user" for path in self.tests.scripts}
+        kinds |= {f"check:{script.stem}": "user" for script in self.tests.scripts}
         return [Check.not_run(name, reason, remedy, kind=kind) for name, kind in kinds.items()]
 
     def contents(self, device: bool, requires: Sequence[str] = ()) -> Contents:
@@ -142,6 +175,11 @@ class SmokePlan:
         # A vendor's wheel may depend on others that only its index has. A placeholder does not.
         indexes = {r.index for r, found in rules if r.index and found in (r.versions or [found])}
         contents = Contents(wheels, recipe.extra, tuple(sorted(wanted)), tuple(sorted(indexes)))
+        if self.tests.packages:
+            # Like pip, it builds a user's package that has no wheel. It never compiles NumPy.
+            contents = replace(contents, only_binary=tuple(sorted(self.dependencies())))
+        if not self.pins:
+            contents = replace(contents, before=self.tests.as_of)
         if device or not recipe.checks.device:
             return contents
         # The vendor's libraries are gigabytes, and of no use without the device.
@@ -197,7 +235,7 @@ class Testbed:
         it has no dependency that was published after that day.
         """
         name = "stock" if stock else SET
-        name += f" with {', '.join(map(redact, requires))}" if requires else ""
+        name += f" with {', '.join(map(hide_private, requires))}" if requires else ""
         name += f" as of {before}" if before else ""
         self._variants.setdefault(name, _Variant(tuple(requires), stock, before))
         return name
@@ -217,21 +255,35 @@ class Testbed:
                 more.append(f"{project}[{contents.extra}]")
                 contents = replace(contents, extra=None)
             contents = replace(contents, wheels=tuple(wheels), requires=(*contents.requires, *more))
-        elif not variant.before and set(requires) <= set(self.plan.tests.packages):
-            # The lock was made for these requirements, and others may not fit it.
-            contents = replace(contents, locked=self.plan.locked or ())
-        return replace(contents, before=variant.before)
+        if variant.before:
+            contents = replace(contents, before=variant.before)
+        return self._with_versions(contents, variant)
+
+    def _with_versions(self, contents: Contents, variant: _Variant) -> Contents:
+        """So that every check runs with the versions that the set's install files will have."""
+        pins = self.plan.pins
+        if not pins:
+            others = [text for text in self.plan.tests.packages if text not in contents.requires]
+            return contents if variant.stock else replace(contents, beside=tuple(others))
+        has_their_date = variant.before in (None, pins.tests.as_of)
+        has_their_packages = {*self.requires, *variant.requires} <= set(pins.tests.packages)
+        if has_their_date and has_their_packages and not variant.stock:
+            return replace(contents, locked=pins.files)
+        return replace(contents, preferred=pins.versions)
 
     def is_served_by(self, name: str, installed: Mapping[str, str]) -> bool:
         """Whether the set's own environment, which has `installed`, will do for this one."""
         variant = self._variants[name]
-        return not (variant.stock or variant.before or self.unmet(variant.requires, installed))
+        own = self.plan.pins.tests if self.plan.pins else self.plan.tests
+        if variant.stock or variant.before not in (None, own.as_of):
+            return False
+        return not self.unmet(variant.requires, installed)
 
     def refusal(self, name: str, error: JaxbuildError) -> JaxbuildError:
         """What to raise if an environment cannot be made. CannotRun fails only its own jobs."""
         if isinstance(error, DownloadFailed) and not self._variants[name].stock:
             return error
-        return CannotRun(error.message, error.remedy)
+        return CannotRun(hide_private(error.message), error.remedy)
 
     def lacking(self, requirements: Sequence[str]) -> list[str]:
         """Those of the requirements that are not met, and cannot be installed either."""
