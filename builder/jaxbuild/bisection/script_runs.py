@@ -231,7 +231,9 @@ class Bench:
             file = scratch / "order.json"
             file.write_text(json.dumps({"package": package, **order}), encoding="utf-8")
             job = on.bed.job(name, PROBES / name)
-            job = replace(job, timeout=timeout, inputs={"JAXBUILD_ORDER": str(file)})
+            job = replace(
+                job, timeout=timeout, may_be_killed=True, inputs={"JAXBUILD_ORDER": str(file)}
+            )
             outcome = drive(
                 [job], lambda _: on.interpreter, on.bed.capabilities, cache, name, lambda *_: None
             )

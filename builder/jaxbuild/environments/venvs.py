@@ -19,7 +19,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from jaxbuild.cache import Cache, is_intact, key_of, mark_used, remove, seal
+from jaxbuild.cache import Cache, disk_is_full, is_intact, key_of, mark_used, remove, seal
 from jaxbuild.catalog.platforms import Platform
 from jaxbuild.download.artifacts import Artifact
 from jaxbuild.download.conda_forge import subdir_of
@@ -28,6 +28,7 @@ from jaxbuild.download.settings import Settings, network_variables, read_setting
 from jaxbuild.environments import integrity, interpreters, variables
 from jaxbuild.errors import CheckFailed, DownloadFailed, JaxbuildError, MachineLacks
 from jaxbuild.support import processes
+from jaxbuild.support.disks import says_no_room
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
@@ -390,6 +391,8 @@ class Installer:
             if lost and not offline:
                 # uv takes refused credentials for a missing project. Our own client raises.
                 listings.files(lost[1], every, afresh=True)
+        if says_no_room(finished.tail):
+            raise disk_is_full(self.cache.root, os.environ)
         raise _failure(finished.tail, arguments[0] in ("pip", "build"), offline)
 
 
@@ -463,7 +466,7 @@ def _failure(output: str, installing: bool, offline: bool) -> JaxbuildError:
             f"A dependency is not the file that was expected: {text}",
             "Get the original from a mirror, with --index-url or --find-links.",
         )
-    if _BUILD_FAULT.search(output) and "No space left" not in output:
+    if _BUILD_FAULT.search(output):
         errors = re.findall(r"^\W*(\w*(?:Error|error): .*)", output, re.MULTILINE)
         cause = " ".join([text.partition("[std")[0].strip(), *errors[-1:]])
         return NotInstallable(cause, "Choose a version that has a wheel.")
@@ -473,7 +476,7 @@ def _failure(output: str, installing: bool, offline: bool) -> JaxbuildError:
             f"Cannot fetch the wheels' dependencies: {text}",
             "Run the same command once without --offline." if offline else remedy,
         )
-    if not installing or re.search(r"No space left|Permission denied|quota exceeded", output):
+    if not installing or "Permission denied" in output:
         return MachineLacks(
             f"uv cannot make an environment: {text}",
             "Check the cache's disk and permissions. Set JAXBUILD_CACHE to move the cache.",

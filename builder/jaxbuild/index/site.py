@@ -17,6 +17,7 @@ from jaxbuild.index.pages import OLDER_SETS, PAGE_PATTERNS, Page, render_pages
 from jaxbuild.index.records import SetRecord, SetSummary
 from jaxbuild.sets.verdicts import Ledger, failures_of
 from jaxbuild.support.files import TEMPORARY, remove_with_empty_folders, replacing, write_text
+from jaxbuild.support.parsing import parse_json
 from jaxbuild.support.text import first_problem
 from jaxbuild.support.urls import redact
 
@@ -57,7 +58,7 @@ class Site:
                 "Check the path. `jaxbuild index add` makes a new index.",
             )
         with suppress(ValueError, TypeError, KeyError):
-            if json.loads((self.root / _MARKER).read_bytes())["schema"] == 1:
+            if parse_json((self.root / _MARKER).read_bytes())["schema"] == 1:
                 return
         raise BadInput(
             f"{self.root / _MARKER} is not of the format that this jaxbuild reads.",

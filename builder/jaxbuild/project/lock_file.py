@@ -4,7 +4,6 @@ A file is named with its hash and not by its URL, so the lock holds no credentia
 and works with any mirror.
 """
 
-import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -19,6 +18,7 @@ from jaxbuild.plan.saved import SavedPlan
 from jaxbuild.project.project_file import ProjectSet
 from jaxbuild.project.schema_1 import OldDigests, migrated
 from jaxbuild.support.files import write_text
+from jaxbuild.support.parsing import parse_toml
 from jaxbuild.support.text import read_text
 
 _HEADER = "# Written by `jaxbuild lock`. Commit this file, and do not edit it.\n"
@@ -69,8 +69,8 @@ class Lock(Model):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            data = tomllib.loads(read_text(path))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            data = parse_toml(read_text(path))
+        except ValueError as error:
             raise BadInput(f"{path} is not valid TOML: {error}.", _RESTORE) from error
         version = data.get("schema")
         if isinstance(version, int) and version > 2:

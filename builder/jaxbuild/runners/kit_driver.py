@@ -217,7 +217,7 @@ def _read_kit(folder: Path) -> dict[str, Any]:
     remedy = "Copy the whole folder again, without converting line endings."
     try:
         kit: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise BadInput(f"The kit's {MANIFEST} is missing or damaged.", remedy) from error
     for name, sha256 in kit["files"].items():
         if not (folder / name).is_file() or _digest(folder / name, "sha256").hex() != sha256:

@@ -25,7 +25,7 @@ from jaxbuild.errors import BadInput, DownloadFailed
 from jaxbuild.resolve.compatibility import Target
 from jaxbuild.runners.devices import CannotRun
 from jaxbuild.runners.driver import SET, Job, Outcome
-from jaxbuild.runners.kit_driver import MANIFEST
+from jaxbuild.runners.kit_driver import MANIFEST, remove_abandoned_work
 from jaxbuild.runners.runner import Capabilities, load_isolation, redacted
 from jaxbuild.sets.folder import check_writable
 from jaxbuild.sets.report import Check
@@ -119,6 +119,7 @@ class Kit:
         """The manifest is first, so that a run which is stopped leaves no file unaccounted for."""
         earlier = earlier_kit_in(folder)
         remove_leftovers(folder)
+        remove_abandoned_work(folder)
         is_another = earlier and (folder / MANIFEST).read_bytes() != self.files[MANIFEST]
         if is_another and (folder / _RESULTS).is_file():
             (folder / _RESULTS).replace(folder / f"earlier-{_RESULTS}")

@@ -32,6 +32,7 @@ from jaxbuild.sets.report import Check, ConformanceLevel
 from jaxbuild.smoke.check_scripts import CheckScript
 from jaxbuild.smoke.grading import Grader
 from jaxbuild.support.host import Python
+from jaxbuild.support.parsing import parse_json
 from jaxbuild.wheels.provenance import is_ours, sbom_path
 from jaxbuild.wheels.wheel import Wheel, requirements_in
 
@@ -358,7 +359,7 @@ def _stock_of(wheel: Wheel) -> Artifact | None:
     """The wheel that its first SBOM names."""
     first = sbom_path(wheel.dist_info, ())
     with suppress(LookupError, TypeError, ValueError):
-        sbom = json.loads(wheel.read(first)) if first in wheel.paths() else {}
+        sbom = parse_json(wheel.read(first)) if first in wheel.paths() else {}
         origin = sbom["metadata"]["component"]["pedigree"]["ancestors"][0]
         name, sha256 = origin["name"], origin["hashes"][0]["content"]
         if re.fullmatch(r"[\w.+!-]+\.whl", name) and re.fullmatch("[0-9a-f]{64}", sha256):
