@@ -1,65 +1,24 @@
-"""Run a user's script, or their tests with pytest, and name each file of theirs that it reads.
+"""Run a user's script, or their tests with pytest, and record which of their files it reads.
 
-JAXBUILD_CHECK is the folder that holds the check's files. The arguments are `script PATH` or
-`pytest PATH [SETTINGS]`, with paths from that folder.
+JAXBUILD_CHECK is the folder that holds the check's files, and the arguments' paths are from there.
 """
 
 from __future__ import annotations
 
+import argparse
 import os
 import runpy
+import shutil
 import sys
+import tempfile
+import time
 from collections import Counter
-from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
 _SKIPPED = 77
 _NO_TESTS = 5
-_SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/System", "/Library")
-
-
-class Reads:
-    """An audit hook. It speaks at once, because the script may crash later."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._seen: set[str] = set()
-        self._output = os.dup(1)  # pytest redirects the usual one.
-        places = [sys.prefix, sys.base_prefix, str(Path.cwd()), *sys.path, *_SYSTEM]
-        folders = [Path(place) for place in places if place]
-        self._not_the_users = {folder for folder in folders if folder not in root.parents} - {root}
-
-    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event != "open" or isinstance(arguments[0], int):
-            return
-        name = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 (it keeps links)
-        if name in self._seen:
-            return
-        self._seen.add(name)
-        is_written = arguments[2] & (os.O_TRUNC | os.O_APPEND | os.O_EXCL)
-        if not is_written:
-            self._note(_source_of(Path(name)))
-
-    def _note(self, path: Path) -> None:
-        if not self._not_the_users.isdisjoint(path.parents) or not os.path.isfile(path):  # noqa: PTH113
-            return
-        if self._root in path.parents:
-            name = path.relative_to(self._root).as_posix()
-        elif any(part.startswith(".") and part not in self._root.parts for part in path.parts):
-            return  # A library's own cache or settings.
-        else:
-            name = f"../{path.name}"
-        os.write(self._output, b"jaxbuild-read " + name.encode(errors="replace") + b"\n")
-
-
-def _source_of(path: Path) -> Path:
-    if path.suffix != ".pyc":
-        return path
-    try:
-        return Path(source_from_cache(str(path)))
-    except ValueError:  # pytest's own bytecode.
-        return path.parent.parent / (path.name.partition(".")[0] + ".py")
+_WATCHING = Path(__file__).with_name("watching")
 
 
 class Outcomes:
@@ -85,9 +44,11 @@ class Outcomes:
             self.first_failure = f"{report.nodeid}: {errors[0] if errors else lines[-1]}"
 
 
-def run_pytest(root: Path, target: Path, settings: str = "") -> int:
+def run_pytest(root: Path, target: Path, settings: str) -> int:
     import pytest
 
+    if target.is_dir():  # As with `python -m pytest tests`, but the wheels come first.
+        sys.path.append(str(target.parent))
     outcomes = Outcomes()
     options = ["-c", str(root / settings) if settings else os.devnull, "-o", "addopts="]
     options += ["--rootdir", str(root), "--confcutdir", str(root)]
@@ -101,18 +62,49 @@ def run_pytest(root: Path, target: Path, settings: str = "") -> int:
     return int(code)
 
 
-def main(how: str, name: str, *settings: str) -> int:
-    root = Path(os.path.abspath(os.environ.pop("JAXBUILD_CHECK")))  # noqa: PTH100
-    target = root / name
-    sys.addaudithook(Reads(root))
+def run_script(script: Path) -> None:
+    """It returns only if the script ends well."""
+    sys.path.insert(0, str(script.parent))
+    try:
+        runpy.run_path(str(script), run_name="__main__")
+    except SystemExit as stop:
+        if stop.code not in (None, 0):
+            raise
+
+
+def watch(root: Path) -> None:
+    libraries = [place for place in sys.path if place]
+    for_children = [str(_WATCHING), *filter(None, [os.environ.get("PYTHONPATH")])]
+    os.environ.update(
+        JAXBUILD_CHECK=str(root),
+        JAXBUILD_STARTED=str(time.time()),
+        JAXBUILD_LIBRARIES=os.pathsep.join(libraries),
+        PYTHONPATH=os.pathsep.join(for_children),
+    )
+    reads = runpy.run_path(str(_WATCHING / "sitecustomize.py"))["Reads"]
+    sys.addaudithook(reads(libraries))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--target", required=True)
+    parser.add_argument("--script", action="store_true")
+    parser.add_argument("--pytest", action="store_true")
+    parser.add_argument("--settings", default="")
+    parser.add_argument("--copy", action="store_true", help="the check must not change its files")
+    order = parser.parse_args()
+    root = Path(os.path.abspath(os.environ["JAXBUILD_CHECK"]))  # noqa: PTH100 (it keeps links)
+    if order.copy:
+        place = Path(tempfile.mkdtemp(dir=Path.cwd().parent))
+        root = Path(shutil.copytree(root, place / root.name))
+    target = root / order.target
+    watch(root)
     del sys.path[0]  # The names of the probes could hide a module.
     sys.argv = [str(target)]
-    if how == "pytest":
-        return run_pytest(root, target, *settings)
-    sys.path.insert(0, str(target.parent))
-    runpy.run_path(str(target), run_name="__main__")
-    return 0
+    if order.script:
+        run_script(target)
+    return run_pytest(root, target, order.settings) if order.pytest else 0
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

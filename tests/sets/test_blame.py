@@ -61,9 +61,10 @@ def test_a_package_that_cannot_be_installed_takes_nothing_off_an_index(lab, jaxb
     assert lab.smoke("out").code == 0
 
 
-def test_an_index_that_lacks_a_dependency_is_the_machines_fault(lab):
-    wheel = lab.wheel(requires=["helper"])
-    result = lab.smoke(wheel, "--index-url", lab.patches)
+@pytest.mark.parametrize("requirement", ["absent", "helper>=2"])
+def test_an_index_that_lacks_a_dependency_is_the_machines_fault(lab, server, requirement):
+    lab.wheel(name="helper", folder=server.files)
+    result = lab.smoke(lab.wheel(requires=[requirement]), "--index-url", server.index)
     assert (result.code, blames(result)) == (3, {"machine"})
 
 

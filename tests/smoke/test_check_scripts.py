@@ -30,6 +30,10 @@ EACH_CASE = """
         ("model.py", "class Cases(absltest.TestCase): pass", True),
         ("model.py", "class TestA:\n  def test_a(self): pass", True),
         ("model.py", "class Mine(BaseTest):\n  def test_a(self): pass", True),
+        ("test_a.py", "class TestA:\n  def test_a(self): super(TestA, self)", True),
+        ("test_a.py", "def test_a(): pass\nSLOW = [test_a]", True),
+        ("test_b.py", "from test_a import *", True),
+        ("test_a.py", "class A(unittest.TestCase): pass\nunittest.main()", False),
         ("test_gpu.py", "import jax\nassert jax.devices()", False),
         ("model.py", "def test_a(): pass\ntest_a()", False),
         ("model.py", "def test_step(model, batch): pass\nprint(1)", False),
@@ -50,8 +54,10 @@ def test_a_script_brings_its_folder_without_secrets_and_generated_files(tmp_path
         "dist/set/uv-project.toml",
         "dist/set/report.json",
     ]
-    for name in (*own, *others, "../outside.txt"):
+    for name in (*own, *others, "prod.env", "odd\\name", "../outside.txt"):
         write(tmp_path / "work" / name, "open('pyproject.toml')" if name == "main.py" else "")
+    write(tmp_path / "work/ci.toml", 'schema = 1\n[[sets]]\nplatform = "linux-cpu"')
+    write(tmp_path / "work/install.sh", "pip install -i https://me:hunter2@example.org/")
     assert set(CheckScript(tmp_path / "work/main.py").files) == set(own)
 
 
@@ -172,6 +178,7 @@ def test_test_files_and_folders_are_run_with_pytest(lab, more):
     files = {
         "test_bad": "def test_bad(): assert 1 == 2",
         "unit": "import unittest\nclass T(unittest.TestCase):\n    def test_a(self): self.fail()",
+        "both": "def test_a(): pass\nif __name__ == '__main__':\n    assert False",
         "test_skip": "import pytest\ndef test_a(): pytest.skip()",
     }
     options = ["--check", "suite"]
@@ -179,6 +186,50 @@ def test_test_files_and_folders_are_run_with_pytest(lab, more):
         options += ["--check", write(lab.folder / "others" / f"{name}.py", text)]
     checks = lab.smoke(lab.wheel(), *options, *more).checks
     statuses = [checks[f"check:{name}"]["status"] for name in ("suite", *files)]
-    assert statuses == ["passed", "failed", "failed", "not-run"]
+    assert statuses == ["passed", "failed", "failed", "failed", "not-run"]
     assert checks["check:suite"]["files"] == ["conftest.py", "test_a.py"]
     assert "test_bad.py::test_bad: assert 1 == 2" in checks["check:test_bad"]["detail"]
+
+
+IN_A_CHILD = """
+    import gadget, glob, multiprocessing, os
+    def cases():
+        pattern = os.path.join(os.path.dirname(__file__), "..", "data", "*.txt")
+        return [int(open(name).read()) for name in glob.glob(pattern)]
+    if __name__ == "__main__":
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            assert all(gadget.answer == case for case in pool.apply(cases))
+"""
+
+
+@pytest.mark.slow
+def test_data_beside_the_folder_is_seen_in_a_child_and_missed_in_a_kit(lab, project):
+    write(lab.folder / "data/n.txt", "42")
+    write(project, IN_A_CHILD)
+    assert ".../n.txt" in lab.build("--check", project).checks["check:model"]["files"]
+    assert not list((lab.folder / "out").rglob("model.py"))
+    check = lab.smoke("out", "--check", project, *VIA).checks["check:model"]
+    assert (check["status"], "--check-data" in check["detail"]) == ("not-run", True)
+
+
+@pytest.mark.slow
+def test_a_script_may_write_and_read_files_of_its_own_making(lab, project):
+    code = """
+        import pathlib, tempfile
+        pathlib.Path(__file__).with_name("loss.txt").write_text("0.1")
+        with tempfile.TemporaryDirectory() as folder:
+            pathlib.Path(folder, "draft").write_text("1")
+            pathlib.Path(folder, "draft").rename(f"{folder}/done").read_text()
+    """
+    write(project, code)
+    lab.build("--check", project)
+    assert lab.smoke("out").checks["check:model"]["files"] == ["model.py"]
+    assert lab.build("--check", project).code == 0
+
+
+@pytest.mark.slow
+def test_another_script_of_the_same_name_does_not_clear_a_failure(lab, project):
+    write(project, "import gadget; assert gadget.answer == 41")
+    lab.build()
+    assert lab.smoke("out", "--check", project).code == 1
+    assert lab.smoke("out", "--check", write(lab.folder / "other/model.py", "pass")).code == 1

@@ -135,6 +135,7 @@ def test_bad_input_is_named_before_anything_is_built(lab, build):
         (["--check", "other"], "holds no file named test_*.py"),
         (["--check-data", "other"], "Add --check"),
         ([*script(lab, ""), "--check-data", "absent"], "there is no absent"),
+        (["--with", f"mine @ {lab.folder.as_uri()}"], "not that of a wheel or an sdist"),
         (["--as-of", "June"], "--as-of"),
         ([*script(lab, ""), "--no-smoke"], "--no-smoke runs no tests"),
     ]:
@@ -252,3 +253,29 @@ def test_a_package_that_is_tried_later_keeps_the_sets_versions_if_it_can(lab, se
         result = lab.smoke("out", "--with", wanted, "--index-url", server.index)
         assert (result.code, result.checks["with:addon"]["packages"]["helper"]) == (0, version)
     assert "helper 1.0 in place of the set's 2.0" in result.checks["with:addon"]["detail"]
+
+
+def test_a_locked_date_does_not_condemn_the_wheels_unless_they_fail_without_it(
+    lab, server, with_helper
+):
+    lines = ["schema = 1", "[[sets]]", f"platform = '{lab.platform}'", "as-of = 2020-01-01"]
+    lines += [f"recipes = '{lab.recipes}'", f"index-url = '{server.index}'"]
+    write(lab.folder / "jaxbuild.toml", "\n".join(lines))
+
+    def blames():
+        assert lab.jaxbuild("lock").code == 0
+        (built,) = lab.jaxbuild("build", "--locked", "--json").json["sets"]
+        return {check["blame"] for check in built["report"]["checks"]} - {None}
+
+    assert blames() == {"test"}
+    lab.recipe("sys.exit(1)")
+    assert blames() == {"wheels"}
+
+
+def test_a_package_that_does_not_install_leaves_the_sets_own_tests_alone(lab, server, build):
+    addon(lab, server, "1.0", "2020-01-01")
+    lab.wheel(name="misfit", requires=["gadget>=2"], folder=server.files)
+    build("--with", "addon", *script(lab, "import addon"))
+    result = lab.smoke("out", "--with", "misfit", "--index-url", server.index)
+    names = ("with:addon", "check:my tést", "with:misfit")
+    assert [result.checks[name]["status"] for name in names] == ["passed", "passed", "failed"]

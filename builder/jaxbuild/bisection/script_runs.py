@@ -1,7 +1,6 @@
 """Running a user's script on one release, with the dependencies of that release's time."""
 
 import json
-import re
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -29,12 +28,9 @@ from jaxbuild.smoke.testbeds import SmokePlan, Testbed
 from jaxbuild.smoke.user_tests import release_date
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import read_bytes
 
 SKIP_CODE = 125
 _LONGEST_DETAIL = 160
-_RUNS_ITS_TESTS = re.compile(rb"(?m)^[^#\n]*test\.main\(")
-"""As with unittest.main() or pytest.main()."""
 
 
 class Verdict(StrEnum):
@@ -248,7 +244,7 @@ class Bench:
 def check_script(script: Path) -> None:
     """A file that tests nothing would be good on every release."""
     refuse_unless_runnable(script, "bisect")
-    if needs_pytest(script) and not _RUNS_ITS_TESTS.search(read_bytes(script)):
+    if needs_pytest(script):
         raise BadInput(
             f"{script} defines tests, but `python {script}` would not run them.",
             "Call the failing test at the end of the file. Or bisect a script that ends with "

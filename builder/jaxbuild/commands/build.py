@@ -4,6 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from jaxbuild import VERSION
 from jaxbuild.catalog.loading import load_catalog
@@ -75,7 +79,7 @@ def build_plan(
         check_destination(out, [wheel.file for wheel in plan.wheels])
         check_replaceable(out)
     tests.check_packages(installer)
-    _refuse_too_large(tests)
+    _refuse_unrecordable(tests)
     made = make_wheels(plan, installer)
     _refuse_other_bytes(made, expected.hashes)
     pins = None if expected.dependencies is None else Pins(expected.dependencies, tests)
@@ -91,8 +95,16 @@ def build_plan(
         return _write_failed(report, out)
 
 
-def _refuse_too_large(tests: Tests) -> None:
+def _refuse_unrecordable(tests: Tests) -> None:
     """Now, and not after a long build."""
+    for wanted in map(Requirement, tests.packages):
+        file = Artifact(unquote(urlsplit(wanted.url or "").path).rpartition("/")[2], None)
+        if wanted.url and not file.is_of(canonicalize_name(wanted.name)):
+            raise BadInput(
+                f"--with: the URL of {wanted.name} is not that of a wheel or an sdist, so the set "
+                "could not record what was tested.",
+                "Build a wheel of it and name that, or give it to `jaxbuild smoke` afterwards.",
+            )
     for script in tests.scripts:
         if tests.via and script.files is None:
             raise script.too_large()
@@ -126,6 +138,8 @@ def _can_be_copied(script: CheckScript, report: Report, progress: Progress) -> b
             f"copy: {others}. To keep it, name all that it needs with --check-data."
         )
         return False
+    if len(script.files) > 1 and not script.data:
+        progress.note(f"For {check.name}, the set keeps a copy of {some(script.files, 10)}.")
     return True
 
 

@@ -41,26 +41,23 @@ def resolve_dependencies(
     return [f for f in installer.resolve(contents, target) if f.project not in own]
 
 
-def changed_by_the_user(plan: SmokePlan, used: Mapping[str, str], installer: Installer) -> bool:
-    """Whether --with or --as-of gave the checks other versions than the wheels alone would get.
-
-    `used` is empty if nothing could be installed.
-    """
-    if plan.pins or not (plan.tests.packages or plan.tests.as_of):
-        return False
+def changed_by_the_user(plan: SmokePlan, installer: Installer) -> bool:
+    """Whether --with or --as-of gives the set other dependencies than it would get alone."""
+    chosen_for = plan.pins.tests if plan.pins else plan.tests
+    if chosen_for.as_of or not chosen_for.packages:
+        return chosen_for.as_of is not None
     try:
-        usual = resolve_dependencies(replace(plan, tests=Tests()), {}, installer)
-    except NotInstallable:
-        return False
-    except DownloadFailed:
-        return True
-    if usual and not used:
-        return plan.tests.as_of is not None
-    return any(used.get(file.project) not in (None, str(file.version)) for file in usual)
+        usual, chosen = (
+            resolve_dependencies(replace(plan, tests=tests, pins=None), {}, installer)
+            for tests in (Tests(), chosen_for)
+        )
+    except NotInstallable:  # Then a build has left the packages out of its choice.
+        return plan.pins is not None
+    return not {file.file for file in usual} <= {file.file for file in chosen}
 
 
 def pins_of(
-    report: Report, folder: Path, scripts: Sequence[CheckScript]
+    report: Report, folder: Path, scripts: Sequence[CheckScript], given: Tests
 ) -> tuple[Pins | None, Tests]:
     """The dependencies of a set that has been built, and the tests that it was built with."""
     urls = urls_in(folder)
@@ -68,11 +65,15 @@ def pins_of(
     found = {file.project: urls.get(file.file) for file in files}
     packages = []
     for text in report.packages:
-        url = found.get(Tests.project_of(text))
+        project = Tests.project_of(text)
+        url = found.get(project)
         if HIDDEN in text and not url:
+            does_not_apply = report.dependencies is not None and project not in found
+            if does_not_apply or project in map(Tests.project_of, given.packages):
+                continue
             raise BadInput(
-                f"The set was built with '{text}', and its {PYLOCK} no longer has that URL.",
-                "Copy the whole folder again, or build the set again.",
+                f"The set was built with '{text}', and it has no {PYLOCK} with that URL.",
+                "Give the requirement again with --with.",
             )
         packages.append(text.replace(HIDDEN, url or ""))
     tests = Tests(tuple(packages), tuple(scripts), as_of=report.as_of)

@@ -1,7 +1,8 @@
 """`jaxbuild smoke`: audit, then test, a set, loose wheels or an existing environment."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from jaxbuild.commands.environment_checks import diagnosed
 from jaxbuild.commands.loose_wheels import LooseWheel, companions, platforms_for, python_for
 from jaxbuild.diagnosis.inventory import Problem
 from jaxbuild.environments.venvs import Installer, NotInstallable
-from jaxbuild.errors import BadInput
+from jaxbuild.errors import BadInput, DownloadFailed
 from jaxbuild.runners.devices import CannotRun
 from jaxbuild.runners.emulators import runner_for
 from jaxbuild.sets.caveats import known_issues, origins
@@ -83,7 +84,7 @@ class Verifier:
         else:
             checks = audit_set(wheels, recipe=recipe, installer=self.installer, hashes=plan.wheels)
         stamp = {"host": host, "wheels": {path.name: sha for path, sha in plan.wheels.items()}}
-        deciding = recipe.checks.deciding
+        deciding, can_rerun = recipe.checks.deciding, results is None
         later: list[Check]
         try:
             # With a wrong dependency the wheels are sound, and loading them shows its effect.
@@ -106,20 +107,30 @@ class Verifier:
             later = plan.not_run(error.message, error.remedy)
         except NotInstallable as error:
             later = not_installed(plan, error)
-        later = self._unless_from_the_users_versions(plan, later)
+        later = self._unless_from_the_users_versions(plan, later, can_rerun=can_rerun)
         checks = [check.model_copy(update=stamp) for check in checks]
         return checks + [check.model_copy(update=stamp | {"host": host}) for check in later]
 
-    def _unless_from_the_users_versions(self, plan: SmokePlan, checks: list[Check]) -> list[Check]:
-        """A package or a date that someone tries must not take good wheels off an index."""
-        if not plan.wheels or all(check.kind == "user" for check in failures_of(checks)):
+    def _unless_from_the_users_versions(
+        self, plan: SmokePlan, checks: list[Check], *, can_rerun: bool
+    ) -> list[Check]:
+        """A package or a date that someone tries must not take good wheels off an index.
+
+        As with the stock wheels, the second run only tells whose failure it is. The first stands.
+        """
+        failed = {check.key for check in failures_of(checks) if check.kind != "user"}
+        if not (plan.wheels and failed):
             return checks
-        used = next((check.packages for check in checks if check.kind == "install"), {})
-        if not changed_by_the_user(plan, used, self.installer):
-            return checks
+        with suppress(DownloadFailed):
+            if not changed_by_the_user(plan, self.installer):
+                return checks
+            tests = replace(plan.tests, packages=(), scripts=(), as_of=None)
+            usual = self.verify(replace(plan, tests=tests, pins=None)) if can_rerun else []
+            if failed & {check.key for check in failures_of(usual)}:
+                return checks
         remedy = (
-            "--with or --as-of has chosen other versions of the dependencies than usual. To see "
-            "whether the wheels are at fault, run the command without them."
+            "--with or --as-of has chosen other versions of the dependencies than usual, and this "
+            "failure was not seen with the usual ones. Try another package version or date."
         )
         return reblamed(checks, "test", remedy)
 
@@ -214,7 +225,7 @@ class Smoker:
         recipe = _as_built(recipe or recognize(versions, [platform], catalog), report)
         known = [patch for name, patch in catalog.patches.items() if name in _patches_in(report)]
         hashes = {path: str(w.sha256) for path, w in zip(wheels, report.wheels, strict=True)}
-        pins, built_with = pins_of(report, folder, own.scripts)
+        pins, built_with = pins_of(report, folder, own.scripts, self.tests)
         tests = self.tests.added_to(built_with)
         if pins and self.tests.as_of and not (tests.packages or tests.scripts):
             raise BadInput(

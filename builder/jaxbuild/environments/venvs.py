@@ -47,6 +47,9 @@ _NETWORK_FAULT = re.compile(
     "|error sending request"
 )
 _NOT_FOUND = re.compile(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+(?:package|provided)")
+_UNAVAILABLE = re.compile(
+    r"(is|are) available|(is no version|are no versions) of|ha(s|ve) no (usable )?wheels"
+)
 _BUILD_FAULT = re.compile(r"[Bb]uild\s+backend\s+returned\s+an\s+error")
 _UNFETCHED = re.compile(r"Failed\s+to\s+fetch:?\s+`?\S+/([\w.-]+)/[`\s]")
 # uv's --target folder is no site directory, so its .pth files would be passed over.
@@ -57,10 +60,9 @@ class NotInstallable(CheckFailed):
     """The requirements cannot be met. That is not the network's fault."""
 
     @property
-    def missing_project(self) -> str | None:
-        """The project that no index has, if that is the cause."""
-        found = _NOT_FOUND.search(self.message)
-        return canonicalize_name(found[1]) if found else None
+    def is_lack_of_files(self) -> bool:
+        """Whether the indexes lack a project or a version, as opposed to a conflict."""
+        return bool(_NOT_FOUND.search(self.message) or _UNAVAILABLE.search(self.message))
 
 
 @dataclass(frozen=True)

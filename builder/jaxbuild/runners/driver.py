@@ -36,7 +36,6 @@ SKIPPED = 77
 SET = "set"
 """The name of the environment that holds the wheels under test, and nothing special."""
 
-_READ = "jaxbuild-read "
 _PROGRESS = re.compile(r"jaxbuild-progress (\d+) (\d+)$")
 _FAILED = re.compile(r'"status":\s*"failed"')
 _MOST_AT_ONCE = 4  # Each takes half a gigabyte.
@@ -269,15 +268,12 @@ class Driver:
             env["JAXBUILD_STATE"] = str(state)
         tail: deque[str] = deque(maxlen=_TAIL_LINES)
         reported: list[str] = []
-        read: list[str] = []
+        reads = Path(f"{folder}.reads")
+        env["JAXBUILD_READS"] = str(reads)
 
         def on_line(line: str) -> None:
             if progress := _PROGRESS.search(line):
                 self.on_progress(job, int(progress[1]), int(progress[2]))
-            elif _READ in line:
-                before, _, name = line.partition(_READ)
-                tail.extend(filter(None, [before]))
-                read.append(name)
             else:
                 tail.append(line)
                 reported.extend(line.split(MARK, 1)[1:])
@@ -290,6 +286,7 @@ class Driver:
             shutil.rmtree(state, ignore_errors=True)
         stopped_after = None if ended else job.timeout
         output = "\n".join(tail.copy())
+        read = reads.read_text("utf-8", "replace").splitlines() if reads.exists() else []
         return JobResult(process.returncode, output, reported, stopped_after, read=read)
 
 

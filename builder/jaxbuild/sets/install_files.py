@@ -68,11 +68,8 @@ def install_line(report: Report, folder: Path) -> str:
 
 def install_notes(report: Report) -> list[str]:
     """What the install line and requirements.txt leave out."""
-    return [
-        f"Only {PYLOCK} installs {text.partition('@')[0].strip()}, since it comes from a URL."
-        for text in report.packages
-        if _has_url(text)
-    ]
+    names = [text.partition("@")[0].strip() for text in report.packages if _has_url(text)]
+    return [f"{name} comes from a URL, so only a {PYLOCK} installs it." for name in names]
 
 
 def install_files(report: Report) -> dict[str, str | None]:

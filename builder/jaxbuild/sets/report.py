@@ -100,6 +100,8 @@ class Check(Record):
     conformance: Conformance | None = None
     packages: dict[str, str] = Field(default_factory=dict)
     """Of `install` and `with:NAME`: the version of each package that was installed."""
+    script: str | None = None
+    """Of a user's script: the path that was given."""
     code: str | None = None
     """Of a user's script: a digest of the script and its files."""
     files: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ from pydantic import Field, ValidationError
 
 from jaxbuild.errors import BadInput
 from jaxbuild.sets.folder import FAILED_REPORT, REPORT
-from jaxbuild.sets.privacy import without_private_urls
+from jaxbuild.sets.privacy import HIDDEN, without_private_urls
 from jaxbuild.sets.report import Check, Record, Report
 from jaxbuild.support.files import write_text
 from jaxbuild.support.processes import quote
@@ -130,6 +130,8 @@ def how_to_clear(failures: Sequence[Check], subject: Sequence[str | Path]) -> st
         f"it failed ({strongest.host or 'unknown'}):",
         f"    {quote(command)}",
     ]
+    if HIDDEN in lines[-1]:
+        lines.append(f"Put the package's URL in place of {HIDDEN}.")
     if files := [name for failure in failures for name in failure.files]:
         lines.append(
             f"The check must still read {some(files)}. If it no longer can, build new wheels with "
@@ -223,7 +225,9 @@ def _is_cleared(failure: Check, checks: Sequence[Check]) -> bool:
 
 def _shows_as_much(run: Check, failure: Check) -> bool:
     is_as_strong = all(map(operator.ge, run.rank, failure.rank))
-    return is_as_strong and _file_names(failure) <= _file_names(run)
+    is_the_same_code = failure.code is not None and failure.code == run.code
+    is_the_same_script = failure.script in (None, run.script) or is_the_same_code
+    return is_as_strong and is_the_same_script and _file_names(failure) <= _file_names(run)
 
 
 def _file_names(check: Check) -> Counter[str]:

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -31,9 +32,12 @@ _NOT_DATA = (
     *(".*", "*.whl", "*.log", "jaxbuild.toml"),
     # These hold keys, or the URLs of private indexes.
     *("*.pem", "*.key", "id_rsa*", "id_ecdsa*", "id_ed25519*", "*credentials*", "*secret*"),
+    *("*.env", "*token", "*token.*", "*password*", "dockerfile*", "uv-project.toml"),
     *("pip.conf", "pip.ini", "uv.toml", "pyproject.toml", "*.lock", "pylock*.toml"),
     *("requirements*.txt", "requirements*.in", "constraints*.txt", "environment*.y*ml"),
 )
+_LOGIN = re.compile(rb"://[^\s/@]+@")
+_SCHEMA = re.compile(rb'schema"? ?[=:] ?\d')
 _WRITTEN_BY_TOOLS = (
     ".*",
     "__pycache__",
@@ -55,12 +59,17 @@ class CheckScript:
     """A Python file, or a folder of tests."""
     data: tuple[Path, ...] = ()
     """The files and folders that it needs, if the user has named them."""
-    is_copy: bool = False
-    """Whether it is the copy in a set's folder."""
+    copy_of: str | None = None
+    """If it is the copy in a set's folder, the path that the user gave for the original."""
 
     @cached_property
     def target(self) -> Path:
         return _normal(self.path)
+
+    @property
+    def origin(self) -> str:
+        """Where the user keeps it. It stays the same when the script is edited."""
+        return self.copy_of or Path(os.path.normpath(self.path)).as_posix()
 
     @property
     def stem(self) -> str:
@@ -86,7 +95,8 @@ class CheckScript:
         if self.uses_pytest:
             scripts += [file for file in _code_in(self.folder) if file.name == "conftest.py"]
         found = {*others, *(file for script in scripts for file in files_of(script))}
-        return {file.relative_to(self.root).as_posix(): file for file in sorted(found)}
+        named = {file.relative_to(self.root).as_posix(): file for file in sorted(found)}
+        return {name: file for name, file in named.items() if _is_portable(name)}
 
     @cached_property
     def digest(self) -> str | None:
@@ -98,6 +108,16 @@ class CheckScript:
     @cached_property
     def uses_pytest(self) -> bool:
         return needs_pytest(self.target)
+
+    @cached_property
+    def runs_as_script(self) -> bool:
+        """A file with tests may do more when Python runs it, and pytest would pass that over."""
+        tree = None if self.target.is_dir() else _parsed(self.target)
+        return not self.uses_pytest or bool(tree and any(map(_is_main_block, tree.body)))
+
+    @property
+    def imports_pytest(self) -> bool:
+        return self.uses_pytest or _imports_pytest(self.target)
 
     @property
     def pytest_settings(self) -> Path | None:
@@ -143,22 +163,40 @@ def needs_pytest(path: Path) -> bool:
     tree = _parsed(path)
     if tree is None:
         return False
-    nodes = list(ast.walk(tree))
-    mentioned = {node.id for node in nodes if isinstance(node, ast.Name)}
-    imports_pytest = any(name == "pytest" and is_module for name, is_module in _names_in(path))
-    is_for_pytest = imports_pytest or _is_named_as_a_test(path)
+    calls = {ast.unparse(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    if any(call.endswith("test.main") for call in calls):  # unittest's, absltest's or pytest's.
+        return False
+    is_for_pytest = _imports_pytest(path) or _is_named_as_a_test(path)
+    if is_for_pytest and _only_imports_tests(tree):
+        return True
     for node in _outside_definitions(tree):
-        if isinstance(node, ast.ClassDef) and _is_test_case(node):
-            return True
-        if node.name in mentioned:  # The script calls it itself.
-            continue
         if isinstance(node, ast.ClassDef):
-            if node.name.startswith("Test") and (is_for_pytest or _has_test_methods(node)):
-                return True
-        # In a plain script, a function with arguments is more likely a model's `test_step`.
-        elif node.name.startswith("test") and (is_for_pytest or not node.args.args):
+            is_test = node.name.startswith("Test") and (is_for_pytest or _has_test_methods(node))
+            is_test = is_test or _is_test_case(node)
+        else:
+            # In a plain script, a function with arguments is more likely a model's `test_step`.
+            is_test = node.name.startswith("test") and (is_for_pytest or not node.args.args)
+        if is_test and node.name not in calls:
             return True
     return False
+
+
+def _imports_pytest(path: Path) -> bool:
+    return ("pytest", True) in _names_in(path)
+
+
+def _only_imports_tests(tree: ast.Module) -> bool:
+    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
+    names = [alias.asname or alias.name for node in imports for alias in node.names]
+    has_tests = any(name.lower().startswith(("test", "*")) for name in names)
+    return has_tests and all(
+        isinstance(node, ast.Import | ast.ImportFrom) or _is_only_a_value(node)
+        for node in tree.body
+    )
+
+
+def _is_main_block(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)
 
 
 def refuse_unless_runnable(path: Path, option: str) -> None:
@@ -172,6 +210,8 @@ def refuse_unless_runnable(path: Path, option: str) -> None:
         return
     if not path.is_file():
         raise BadInput(f"{option}: there is no file {path}.", "Name a Python script.")
+    if not _is_portable(path.name):
+        raise BadInput(f"{option}: {path.name!a} has an unusual character.", "Rename the file.")
     if path.suffix.lower() == ".ipynb":
         raise BadInput(
             f"{option}: {path} is a notebook, and Python would not run its cells.",
@@ -230,7 +270,22 @@ def _whole_folder(folder: Path) -> list[Path] | None:
         size += file.stat().st_size
         if size > LARGEST_FOLDER_MB * 1_000_000 or len(found) > MOST_FILES:
             return None
-    return found
+    return [file for file in found if not _may_hold_a_secret(file)]
+
+
+def _may_hold_a_secret(file: Path) -> bool:
+    """A URL with a password, or one of jaxbuild's own files, whose URLs may hold a token."""
+    if file.suffix == ".py":
+        return False
+    with file.open("rb") as stream:
+        start = stream.read(1 << 16)
+    is_ours = file.suffix in (".toml", ".json") and _SCHEMA.search(start) and b"platform" in start
+    return bool(is_ours or _LOGIN.search(start))
+
+
+def _is_portable(name: str) -> bool:
+    """Whether a set or a kit can hold a file of this name on every system."""
+    return name.isprintable() and not re.search(r"[\\:]", name)
 
 
 def files_below(top: Path) -> Iterator[Path]:

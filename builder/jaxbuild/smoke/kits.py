@@ -355,7 +355,7 @@ class Results(BaseModel):
     def grade(self, plan: SmokePlan) -> list[Check]:
         self.check_fit(plan)
         capabilities = Capabilities.of(self.host, self.machine.emulator, self.machine.has_device)
-        bed, outcome = Testbed(plan, capabilities), redacted(self.outcome)
+        bed, outcome = Testbed(plan, capabilities, is_kit=True), redacted(self.outcome)
         try:
             if self.kit.changed_only:
                 bed = replace(bed, borrowed=outcome.installed[SET])

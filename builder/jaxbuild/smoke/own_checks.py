@@ -33,6 +33,7 @@ _REMEDY = "Copy the whole set again. Or delete that folder, and give --recipes a
 class _Script(Model):
     path: RelativePath
     files: list[RelativePath]
+    copy_of: str
 
 
 class _Index(Model):
@@ -80,7 +81,9 @@ class OwnChecks:
         patches = [load_patch(folder / "patches" / name) for name in index.patches]
         place = set_folder / FOLDER
         scripts = [
-            CheckScript(place / script.path, tuple(place / name for name in script.files), True)
+            CheckScript(
+                place / script.path, tuple(place / name for name in script.files), script.copy_of
+            )
             for script in index.scripts
         ]
         return cls(recipe, patches, scripts)
@@ -137,7 +140,7 @@ def _placed(script: CheckScript, files: dict[str, Path]) -> _Script:
     own = {str(place / name): file for name, file in script.files.items()}
     files.update(own)
     path = place / script.target.relative_to(script.root).as_posix()
-    return _Script(path=str(path), files=list(own))
+    return _Script(path=str(path), files=list(own), copy_of=script.origin)
 
 
 def check_replaceable(set_folder: Path) -> None:

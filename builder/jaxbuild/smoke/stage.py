@@ -1,9 +1,11 @@
 """The smoke stage: which jobs test a set, running them here, and the checks that they give."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Self
 
+from packaging.utils import canonicalize_name
 from pydantic import BaseModel
 
 from jaxbuild.cache import key_of
@@ -210,11 +212,13 @@ def not_installed(plan: SmokePlan, error: NotInstallable) -> list[Check]:
             "Name an index that has those files, or build the set again to choose others.",
         ) from error
     blame, remedy = "wheels", error.remedy
-    if error.missing_project and error.missing_project not in _required_by_patches(plan):
+    named = set(map(canonicalize_name, re.findall(r"[\w.-]+", error.message)))
+    if plan.tests.as_of:
+        blame = "test"
+        remedy = "Give --as-of a later date. It also needs an index that gives upload times."
+    elif error.is_lack_of_files and named.isdisjoint(_required_by_patches(plan)):
         blame = "machine"
-        remedy = (
-            f"Name an index that has {error.missing_project}, with --index-url or --find-links."
-        )
+        remedy = "Name an index that has what the wheels require, with --index-url or --find-links."
     others = [c for c in plan.not_run("The set does not install.") if c.kind != "install"]
     detail = hide_private(error.message)
     return [_install_check(detail, status="failed", blame=blame, remedy=remedy), *others]

@@ -221,6 +221,7 @@ class Testbed:
     """The version of each project, if the packages are someone else's and none can be added."""
     requires: Sequence[str] = ()
     """Added to every environment."""
+    is_kit: bool = False
     _variants: dict[str, _Variant] = field(default_factory=lambda: {SET: _Variant()})
 
     @property

@@ -5,12 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import product
-from typing import Annotated, Self
+from typing import Self
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
-from pydantic import Field
 
 from jaxbuild.catalog.checks import PROBES
 from jaxbuild.diagnosis.causes import machine_fault_in
@@ -23,6 +22,7 @@ from jaxbuild.sets.report import ELSEWHERE, Blame, Check, Option
 from jaxbuild.smoke.check_scripts import CheckScript
 from jaxbuild.smoke.grading import ProbeLine, describe_failure, last_line
 from jaxbuild.smoke.testbeds import SmokePlan, Testbed, Tests
+from jaxbuild.support.text import some
 
 _OUR_FAULT = (
     "Leave the patches out one at a time with --skip-patch, to find the one that causes it."
@@ -31,14 +31,17 @@ _ON_STOCK = " on the stock wheels"
 
 
 @dataclass(frozen=True)
-class _Script:
-    """What grading needs to know of a script."""
+class _Test:
+    """What grading needs to know of a package or a script."""
 
-    code: str | None = None
-    """See `CheckScript.digest`."""
-    files: tuple[str, ...] = ()
-    uses_pytest: bool = False
+    requires: tuple[str, ...] = ()
+    """What its environment has, without private URLs."""
+    as_of: date | None = None
     options: tuple[Option, ...] = ()
+    script: str | None = None
+    code: str | None = None
+    files: tuple[str, ...] = ()
+    is_copy: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,8 @@ class UserTests:
     patched: bool = False
     released: date | None = None
     """When the release was published, if that is known and there are packages to choose."""
-    as_of: date | None = None
-    about: dict[str, _Script] = field(default_factory=dict)
-    sources: Annotated[tuple[CheckScript, ...], Field(exclude=True)] = ()
+    about: dict[str, _Test] = field(default_factory=dict)
+    """By the check's name. The first kits had none."""
 
     @classmethod
     def find(cls, plan: SmokePlan, installer: Installer) -> Self:
@@ -68,14 +70,17 @@ class UserTests:
                     "wheel.",
                     "Move the script to another folder.",
                 )
+        about = {}
+        for text in tests.packages:
+            about[f"with:{Tests.project_of(text)}"] = _described(_setting_of(text, plan))
+        for script in tests.scripts:
+            about[f"check:{script.stem}"] = _described(_setting_of(script, plan), script)
         return cls(
             packages=tuple(map(hide_private, tests.packages)),
             scripts=tuple(script.stem for script in tests.scripts),
-            patched=bool(tests.scripts or tests.packages) and bool(plan.stock),
+            patched=bool(about) and bool(plan.stock),
             released=released,
-            as_of=tests.as_of,
-            about={script.stem: _described(script) for script in tests.scripts},
-            sources=tests.scripts,
+            about=about,
         )
 
     @property
@@ -83,21 +88,20 @@ class UserTests:
         return list(dict.fromkeys(map(Tests.project_of, self.packages)))
 
     def jobs(self, bed: Testbed) -> list[Job]:
-        packages = bed.plan.tests.packages
-        tools = ["pytest"] if any(script.uses_pytest for script in self.sources) else []
-        if lacking := bed.lacking([*packages, *tools]):
+        needed = {text for test in self.about.values() for text in test.requires}
+        if lacking := bed.lacking(sorted(map(_readable, needed))):
             raise BadInput(
                 f"This environment lacks {', '.join(lacking)}, and jaxbuild does not change it.",
                 "Install that there yourself, or leave out --with and --check.",
             )
-        jobs = []
-        for project in self.projects:
+        plan, jobs = bed.plan, []
+        for project, text in {Tests.project_of(t): t for t in plan.tests.packages}.items():
             if wanted := self._requirements_for(project, bed):
                 extras = sorted({extra for requirement in wanted for extra in requirement.extras})
                 job = bed.job(f"with:{project}", PROBES / "probe_package.py", project, *extras)
-                jobs += self._attempts(bed, job, packages)
-        for script in self.sources:
-            requires = _with_tools(packages, self.about[script.stem])
+                jobs += self._attempts(bed, job, _setting_of(text, plan).packages)
+        for script in plan.tests.scripts:
+            requires = _requires(_setting_of(script, plan), script)
             jobs += self._attempts(bed, _job_for(script, bed), requires)
         return jobs
 
@@ -107,10 +111,12 @@ class UserTests:
         return [wanted for wanted in applying if canonicalize_name(wanted.name) == project]
 
     def _attempts(self, bed: Testbed, job: Job, requires: Sequence[str]) -> list[Job]:
-        ours = bed.environment(requires, before=self.as_of)
-        attempts = [replace(job, environment=ours, decisive=True)]
+        as_of = self.about[job.name].as_of
+        attempts = [
+            replace(job, environment=bed.environment(requires, before=as_of), decisive=True)
+        ]
         if self.patched:
-            stock = bed.environment(requires, stock=True, before=self.as_of)
+            stock = bed.environment(requires, stock=True, before=as_of)
             name = job.name + _ON_STOCK
             attempts.append(replace(job, name=name, environment=stock, unless_passed=job.name))
         return attempts
@@ -120,40 +126,39 @@ class UserTests:
         for project in self.projects:
             name = f"with:{project}"
             if self._requirements_for(project, bed):
-                checks.append(self._check(name, _Script(), bed, outcome))
+                checks.append(self._check(name, bed, outcome))
             else:
                 reason = "Its marker does not hold for this platform and Python."
                 checks.append(Check.not_run(name, reason, kind="user"))
-        for stem in self.scripts:
-            checks.append(
-                self._check(f"check:{stem}", self.about.get(stem, _Script()), bed, outcome)
-            )
-        return checks
+        return checks + [self._check(f"check:{stem}", bed, outcome) for stem in self.scripts]
 
-    def _check(self, name: str, script: _Script, bed: Testbed, outcome: Outcome) -> Check:
-        requires = _with_tools(self.packages, script)
-        if needs := ", ".join(bed.lacking(list(map(_readable, requires)))):
+    def _check(self, name: str, bed: Testbed, outcome: Outcome) -> Check:
+        test = self.about.get(name, _Test(self.packages))
+        if needs := ", ".join(bed.lacking(list(map(_readable, test.requires)))):
             return Check.not_run(name, f"It needs {needs}.", kind="user")
         result = outcome.results[name]
-        if result.returncode == SKIPPED:
-            return Check.not_run(name, last_line(result.tail), kind="user")
-        installed = outcome.installed.get(bed.environment(requires, before=self.as_of), {})
-        used = self._versions(bed.plan, installed)
+        known = set(test.files)
+        files = tuple(sorted({file if file in known else _elsewhere(file) for file in result.read}))
+        if reason := _why_not_run(result, is_copy=test.is_copy or bed.is_kit):
+            return Check.not_run(name, reason, kind="user").model_copy(update={"files": files})
+        installed = outcome.installed.get(bed.environment(test.requires, before=test.as_of), {})
+        used = _versions(test, bed.plan, installed)
         blame = None
         if result.ok:
             said = last_line(result.tail) or "it exited with 0"
             line = ProbeLine(name=name, status="passed", detail=f"{used}{said.rstrip('.')}.")
         else:
             blame, cause, remedy = self._blame(result, outcome.results.get(name + _ON_STOCK), bed)
+            if blame == "test" and not test.as_of:
+                remedy = self._older_packages()
             detail = f"{used}{_why(result)} {cause}".strip()
             line = ProbeLine(name=name, status="failed", detail=detail, remedy=remedy)
-        known = set(script.files)
-        files = {file if file in known else _elsewhere(file) for file in result.read}
         more = {
             "blame": blame,
-            "code": script.code,
-            "files": tuple(sorted(files)),
-            "options": (*self._options, *script.options),
+            "script": test.script,
+            "code": test.code,
+            "files": files,
+            "options": test.options,
             "packages": installed if name.startswith("with:") else {},
         }
         return bed.grader.on_the_cpu(line, "user").model_copy(update=more)
@@ -166,10 +171,10 @@ class UserTests:
             return "machine", "", cure
         if not result.started:
             cause = "It installs with the stock wheels." if stock and stock.started else ""
-            return "test", cause, self._older_packages()
+            return "test", cause, None
         if not stock:
             cause = "No stock wheels were replaced, so our patches are not the cause."
-            return "test", cause if bed.plan.wheels else "", self._older_packages()
+            return "test", cause if bed.plan.wheels else "", None
         if stock.ok:
             cause = "It passes on the stock wheels, so our patches are the cause."
             return "wheels", cause, _OUR_FAULT
@@ -177,32 +182,16 @@ class UserTests:
             why = hide_private(last_line(stock.tail))
             return "test", f"It could not be tried on the stock wheels: {why}", None
         cause = "It fails on the stock wheels too, so our patches are not the cause."
-        return "test", cause, self._older_packages()
+        return "test", cause, None
 
     def _older_packages(self) -> str | None:
         """A new package often claims to accept an old release, and then fails with it."""
-        if not self.released or self.as_of:
+        if not self.released:
             return None
         return (
             "The newest packages may not fit this release. To take those of the day on which it "
             f"was published, add --as-of {self.released}"
         )
-
-    @property
-    def _options(self) -> list[Option]:
-        options = [("--with", text) for text in self.packages]
-        return [*options, ("--as-of", str(self.as_of))] if self.as_of else options
-
-    def _versions(self, plan: SmokePlan, installed: dict[str, str]) -> str:
-        """The start of a sentence that says which packages were used."""
-        used = [f"{name} {installed.get(name, '')}".strip() for name in self.projects]
-        for name, version in (plan.pins.versions if plan.pins else {}).items():
-            if name not in self.projects and installed.get(name, version) != version:
-                used.append(f"{name} {installed[name]} in place of the set's {version}")
-        if not used:
-            return ""
-        when = f", as of {self.as_of}" if self.as_of else ""
-        return f"With {', '.join(used)}{when}: "
 
 
 def is_users_job(name: str) -> bool:
@@ -217,27 +206,75 @@ def release_date(project: str, release: Version, fetcher: Fetcher) -> date | Non
     return None
 
 
-def _described(script: CheckScript) -> _Script:
-    options = [("--check", str(script.path))]
-    data = [script.root] if script.is_copy else script.data
-    options += [("--check-data", str(path)) for path in data]
-    return _Script(script.digest, tuple(script.files or ()), script.uses_pytest, tuple(options))
+def _setting_of(test: str | CheckScript, plan: SmokePlan) -> Tests:
+    """The set's own tests keep its own packages and date, whatever else this run tries."""
+    if plan.pins and test in (*plan.pins.tests.packages, *plan.pins.tests.scripts):
+        return plan.pins.tests
+    return plan.tests
 
 
-def _with_tools(packages: Sequence[str], script: _Script) -> list[str]:
-    if script.uses_pytest and "pytest" not in map(Tests.project_of, packages):
-        return [*packages, "pytest"]
-    return list(packages)
+def _requires(setting: Tests, script: CheckScript | None) -> tuple[str, ...]:
+    has_pytest = "pytest" in map(Tests.project_of, setting.packages)
+    if script and script.imports_pytest and not has_pytest:
+        return (*setting.packages, "pytest")
+    return setting.packages
+
+
+def _described(setting: Tests, script: CheckScript | None = None) -> _Test:
+    requires = tuple(map(hide_private, _requires(setting, script)))
+    options = [("--with", hide_private(text)) for text in setting.packages]
+    if setting.as_of:
+        options.append(("--as-of", str(setting.as_of)))
+    if not script:
+        return _Test(requires, setting.as_of, tuple(options))
+    is_copy = script.copy_of is not None
+    options.append(("--check", str(script.path)))
+    options += [("--check-data", str(path)) for path in ([script.root] if is_copy else script.data)]
+    files = tuple(script.files or ())
+    return _Test(
+        requires, setting.as_of, tuple(options), script.origin, script.digest, files, is_copy
+    )
 
 
 def _job_for(script: CheckScript, bed: Testbed) -> Job:
-    paths = [script.target]
+    arguments = [f"--target={script.target.relative_to(script.root).as_posix()}"]
+    if script.runs_as_script:
+        arguments.append("--script")
+    if script.uses_pytest:
+        arguments.append("--pytest")
     if script.uses_pytest and script.pytest_settings:
-        paths.append(script.pytest_settings)
-    how = "pytest" if script.uses_pytest else "script"
-    arguments = [path.relative_to(script.root).as_posix() for path in paths]
-    job = bed.job(f"check:{script.stem}", PROBES / "probe_check.py", how, *arguments)
+        arguments.append(f"--settings={script.pytest_settings.relative_to(script.root).as_posix()}")
+    if script.copy_of:
+        arguments.append("--copy")
+    job = bed.job(f"check:{script.stem}", PROBES / "probe_check.py", *arguments)
     return replace(job, inputs={"JAXBUILD_CHECK": str(script.root)})
+
+
+def _why_not_run(result: JobResult, *, is_copy: bool) -> str | None:
+    """A copy that looks beside its own files does not find there what the original would."""
+    beside = [name.removeprefix("../") for name in result.read if name.startswith("../")]
+    if is_copy and beside:
+        return (
+            f"It looked for {some(beside)} outside the files that were copied with it. Name all "
+            "that it needs with --check-data."
+        )
+    if result.returncode == SKIPPED:
+        return last_line(result.tail) or "It exited with 77."
+    return None
+
+
+def _versions(test: _Test, plan: SmokePlan, installed: dict[str, str]) -> str:
+    """The start of a sentence that says which packages were used."""
+    asked = [Tests.project_of(text) for option, text in test.options if option == "--with"]
+    projects = dict.fromkeys(asked if test.options else map(Tests.project_of, test.requires))
+    used = [f"{name} {installed.get(name, '')}".strip() for name in projects]
+    for name, version in (plan.pins.versions if plan.pins else {}).items():
+        if name not in projects and installed.get(name, version) != version:
+            used.append(f"{name} {installed[name]} in place of the set's {version}")
+    if not used:
+        return ""
+    when = f", as of {test.as_of}" if test.as_of else ""
+    return f"With {', '.join(used)}{when}: "
 
 
 def _readable(requirement: str) -> str:

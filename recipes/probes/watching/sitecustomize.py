@@ -1,0 +1,104 @@
+"""Record which of the user's files a check reads, also in the Python processes that it starts.
+
+JAXBUILD_CHECK is the folder that holds the check's files. Each line in the file JAXBUILD_READS is
+a path from that folder, `../NAME` for something near that folder, or `/NAME` for any other file.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any
+
+_SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/System", "/Library")
+_OPENS = ("open", "cpython.run_file", "sqlite3.connect")
+_LISTS = ("os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
+
+
+class Reads:
+    """An audit hook. It writes at once, because the script may crash later."""
+
+    def __init__(self, libraries: list[str]) -> None:
+        self._root = Path(os.environ["JAXBUILD_CHECK"])
+        self._started = float(os.environ["JAXBUILD_STARTED"])
+        self._log = os.open(os.environ["JAXBUILD_READS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+        self._seen: set[str] = set()
+        above = self._root.parents
+        self._near = [folder for folder in list(above)[:3] if folder != folder.parent]
+        working = Path(os.environ["JAXBUILD_READS"]).with_suffix("")
+        scratch = [os.environ[name] for name in ("HOME", "TMPDIR", "TEMP") if name in os.environ]
+        self._scratch = {working, *map(Path, scratch)} - set(above)
+        folders = {Path(place) for place in (sys.prefix, sys.base_prefix, *libraries, *_SYSTEM)}
+        self._not_the_users = {folder for folder in folders if folder not in above} - {self._root}
+
+    def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in _OPENS and event not in _LISTS:
+            return
+        if not isinstance(arguments[0], (str, bytes, os.PathLike)):
+            return
+        name = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 (it keeps links)
+        if event in _LISTS and name in sys.path:  # An import, which then opens what it finds.
+            return
+        if event == "open" and arguments[2] & (os.O_TRUNC | os.O_APPEND | os.O_CREAT):
+            return
+        if name not in self._seen:
+            self._seen.add(name)
+            self._note(_source_of(Path(name)))
+
+    def _note(self, path: Path) -> None:
+        if not self._not_the_users.isdisjoint([path, *path.parents]) or self._is_new(path):
+            return
+        is_file = os.path.isfile(path)  # noqa: PTH113 (it never raises)
+        if self._root in (path, *path.parents):
+            if is_file:
+                self._write(path.relative_to(self._root).as_posix())
+        elif any(part.startswith(".") and part not in self._root.parts for part in path.parts):
+            return  # A library's own cache or settings.
+        elif self._is_near(path):
+            self._write(f"../{path.name}")
+        elif is_file:
+            self._write(f"/{path.name}")
+
+    def _is_near(self, path: Path) -> bool:
+        """Whether the script may have named it from its own place. It need not exist."""
+        places = {path, *path.parents}
+        return places.isdisjoint(self._scratch) and not places.isdisjoint(self._near)
+
+    def _is_new(self, path: Path) -> bool:
+        """Whether the check has made it itself."""
+        with suppress(OSError, ValueError):
+            return path not in self._near and path.stat().st_ctime >= self._started
+        return False
+
+    def _write(self, name: str) -> None:
+        os.write(self._log, name.encode(errors="replace") + b"\n")
+
+
+def _source_of(path: Path) -> Path:
+    if path.suffix != ".pyc":
+        return path
+    try:
+        return Path(source_from_cache(str(path)))
+    except ValueError:  # pytest's own bytecode.
+        source = path.parent.parent / (path.name.partition(".")[0] + ".py")
+        return source if path.parent.name == "__pycache__" else Path(os.devnull)
+
+
+def _load_the_hidden_one() -> None:
+    """The environment may have a module of this name too."""
+    ours = sys.modules.pop(__name__)
+    sys.path[:] = [place for place in sys.path if Path(place) != Path(__file__).parent]
+    try:
+        __import__(__name__)
+    except ImportError:
+        sys.modules[__name__] = ours
+
+
+if __name__ == "sitecustomize":
+    _load_the_hidden_one()
+    with suppress(KeyError, OSError):  # The script has started this process with other variables.
+        _libraries = os.environ["JAXBUILD_LIBRARIES"].split(os.pathsep)
+        sys.addaudithook(Reads(_libraries))
