@@ -5,10 +5,10 @@ import os
 import subprocess
 
 from benchmarks.timing import JAXBUILD, cost, row
-from jaxbuild.cache import Cache
-from jaxbuild.download.fetcher import Fetcher
-from jaxbuild.download.settings import read_settings
 from jaxbuild.support.progress import Progress
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.download.fetcher import Fetcher
+from jaxbuild.tools.download.settings import read_settings
 from tests.helpers.bazel import install_bazel
 from tests.helpers.miniature import Miniature
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.timing import JAXBUILD, RUNS, cost, row
 from tests.helpers.wheels import make_wheel
-from tests.index.sets import edit_report, make_set, wheel_record
+from tests.workflows.index.sets import edit_report, make_set, wheel_record
 
 PLATFORMS = ("linux-cuda12", "linux-cuda13")
 PYTHONS = ("3.11", "3.12", "3.13", "3.14", "3.15")

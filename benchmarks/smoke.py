@@ -5,8 +5,8 @@ import json
 from packaging.version import Version
 
 from benchmarks.timing import JAXBUILD, cost, row
-from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.environments.venvs import venv_python
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.tools.venvs import venv_python
 
 RELEASE = "0.7.2"
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.catalog.patches import PatchFile
-from jaxbuild.catalog.recipes import Recipe
 from jaxbuild.cli.catalog_commands import HEADINGS, best_proven, platform_rows, schema_of
 from jaxbuild.cli.main import jaxbuild
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.catalog.patches import PatchFile
+from jaxbuild.formats.catalog.recipes import Recipe
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -21,15 +21,16 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from jaxbuild.cache import Cache, remove
-from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.download.fetcher import Fetcher
-from jaxbuild.download.settings import read_settings
-from jaxbuild.plan.planner import resolver_for
-from jaxbuild.resolve.pairing import Gap
-from jaxbuild.resolve.releases import Request
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.making.pairing import Gap
+from jaxbuild.making.planner import resolver_for
+from jaxbuild.making.releases import Request
+from jaxbuild.support.files import remove
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.download.fetcher import Fetcher
+from jaxbuild.tools.download.settings import read_settings
 
 # What a release leaves in the cache. Interpreters, Wine and index listings serve the next one too.
 LARGE_SECTIONS = ("built", "environments", "files", "uv")

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from jaxbuild.cache import Cache
-from jaxbuild.environments.venvs import open_installer
 from jaxbuild.support.progress import Progress
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.venvs import open_installer
 from tests.helpers.commands import run_jaxbuild
 from tests.helpers.demo import Demo
 from tests.helpers.servers import Server

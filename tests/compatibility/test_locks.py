@@ -12,17 +12,17 @@ from pathlib import Path
 import pytest
 
 import jaxbuild as package
-from jaxbuild.catalog.documents import PATCHES, RECIPES
-from jaxbuild.plan.saved import located
-from jaxbuild.project import schema_1
-from jaxbuild.project.locker import Locker
-from jaxbuild.project.own_recipe import Authorship
-from jaxbuild.project.project_file import Project
-from jaxbuild.routes.registry import make_wheels
-from jaxbuild.routes.repack import plan_change
+from jaxbuild.formats import migrations
+from jaxbuild.formats.catalog.authorship import Authorship
+from jaxbuild.formats.catalog.documents import PATCHES, RECIPES
+from jaxbuild.making.registry import make_wheels
+from jaxbuild.making.repack import plan_change
+from jaxbuild.making.replay import located
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.progress import Progress
-from jaxbuild.wheels.provenance import labelled
+from jaxbuild.tools.wheels.provenance import labelled
+from jaxbuild.workflows.project.locker import Locker
+from jaxbuild.workflows.project.project_file import Project
 from tests.helpers.commands import Result
 from tests.helpers.demo import write
 
@@ -60,7 +60,7 @@ class Upgraded:
     def change_all_but_the_edits(self):
         for model in ("recipes.WheelRule(Model)", "checks.Checks(Model)", "patches._Edit(Model)"):
             module, _, name = model.partition(".")
-            path = self.root / f"builder/jaxbuild/catalog/{module}.py"
+            path = self.root / f"builder/jaxbuild/formats/catalog/{module}.py"
             edit(path, f"class {name}:\n", f"class {name}:\n    later: int = 7\n")
         edit(self.root / "builder/jaxbuild/__init__.py", package.VERSION, "99.0")
         write(self.root / "recipes/data/revision.toml", "schema = 1\nrevision = 50\n")
@@ -327,7 +327,9 @@ def test_an_old_lock_notices_that_the_users_recipe_has_given_way_to_a_built_in_o
     entry, catalog = locker.held(wanted), locker.catalog(wanted.options)
     built_in = Authorship.of(catalog.recipe_for(entry.plan.platform, entry.plan.release), catalog)
     users = locker_of(STORED / "project/jaxbuild.toml")[0].old.sets[0].schema_1
-    assert schema_1.compare(users, entry.plan, built_in).changes == ["the recipe was removed"]
+    assert migrations.compare_old_digests(users, entry.plan, built_in).changes == [
+        "the recipe was removed"
+    ]
 
 
 def test_an_old_lock_finds_a_set_by_the_last_part_of_its_folder(project, jaxbuild):

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from jaxbuild.cache import key_of
-from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.catalog.ranges import VersionRange
-from jaxbuild.resolve.releases import parse_release
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.catalog.ranges import VersionRange
+from jaxbuild.making.releases import parse_release
+from jaxbuild.support.files import key_of
 
 PINS = Path(__file__).with_name("patch-digests.txt")
 PINNED = {line.split()[0]: line.split()[1:] for line in PINS.read_text().splitlines()}

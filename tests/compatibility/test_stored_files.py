@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 import pytest
 
-from jaxbuild.catalog.loading import load_catalog
 from jaxbuild.cli.main import jaxbuild as command_line
+from jaxbuild.formats.catalog.loading import load_catalog
 from tests.compatibility.comparison import restricted_to
 from tests.helpers.demo import write
-from tests.index.sets import dead_links, links_of
+from tests.workflows.index.sets import dead_links, links_of
 
 STORED = Path(__file__).with_name("schema-1")
 COMMANDS = json.loads((STORED / "commands.json").read_bytes())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.helpers.kits import with_checks
-from tests.index.sets import records_of
+from tests.workflows.index.sets import records_of
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import click
 import pytest
 
 from jaxbuild.cli.main import jaxbuild as root_command
-from jaxbuild.sets.report import Report
+from jaxbuild.formats.report import Report
 from scripts.generate_docs import PAGES, ROOT, commands, filled
 from tests.helpers.demo import write
 

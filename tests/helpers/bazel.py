@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 from jaxbuild.support.files import replacing
-from jaxbuild.support.processes import quote, run
+from jaxbuild.support.text import quote
+from jaxbuild.tools.processes import run
 from tests.helpers.commands import current_cache
 from tests.helpers.environments import installer_for
 

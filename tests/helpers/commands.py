@@ -2,8 +2,8 @@ import json
 import os
 from dataclasses import dataclass
 
-from jaxbuild.cache import Cache
 from jaxbuild.cli.main import run
+from jaxbuild.tools.cache import Cache
 
 
 @dataclass

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from jaxbuild.support.processes import run
+from jaxbuild.tools.processes import run
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 

@@ -6,10 +6,10 @@ import sys
 
 from uv import find_uv_bin
 
-from jaxbuild.cache import Cache
-from jaxbuild.download.settings import read_settings
-from jaxbuild.environments.venvs import Installer, venv_python
 from jaxbuild.support.progress import Progress
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.download.settings import read_settings
+from jaxbuild.tools.venvs import Installer, venv_python
 
 
 def environment(folder, *wheels):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jaxbuild.catalog.platforms import Platform
+from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.support.host import Host
 from tests.helpers.demo import write
 from tests.helpers.wheels import make_wheel

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxbuild.routes.source.prerequisites import GB
-from jaxbuild.routes.source.resources import HostResources
+from jaxbuild.making.source.machine import HostResources
+from jaxbuild.making.source.prerequisites import GB
 from jaxbuild.support.host import Host, Python
 
 

@@ -17,7 +17,7 @@ from packaging.version import Version
 from jaxbuild.support.files import sha256_of
 from tests.helpers.bazel import VERSION as BAZEL
 from tests.helpers.bazel import offline_options
-from tests.routes.source.windows import mingw
+from tests.making.source.windows import mingw
 
 TREE = Path(__file__).with_name("miniature_tree")
 RELEASES = {"A": "0.3.10", "B": "0.4.23", "C": "0.4.35", "D": "0.6.2", "E": "0.7.2", "F": "0.12.0"}

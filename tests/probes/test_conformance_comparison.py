@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from jaxbuild.catalog.checks import PROBES, Comparison
+from jaxbuild.formats.catalog.checks import PROBES, Comparison
 
 comparison = SimpleNamespace(**runpy.run_path(str(PROBES / "conformance_comparison.py")))
 Result, Rule = comparison.Result, comparison.Rule

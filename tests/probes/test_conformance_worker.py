@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from jaxbuild.catalog.checks import PROBES
+from jaxbuild.formats.catalog.checks import PROBES
 
 NAME = "add/1"
 

@@ -12,8 +12,8 @@ import numpy as np
 import psutil
 import pytest
 
-from jaxbuild.catalog.checks import PROBES
-from jaxbuild.runners.driver import MARK
+from jaxbuild.formats.catalog.checks import PROBES
+from jaxbuild.target.driver import MARK
 
 STAND_IN_WORKER = """
 import json, os, sys, time

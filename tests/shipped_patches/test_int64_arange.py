@@ -6,7 +6,7 @@ import textwrap
 import libcst
 import pytest
 
-from jaxbuild.catalog.loading import load_catalog
+from jaxbuild.formats.catalog.loading import load_catalog
 
 FOLDER = load_catalog().patch("int64-arange").folder
 REWRITE = runpy.run_path(str(FOLDER / "rewrite.py"))["rewrite"]

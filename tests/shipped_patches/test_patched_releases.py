@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
-from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.runners.emulators import runner_for
-from jaxbuild.sets.folder import read_set
-from jaxbuild.smoke.stage import run_jobs
-from jaxbuild.smoke.testbeds import SmokePlan, Testbed
+from jaxbuild.checking.runners import runner_for
+from jaxbuild.checking.suite import run_jobs
+from jaxbuild.checking.testbeds import SmokePlan, Testbed
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.set_folder import read_set
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
 from tests.helpers.environments import installer_for

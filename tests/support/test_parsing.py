@@ -2,10 +2,10 @@
 
 import pytest
 
-from jaxbuild.cache import is_intact, seal
-from jaxbuild.errors import DownloadFailed
-from jaxbuild.support.parsing import parse_json
-from jaxbuild.wheels.provenance import patches_in
+from jaxbuild.support.errors import DownloadFailed
+from jaxbuild.support.text import parse_json
+from jaxbuild.tools.cache import is_intact, seal
+from jaxbuild.tools.wheels.provenance import patches_in
 from tests.helpers.commands import current_cache
 from tests.helpers.demo import write
 

@@ -8,12 +8,7 @@ from pathlib import Path
 import click
 from packaging.version import Version
 
-from jaxbuild.bisection.backport import MOST_TRIES, Backport, write_backport
-from jaxbuild.bisection.diff_files import check_replaceable
-from jaxbuild.bisection.script_runs import Bench, Verdict, check_script
-from jaxbuild.bisection.search import Boundary, Cause, find_boundary, find_cause
-from jaxbuild.catalog.platforms import Platform
-from jaxbuild.catalog.selection import Catalog
+from jaxbuild.checking.testbeds import Tests
 from jaxbuild.cli.options import (
     catalog_options,
     fetch_options,
@@ -22,12 +17,21 @@ from jaxbuild.cli.options import (
     platform_option,
 )
 from jaxbuild.cli.output import echo, print_json, print_table
-from jaxbuild.environments import variables
-from jaxbuild.environments.venvs import Installer
-from jaxbuild.resolve.releases import Request
-from jaxbuild.smoke.testbeds import Tests
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.making.releases import Request
 from jaxbuild.support.host import Host, Python
-from jaxbuild.support.processes import quote
+from jaxbuild.support.text import quote
+from jaxbuild.tools import variables
+from jaxbuild.tools.venvs import Installer
+from jaxbuild.workflows.bisection.backport import (
+    MOST_TRIES,
+    Backport,
+    check_replaceable,
+    write_backport,
+)
+from jaxbuild.workflows.bisection.script_runs import Bench, Verdict, check_script
+from jaxbuild.workflows.bisection.search import Boundary, Cause, find_boundary, find_cause
 
 _FUNCTIONS_SHOWN = 5
 _RELEASE = "VERSION|latest|nightly"

@@ -5,10 +5,9 @@ from collections import Counter
 
 import click
 
-from jaxbuild.cache import Cache, entries, prune_cache
 from jaxbuild.cli.options import json_option
-from jaxbuild.cli.output import echo, print_json, print_table
-from jaxbuild.cli.terminal import format_size
+from jaxbuild.cli.output import echo, format_size, print_json, print_table
+from jaxbuild.tools.cache import Cache, entries, prune_cache
 
 
 @click.group("cache")

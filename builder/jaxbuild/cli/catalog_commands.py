@@ -12,14 +12,14 @@ from typing import Any
 import click
 from packaging.version import InvalidVersion, Version
 
-from jaxbuild.catalog.documents import RECIPES
-from jaxbuild.catalog.loading import NAMED_BY
-from jaxbuild.catalog.patches import SOURCE_PREFIX, PatchFile
-from jaxbuild.catalog.recipes import Recipe
-from jaxbuild.catalog.selection import Catalog, KeyPath, release_in
 from jaxbuild.cli.options import catalog_options, json_option
 from jaxbuild.cli.output import echo, print_json, print_table
-from jaxbuild.errors import BadInput
+from jaxbuild.formats.catalog.documents import RECIPES
+from jaxbuild.formats.catalog.loading import NAMED_BY
+from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, PatchFile
+from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.catalog.selection import Catalog, KeyPath, release_in
+from jaxbuild.support.errors import BadInput
 from jaxbuild.support.urls import redact
 
 HEADINGS = ("Platform", "Releases", "Made from", "Proof", "What was run")

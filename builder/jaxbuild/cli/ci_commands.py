@@ -6,10 +6,6 @@ from pathlib import Path
 
 import click
 
-from jaxbuild.cache import Cache
-from jaxbuild.catalog.selection import Catalog
-from jaxbuild.ci import job_results
-from jaxbuild.ci.matrix import Job, Wanted, parse_runners, plan_jobs, project_jobs
 from jaxbuild.cli.options import (
     FOLDER,
     catalog_options,
@@ -19,13 +15,17 @@ from jaxbuild.cli.options import (
     revision_option,
 )
 from jaxbuild.cli.output import echo
-from jaxbuild.download.fetcher import Fetcher
-from jaxbuild.errors import BadInput
-from jaxbuild.index.site import Site
-from jaxbuild.project.locker import Locker
-from jaxbuild.project.project_file import Project
+from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.progress import Progress
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.download.fetcher import Fetcher
+from jaxbuild.workflows import ci
+from jaxbuild.workflows.ci import Job, Wanted, parse_runners, plan_jobs, project_jobs
+from jaxbuild.workflows.index.site import Site
+from jaxbuild.workflows.project.locker import Locker
+from jaxbuild.workflows.project.project_file import Project
 
 _INDEX_OPTIONS = ("index_url", "find_links", "nightly_index", "offline", "allow_unhashed")
 
@@ -143,7 +143,7 @@ def workflow_command() -> None:
 @click.argument("printed", type=click.Path(path_type=Path))
 def finish(job: Job, sets: Path, printed: Path) -> None:
     """Prepare the results of a matrix job for upload, and print its summary."""
-    echo(job_results.summarise(job_results.finish(job, sets, printed)))
+    echo(ci.summarise(ci.finish(job, sets, printed)))
 
 
 @workflow_command.command()
@@ -151,4 +151,4 @@ def finish(job: Job, sets: Path, printed: Path) -> None:
 @fetch_options
 def gather(sets: Path, fetcher: Fetcher, progress: Progress) -> None:
     """Prepare the downloaded artifacts for publishing."""
-    job_results.gather(sets, fetcher, progress)
+    ci.gather(sets, fetcher, progress)

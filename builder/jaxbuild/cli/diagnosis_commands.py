@@ -8,18 +8,18 @@ from pathlib import Path
 
 import click
 
-from jaxbuild.cache import Cache
-from jaxbuild.catalog.platforms import Platform
-from jaxbuild.catalog.selection import Catalog
 from jaxbuild.cli.options import FOLDER, catalog_options, json_option, platform_option
 from jaxbuild.cli.output import echo, print_json, print_table
-from jaxbuild.commands.doctor import Examination, examine
-from jaxbuild.diagnosis.causes import Diagnosis, diagnose, diagnose_stream
-from jaxbuild.errors import ExitCode
-from jaxbuild.resolve.releases import Request
-from jaxbuild.routes.source.bazelrc import BazelSettings
-from jaxbuild.routes.source.resources import HostResources
-from jaxbuild.routes.source.source_build import SourceOptions
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.making.releases import Request
+from jaxbuild.making.source.bazelrc import BazelSettings
+from jaxbuild.making.source.machine import HostResources
+from jaxbuild.making.source.source_build import SourceOptions
+from jaxbuild.support.errors import ExitCode
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.known_failures import Diagnosis, diagnose, diagnose_stream
+from jaxbuild.workflows.doctor import Examination, examine
 
 
 @click.command("doctor")

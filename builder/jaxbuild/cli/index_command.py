@@ -10,19 +10,18 @@ from typing import Any
 
 import click
 
-from jaxbuild.cache import Cache
 from jaxbuild.cli.options import FOLDER, Callback, fetch_options, json_option, require_option
-from jaxbuild.cli.output import echo, error_as_json, print_error, print_json
-from jaxbuild.cli.terminal import stderr_progress
-from jaxbuild.download.fetcher import Fetcher
-from jaxbuild.download.settings import Settings
-from jaxbuild.errors import BadInput, ExitCode
-from jaxbuild.index import verification, withdrawal
-from jaxbuild.index.publication import Addition, add_sets
-from jaxbuild.index.site import Site
-from jaxbuild.index.stores import FolderStore, GithubStore, Store
-from jaxbuild.sets.report import Evidence
-from jaxbuild.sets.verdicts import ledgers_in
+from jaxbuild.cli.output import echo, error_as_json, print_error, print_json, stderr_progress
+from jaxbuild.formats.ledger import ledgers_in
+from jaxbuild.formats.report import Evidence
+from jaxbuild.support.errors import BadInput, ExitCode
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.download.fetcher import Fetcher
+from jaxbuild.tools.download.settings import Settings
+from jaxbuild.workflows.index import verification, withdrawal
+from jaxbuild.workflows.index.publication import Addition, add_sets
+from jaxbuild.workflows.index.site import Site
+from jaxbuild.workflows.index.stores import FolderStore, GithubStore, Store
 
 site_argument = click.argument(
     "site", type=FOLDER, callback=lambda _context, _argument, folder: Site(folder)

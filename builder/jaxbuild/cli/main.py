@@ -11,9 +11,14 @@ from typing import NoReturn
 import click
 
 from jaxbuild import VERSION
-from jaxbuild.cli.output import only_the_last, print_error, report_error
-from jaxbuild.cli.terminal import prepare_streams, stderr_progress
-from jaxbuild.errors import BadInput, ExitCode, MachineLacks
+from jaxbuild.cli.output import (
+    only_the_last,
+    prepare_streams,
+    print_error,
+    report_error,
+    stderr_progress,
+)
+from jaxbuild.support.errors import BadInput, ExitCode, MachineLacks
 from jaxbuild.support.text import suggest
 
 # The module that defines `<name>_command`, which is imported only when it is run, and a summary.

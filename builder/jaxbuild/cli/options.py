@@ -8,10 +8,10 @@ from typing import Any, get_args
 
 import click
 
-from jaxbuild.catalog.loading import load_catalog
-from jaxbuild.catalog.selection import Catalog
-from jaxbuild.cli.terminal import stderr_progress
-from jaxbuild.sets.report import ConformanceLevel, Evidence
+from jaxbuild.cli.output import stderr_progress
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.report import ConformanceLevel, Evidence
 
 Callback = Callable[..., int | None]
 """A command's function. It returns the exit code, or None for success."""
@@ -181,7 +181,7 @@ def fetch_options(callback: Callback) -> Callback:
     `settings`, `cache` and `progress`.
     """
     # Only the commands that download pay for importing this.
-    from jaxbuild.environments.venvs import open_installer
+    from jaxbuild.tools.venvs import open_installer
 
     wanted = inspect.signature(callback).parameters
 

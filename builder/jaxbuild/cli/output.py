@@ -1,22 +1,27 @@
-"""Printing results to stdout, and errors to stderr."""
+"""Printing: results to stdout, and errors and progress to stderr."""
 
+import io
 import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 import click
 
-from jaxbuild.errors import BadInput, Interrupted, JaxbuildError, MachineLacks
-from jaxbuild.support.disks import full_folder, is_no_room
+from jaxbuild.support.errors import BadInput, Interrupted, JaxbuildError, MachineLacks
+from jaxbuild.support.files import full_folder, is_no_room
+from jaxbuild.support.progress import Advance, Progress
 from jaxbuild.support.text import inert, some
 from jaxbuild.support.urls import redact
 
 if TYPE_CHECKING:
-    from jaxbuild.sets.report import Check
+    from jaxbuild.formats.report import Check
 
 _COLOURS = {"passed": "green", "failed": "bold red", "not-run": "yellow"}
 _AT_FAULT = {
@@ -24,6 +29,9 @@ _AT_FAULT = {
     "test": "Failures of your packages or scripts, not of the wheels",
     "machine": "Failures of this machine, not of the wheels",
 }
+
+_Unit = Literal["bytes", "items"]
+_SECONDS_BETWEEN_LINES = 30
 
 
 def echo(text: object = "", *, err: bool = False) -> None:
@@ -68,7 +76,7 @@ def _classify(error: BaseException) -> JaxbuildError:
             command = context.command_path if context else "jaxbuild"
             return BadInput(error.format_message(), f"See `{command} --help`.")
         case OSError() if is_no_room(error):
-            from jaxbuild.cache import disk_is_full  # `--help` need not wait for its imports.
+            from jaxbuild.tools.cache import disk_is_full  # `--help` need not wait for its imports.
 
             return disk_is_full(full_folder(error), os.environ)
         case FileNotFoundError() if not _has_working_folder():
@@ -145,3 +153,111 @@ def print_checks(checks: Sequence["Check"], given: Sequence[str] = ()) -> None:
     for remedy in dict.fromkeys(check.remedy for check in checks if check.remedy):
         if remedy not in given:
             echo(f"\n{remedy}")
+
+
+class Sink(io.FileIO):
+    """A stream that may be closed, full, or read by a program that has gone.
+
+    It keeps its first error and drops all that follows, so that the command can finish.
+    """
+
+    error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        if not self.error:
+            try:
+                return super().write(data)
+            except OSError as error:
+                self.error = error
+        return memoryview(data).nbytes
+
+
+def prepare_streams() -> Sink:
+    """Replace the standard streams. Returns the file under stdout, which knows if it failed."""
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
+        if stream is None:
+            # This takes the free number, so no other file can. Writing to it fails.
+            os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
+    out, err = Sink(1, "w", closefd=False), Sink(2, "w", closefd=False)
+    sys.stdout, sys.stderr = _over(out, sys.stdout), _over(err, sys.stderr)
+    return out
+
+
+def _over(sink: Sink, stream: TextIO | None) -> TextIO:
+    if sys.platform == "win32" and stream and stream.isatty():  # A console is not a plain file.
+        return stream
+    encoding = stream.encoding if stream else "utf-8"
+    # A file's name goes out as the bytes that came in, even if they are not valid text.
+    errors = "surrogateescape" if encoding == "utf-8" else "replace"
+    return io.TextIOWrapper(io.BufferedWriter(sink), encoding, errors, line_buffering=True)
+
+
+def stderr_progress() -> Progress:
+    return _Bars() if sys.stderr.isatty() else _Lines()
+
+
+def format_size(size: float) -> str:
+    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+
+
+def _amount(done: int, total: int | None, unit: _Unit) -> str:
+    show = format_size if unit == "bytes" else str
+    return show(done) + (f" of {show(total)}" if total else "")
+
+
+class _Lines(Progress):
+    def note(self, text: str) -> None:
+        echo(redact(text), err=True)
+
+    def warn(self, text: str) -> None:
+        self.note(f"warning: {text}")
+
+    @contextmanager
+    def task(self, title: str, unit: _Unit = "items") -> Iterator[Advance]:
+        self.note(title)
+        last = time.monotonic()
+
+        def advance(done: int, total: int | None) -> None:
+            nonlocal last
+            if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+                last = time.monotonic()
+                self.note(f"{title}: {_amount(done, total, unit)}")
+
+        yield advance
+
+
+class _Bars(_Lines):
+    def __init__(self) -> None:
+        from rich import progress
+        from rich.console import Console
+
+        self._lock = threading.Lock()
+        self._bars = progress.Progress(
+            progress.SpinnerColumn("line"),
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(20),
+            progress.TextColumn("{task.fields[amount]}"),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+
+    def note(self, text: str) -> None:
+        self._bars.console.print(inert(redact(text)), markup=False, highlight=False, emoji=False)
+
+    @contextmanager
+    def task(self, title: str, unit: _Unit = "items") -> Iterator[Advance]:
+        with self._lock:
+            bar = self._bars.add_task(inert(redact(title)), total=None, amount="")
+            self._bars.start()
+        try:
+            yield lambda done, total: self._bars.update(
+                bar, completed=done, total=total, amount=_amount(done, total, unit)
+            )
+        finally:
+            with self._lock:
+                self._bars.remove_task(bar)
+                if not self._bars.tasks:
+                    self._bars.stop()

@@ -6,17 +6,16 @@ from typing import Any
 
 import click
 
-from jaxbuild.catalog.patches import Patch
 from jaxbuild.cli.options import FOLDER, index_options, json_option, require_option
-from jaxbuild.cli.output import echo, error_as_json, print_json, print_table
-from jaxbuild.cli.terminal import stderr_progress
+from jaxbuild.cli.output import echo, error_as_json, print_json, print_table, stderr_progress
 from jaxbuild.cli.wheel_command import wheel_command
-from jaxbuild.project.batch import Batch, SetResult
-from jaxbuild.project.locker import Locker, Update, Upgrade
-from jaxbuild.project.missing_fixes import TAKE_THEM, UPGRADE_PATCHES
-from jaxbuild.project.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
-from jaxbuild.sets.report import asked_and_not_run
+from jaxbuild.formats.catalog.patches import Patch
+from jaxbuild.formats.report import asked_and_not_run
 from jaxbuild.support.urls import redact
+from jaxbuild.workflows.project.batch import Batch, SetResult
+from jaxbuild.workflows.project.differences import TAKE_THEM, UPGRADE_PATCHES
+from jaxbuild.workflows.project.locker import Locker, Update, Upgrade
+from jaxbuild.workflows.project.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
 
 _project_option = click.option(
     "--project",

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import click
 
-from jaxbuild.catalog.platforms import Platform
-from jaxbuild.catalog.selection import Catalog, release_in
 from jaxbuild.cli.options import (
     FOLDER,
     catalog_folder_options,
@@ -16,13 +14,20 @@ from jaxbuild.cli.options import (
     revision_option,
     skip_patch_option,
 )
-from jaxbuild.cli.output import echo, print_json
+from jaxbuild.cli.output import echo, print_json, stderr_progress
 from jaxbuild.cli.summaries import print_wheels
-from jaxbuild.cli.terminal import stderr_progress
-from jaxbuild.sets.caveats import known_issues, skipped_patches
-from jaxbuild.sets.report import KnownIssue, Record, SkippedPatch, by_name
-from jaxbuild.support.processes import quote
-from jaxbuild.wheels.wheel import Wheel
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.selection import Catalog, release_in
+from jaxbuild.formats.report import (
+    KnownIssue,
+    Record,
+    SkippedPatch,
+    by_name,
+    known_issues,
+    skipped_patches,
+)
+from jaxbuild.support.text import quote
+from jaxbuild.tools.wheels.wheel import Wheel
 
 _PATH = click.Path(path_type=Path)
 
@@ -68,7 +73,7 @@ def repack_command(
     opened = [context.with_resource(Wheel(path)) for path in distinct]
     # Checking a large wheel takes longest, so the imports and the recipes load while it runs.
     opened[0].start_verifying()
-    from jaxbuild.commands.repack_files import Repacking, repack_wheels
+    from jaxbuild.workflows.repack_files import Repacking, repack_wheels
 
     catalog = open_catalog(recipes, patches)
     skipped = [catalog.patch(name).name for name in skip_patch]

@@ -8,8 +8,11 @@ from pathlib import Path
 
 import click
 
-from jaxbuild.audit.set_audit import audit_set
-from jaxbuild.catalog.selection import Catalog
+from jaxbuild.checking.audit.set_audit import audit_set
+from jaxbuild.checking.diagnosis.inventory import Problem
+from jaxbuild.checking.kits import Results
+from jaxbuild.checking.testbeds import Tests
+from jaxbuild.checking.via import Via
 from jaxbuild.cli.options import (
     FOLDER,
     catalog_options,
@@ -22,16 +25,10 @@ from jaxbuild.cli.options import (
     suite_options,
     via_options,
 )
-from jaxbuild.cli.output import echo, print_checks, print_json
-from jaxbuild.cli.terminal import format_size
-from jaxbuild.commands.loose_wheels import LooseWheel
-from jaxbuild.commands.options import as_catalog_options
-from jaxbuild.commands.smoke import Smoked, Smoker, Verifier
-from jaxbuild.diagnosis.inventory import Problem
-from jaxbuild.environments.venvs import Installer
-from jaxbuild.errors import BadInput, ExitCode
-from jaxbuild.runners.via import Via
-from jaxbuild.sets.report import (
+from jaxbuild.cli.output import echo, format_size, print_checks, print_json
+from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.check_scripts import scripts_from
+from jaxbuild.formats.report import (
     Check,
     ConformanceLevel,
     Evidence,
@@ -39,11 +36,13 @@ from jaxbuild.sets.report import (
     exit_code,
     shortfall,
 )
-from jaxbuild.smoke.check_scripts import scripts_from
-from jaxbuild.smoke.kits import Results
-from jaxbuild.smoke.testbeds import Tests
+from jaxbuild.support.errors import BadInput, ExitCode
 from jaxbuild.support.host import Host, Python
-from jaxbuild.support.processes import quote
+from jaxbuild.support.text import quote
+from jaxbuild.tools.venvs import Installer
+from jaxbuild.workflows.build_options import as_catalog_options
+from jaxbuild.workflows.loose_wheels import LooseWheel
+from jaxbuild.workflows.smoke import Smoked, Smoker, Verifier
 
 
 @click.command("smoke")

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxbuild.cli.output import echo, print_checks, print_table
-from jaxbuild.sets.folder import FAILED_REPORT
-from jaxbuild.sets.install_files import install_line, install_notes
-from jaxbuild.sets.report import Report, WheelRecord
-from jaxbuild.sets.verdicts import failures_of
-from jaxbuild.support.processes import quote
+from jaxbuild.formats.ledger import failures_of
+from jaxbuild.formats.report import Report, WheelRecord
+from jaxbuild.formats.set_folder import FAILED_REPORT, install_line, install_notes
+from jaxbuild.support.text import quote
 
 
 def print_wheels(wheels: Sequence[WheelRecord]) -> None:

@@ -4,7 +4,6 @@ from typing import get_args
 
 import click
 
-from jaxbuild.catalog.source_table import CpuBaseline
 from jaxbuild.cli.options import (
     catalog_folder_options,
     index_options,
@@ -17,12 +16,12 @@ from jaxbuild.cli.options import (
     suite_options,
     via_options,
 )
-from jaxbuild.cli.output import print_json
+from jaxbuild.cli.output import print_json, stderr_progress
 from jaxbuild.cli.summaries import print_plan, print_set
-from jaxbuild.cli.terminal import stderr_progress
-from jaxbuild.commands.build import build, folder_of
-from jaxbuild.commands.options import BuildOptions
-from jaxbuild.sets.report import exit_code
+from jaxbuild.formats.catalog.source_table import CpuBaseline
+from jaxbuild.formats.report import exit_code
+from jaxbuild.workflows.build import build, folder_of
+from jaxbuild.workflows.build_options import BuildOptions
 
 _FOLDER = click.Path(file_okay=False)
 

@@ -1,1 +1,1 @@
-"""Small tools that every stage shares."""
+"""Errors, files, text and the host. Nothing here knows about JAX or recipes."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from jaxbuild.errors import BadInput
+from jaxbuild.support.errors import BadInput
 
 _SYSTEMS = {"win32": "win", "darwin": "mac"}
 

@@ -1,13 +1,16 @@
-"""Text as people really save and type it."""
+"""Text as people really save and type it: reading, parsing and quoting it."""
 
 import difflib
 import json
+import os
 import re
-from collections.abc import Iterable
+import shlex
+import tomllib
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from jaxbuild.errors import BadInput
+from jaxbuild.support.errors import BadInput
 
 if TYPE_CHECKING:  # `--help` does not need pydantic, which is slow to import.
     from pydantic import ValidationError
@@ -16,6 +19,11 @@ _LARGEST_MB = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # GitHub Actions obeys a line that starts with ::, and it and other CI services obey ##name[.
 _CI_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#\w*\[)", re.MULTILINE)
+
+T = TypeVar("T")
+
+_DEEPEST = 64
+_TOO_DEEP = f"it is nested more than {_DEEPEST} levels deep"
 
 
 def encoding_of(start: bytes) -> str:
@@ -87,3 +95,44 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     if match := nearest(name, names):
         return f"Did you mean '{match}'?"
     return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    """Raises ValueError for any text that cannot be used."""
+    return _shallow(lambda: tomllib.loads(text))
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Raises ValueError for any text that cannot be used."""
+    return _shallow(lambda: json.loads(text))
+
+
+def _shallow(parse: Callable[[], T]) -> T:
+    try:
+        data = parse()
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    # A parser accepts some data that is still too deep, such as a TOML key with many dots.
+    level: list[Any] = [data]
+    for _ in range(_DEEPEST + 1):
+        children: list[Any] = []
+        for value in level:
+            if isinstance(value, dict):
+                children += value.values()
+            elif isinstance(value, list):
+                children += value
+        if not children:
+            return data
+        level = children
+    raise ValueError(_TOO_DEEP)
+
+
+def quote(command: Sequence[str | Path], windows: bool = os.name == "nt") -> str:
+    """The command as a person would type it in that system's shell."""
+    words = [str(word) for word in command]
+    if not windows:
+        return shlex.join(words)
+    return " ".join(
+        word if word.replace("\\", "/") == shlex.quote(word.replace("\\", "/")) else f'"{word}"'
+        for word in words
+    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from urllib.parse import urlsplit, urlunsplit
 
-from jaxbuild.errors import BadInput
+from jaxbuild.support.errors import BadInput
 
 _NOT_PLAIN = re.compile(r"[\s?#{}]|://[^/]*/.*@")
 _HOST_AFTER_LOGIN = re.compile(r"@([^/]*[.:]|localhost)")

@@ -1,0 +1,102 @@
+"""What is found in a wheel. None of it depends on a recipe, so it is cached by the wheel's hash."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import Requirement
+from packaging.tags import Tag, parse_tag
+from packaging.version import Version
+
+from jaxbuild.tools.wheels.wheel import headers_of
+
+_PLATFORM = re.compile(r"(?:many|musl)?(linux|win|mac)(?:osx)?\d*(?:_\d+_\d+)?_(\w+)")
+_ARCHITECTURES = {"amd64": ["x86_64"], "arm64": ["aarch64"], "universal2": ["aarch64", "x86_64"]}
+
+
+@dataclass(frozen=True)
+class AuditIssue:
+    check: str
+    """The check's name, without `audit-`."""
+    text: str
+    """Users' recipes match this with `tolerated`, so do not reword a released failure."""
+    fails: bool = True
+    """If not, it is something that a user should know of a sound wheel."""
+
+
+@dataclass(frozen=True)
+class Need:
+    """A library that some of a wheel's binaries need, and that the wheel does not give them."""
+
+    os: str
+    library: str
+    needed_by: str
+    places: list[str]
+    """Where the loader looks for it among installed files."""
+
+
+@dataclass(frozen=True)
+class Package:
+    """A wheel or an installed project, as far as its fit with others goes."""
+
+    project: str
+    version_text: str
+    tag_texts: list[str]
+    requires_python: str
+    requires: list[str]
+    files: dict[str, str]
+    """Paths as installed, from site-packages, each with the start of its hash."""
+
+    @cached_property
+    def version(self) -> Version:
+        return Version(self.version_text)
+
+    @cached_property
+    def tags(self) -> frozenset[Tag]:
+        return frozenset(tag for text in self.tag_texts for tag in parse_tag(text))
+
+    @cached_property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement(text) for text in self.requires]
+
+    @cached_property
+    def targets(self) -> set[tuple[str, str]]:
+        """Each system and architecture that its tags name."""
+        named = filter(None, (target_of(tag.platform) for tag in self.tags))
+        return {(system, arch) for system, arches in named for arch in arches}
+
+
+@dataclass(frozen=True)
+class Inspection(Package):
+    binaries: list[str]
+    needs: list[Need]
+    gpu_code: dict[str, list[str]]
+    cpu_features: list[str] | None
+    """None if the wheel has no guard that states them."""
+    stated_versions: dict[str, str]
+    """What each version.py says."""
+    findings: list[AuditIssue]
+
+
+def target_of(platform_tag: str) -> tuple[str, list[str]] | None:
+    """The system and architectures that a tag names, spelled as in platform names."""
+    match = _PLATFORM.fullmatch("win_i686" if platform_tag == "win32" else platform_tag)
+    return (match[1], _ARCHITECTURES.get(match[2], [match[2]])) if match else None
+
+
+def is_requirement(line: str) -> bool:
+    try:
+        if marker := Requirement(line).marker:
+            marker.evaluate()  # Some parse, and still cannot be judged.
+    except (ValueError, KeyError):
+        return False
+    return True
+
+
+def tags_in(wheel_file: bytes) -> set[Tag]:
+    """What a WHEEL file lists, or nothing if one is not valid."""
+    try:
+        lines = headers_of(wheel_file).get_all("Tag", [])
+        return {tag for line in lines for tag in parse_tag(line.strip())}
+    except ValueError:
+        return set()

@@ -1,0 +1,156 @@
+"""The audit of a set: each wheel's own findings, which are cached, then those of the whole."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from importlib.metadata import Distribution
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+from pydantic import TypeAdapter, ValidationError
+
+from jaxbuild.checking.audit.expectations import fit_findings, promise_findings
+from jaxbuild.checking.audit.findings import (
+    AuditIssue,
+    Inspection,
+    Package,
+    is_requirement,
+    tags_in,
+)
+from jaxbuild.checking.audit.suppliers import Unjudged, library_findings
+from jaxbuild.formats.catalog.promises import Promises, common_promises
+from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.report import Check, Evidence
+from jaxbuild.support.files import key_of, sha256_of
+from jaxbuild.support.parallel import in_parallel
+from jaxbuild.support.progress import Progress
+from jaxbuild.tools.cache import Cache, code_version
+from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.wheels.wheel import Wheel
+
+_REBUILD = "Build the wheel again, or ask its maker for an undamaged copy."
+# Each check: what a pass means (None if it is left out when it has nothing to say), and the remedy.
+_CHECKS = {
+    "record": ("Every file matches RECORD", "Download or build the wheel again."),
+    "metadata": ("File names, METADATA and WHEEL agree", _REBUILD),
+    "layout": ("Every file is installed in a valid place", _REBUILD),
+    "tags": ("The binaries match the wheel's tags", "Retag the wheel, or build it for its tag."),
+    "loading": ("The binaries are not damaged", _REBUILD),
+    "libraries": (
+        "Each needed library is bundled, declared or part of the system",
+        "Bundle that library beside the binary, or link it statically. If users must install it, "
+        "name it under [promises.libraries] in a recipe.",
+    ),
+    "dependencies": (
+        None,
+        "Require a version of that project that has the library, with a patch of the kind "
+        "`requirements`. If you skipped such a patch, build the set again with it.",
+    ),
+    "members": ("No required file is missing", _REBUILD),
+    "gpu": (None, "Build for those GPUs too, or change gpu_architectures in the recipe."),
+    "cpu": (None, "Build for the recipe's baseline, or change cpu_features in the recipe."),
+    "set": (
+        "The wheels are compatible with each other",
+        "A set has one wheel of each project, all for one release, Python and platform. "
+        "`jaxbuild wheel` chooses such a set.",
+    ),
+}
+_RETRY = "Run it again where the index of the dependencies can be reached."
+_LISTED = 20
+
+
+def audit_set(
+    wheels: Sequence[Path],
+    *,
+    recipe: Recipe | None,
+    installer: Installer,
+    hashes: Mapping[Path, str] | None = None,
+) -> list[Check]:
+    """`hashes` spares a reading of the wheels whose sha256 the caller has just taken."""
+    known = {path: (hashes or {}).get(path) or _sha256(path) for path in wheels}
+    findings = list(_judge(_inspect_all(known, installer), recipe, installer))
+    files = {path.name: sha256 for path, sha256 in known.items()}
+    return [check.model_copy(update={"wheels": files}) for check in _checks(findings, _CHECKS)]
+
+
+def audit_installed(distributions: Sequence[Distribution], *, recipe: Recipe | None) -> list[Check]:
+    """Only whether they fit each other: the other checks need the wheels themselves."""
+    packages = [
+        Package(
+            project=canonicalize_name(installed.name),
+            version_text=installed.version,
+            tag_texts=sorted(map(str, tags_in((installed.read_text("WHEEL") or "").encode())))
+            or ["py3-none-any"],
+            requires_python="",
+            requires=list(filter(is_requirement, installed.requires or ())),
+            files={},
+        )
+        for installed in distributions
+    ]
+    return list(_checks(list(fit_findings(packages, promises_of(recipe), recipe)), ["set"]))
+
+
+def _sha256(path: Path) -> str:
+    with Wheel(path):  # This refuses what is no wheel, before it is read to its end.
+        return sha256_of(path)
+
+
+def _inspect_all(hashes: Mapping[Path, str], installer: Installer) -> list[Inspection]:
+    cache, progress = installer.cache, installer.progress
+    return in_parallel(lambda path: _inspect(path, hashes[path], cache, progress), hashes, 4)
+
+
+def _inspect(path: Path, sha256: str, cache: Cache, progress: Progress) -> Inspection:
+    key = key_of(code_version("checking/audit", "tools/wheels"), path.name, sha256)
+    with suppress(ValidationError):
+        return TypeAdapter(Inspection).validate_python(cache.recall("audit", key))
+    from jaxbuild.checking.audit.scan import (
+        inspect_wheel,  # The readers of binaries are slow to import.
+    )
+
+    with Wheel(path) as wheel, progress.task(f"Auditing {path.name}", "bytes") as advance:
+        inspection = inspect_wheel(wheel, cache.folder("scratch"), advance)
+    cache.remember("audit", key, asdict(inspection))
+    return inspection
+
+
+def promises_of(recipe: Recipe | None) -> Promises:
+    common = common_promises()
+    return recipe.promises.on_top_of(common) if recipe else common
+
+
+def _judge(
+    wheels: Sequence[Inspection], recipe: Recipe | None, installer: Installer
+) -> Iterator[AuditIssue]:
+    promises = promises_of(recipe)
+    for wheel in wheels:
+        made = promises.made_of(wheel.project, wheel.version)
+        tolerated = [pattern for promise in made for pattern in promise.tolerated]
+        for finding in (*wheel.findings, *promise_findings(wheel, promises)):
+            if finding.fails and any(pattern.search(finding.text) for pattern in tolerated):
+                finding = AuditIssue(finding.check, f"{finding.text}, a known bug", fails=False)
+            yield replace(finding, text=f"{wheel.project}: {finding.text}")
+    yield from library_findings(wheels, promises, recipe, installer)
+    yield from fit_findings(wheels, promises, recipe)
+
+
+def _checks(findings: Sequence[AuditIssue], names: Iterable[str]) -> Iterator[Check]:
+    for name in names:
+        sound, remedy = _CHECKS[name]
+        own = [finding for finding in findings if finding.check == name]
+        faults = [finding.text for finding in own if finding.fails]
+        unjudged = [finding.text for finding in own if isinstance(finding, Unjudged)]
+        notes = filter(None, [sound, *(finding.text for finding in own)])
+        if unjudged and not faults:
+            yield Check.not_run(f"audit-{name}", unjudged[0], _RETRY, kind="audit")
+        elif texts := list(dict.fromkeys(faults or notes)):
+            more = [f"and {len(texts) - _LISTED} more"] if len(texts) > _LISTED else []
+            yield Check(
+                name=f"audit-{name}",
+                kind="audit",
+                status="failed" if faults else "passed",
+                blame="wheels" if faults else None,
+                evidence=Evidence.INSPECTED,
+                detail="; ".join(texts[:_LISTED] + more),
+                remedy=remedy if faults else None,
+            )

@@ -1,0 +1,191 @@
+"""What supplies each library that a set needs: the set, the system, or a declared dependency.
+
+A dependency is judged in the version that an installer would choose today, by its list of files.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from posixpath import basename
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxbuild.checking.audit.expectations import target_for
+from jaxbuild.checking.audit.findings import AuditIssue, Inspection, Need
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.promises import Libraries, Promises
+from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.support.errors import DownloadFailed
+from jaxbuild.support.files import key_of
+from jaxbuild.support.host import Host
+from jaxbuild.support.parallel import in_parallel
+from jaxbuild.support.text import some
+from jaxbuild.tools.compatibility import Target
+from jaxbuild.tools.patching.file_trees import installed_path
+from jaxbuild.tools.venvs import Contents, Installer, NotInstallable
+from jaxbuild.tools.wheels.wheel import Wheel
+
+
+class Unjudged(AuditIssue):
+    """Why a check could not be made."""
+
+
+class Dependencies:
+    """The wheels that an installer would add to a set. No index is asked until one is needed."""
+
+    def __init__(
+        self, wheels: Sequence[Inspection], recipe: Recipe | None, installer: Installer
+    ) -> None:
+        self._wheels, self._recipe, self._installer = wheels, recipe, installer
+        self.trouble = ""
+        """Why they cannot be read, once that has been found."""
+
+    def declares(self, pattern: str) -> bool:
+        names = (line.name for wheel in self._wheels for line in wheel.requirements)
+        return any(fnmatchcase(canonicalize_name(name), pattern) for name in names)
+
+    def files(self, pattern: str = "*") -> dict[str, list[str]]:
+        """The installed paths of each one whose project matches, by its name and version."""
+        if self.trouble:
+            return {}
+        try:
+            chosen = [wheel for wheel in self._chosen if fnmatchcase(wheel.project, pattern)]
+            names = [f"{wheel.project} {wheel.version}" for wheel in chosen]
+            return dict(zip(names, in_parallel(self._paths_in, chosen), strict=True))
+        except (DownloadFailed, NotInstallable) as error:
+            self.trouble = error.message
+            return {}
+
+    @cached_property
+    def _chosen(self) -> Sequence[Artifact]:
+        target = target_for(self._wheels)
+        if not target or not (lines := self._requirements(target)):
+            return []
+        where = self._installer.foreign_target(target.platform, target.python, Host.current())
+        return self._installer.resolve(Contents((), requires=lines), where)
+
+    def _requirements(self, target: Target) -> tuple[str, ...]:
+        """What the set asks of other projects, with the extras that it asks of its own."""
+        own = {wheel.project: wheel for wheel in self._wheels}
+        wanted: list[tuple[str, str | None]] = [(project, None) for project in own]
+        if not self._recipe:
+            wanted += [(w.project, e) for w in own.values() if w.binaries for e in _extras_of(w)]
+        elif self._recipe.project in own:
+            wanted.append((self._recipe.project, self._recipe.extra))
+        lines = set()
+        for project, extra in wanted:  # It grows as the set's wheels ask for each other's extras.
+            for line in own[project].requirements:
+                name = canonicalize_name(line.name)
+                if not target.needs(line, extra):
+                    continue
+                if name in own:
+                    wanted += [(name, e) for e in line.extras if (name, e) not in wanted]
+                elif not line.url:  # A wheel under audit does not choose which hosts we ask.
+                    lines.add(_without_marker(line))
+        return tuple(sorted(lines))
+
+    def _paths_in(self, artifact: Artifact) -> list[str]:
+        cache, key = self._installer.cache, key_of(artifact.file, artifact.sha256)
+        paths: list[str] | None = cache.recall("members", key)
+        if paths is None:
+            stream = self._installer.fetcher.open_remote(artifact)
+            with Wheel(Path(artifact.file), stream) as wheel:
+                paths = [installed_path(path) for path in wheel.paths()]
+            if artifact.sha256:
+                cache.remember("members", key, paths)
+        return paths
+
+
+def _extras_of(wheel: Inspection) -> set[str]:
+    markers = " ".join(str(line.marker) for line in wheel.requirements)
+    return set(re.findall(r'extra == "([^"]+)"', markers))
+
+
+def _without_marker(line: Requirement) -> str:
+    return f"{line.name}[{','.join(sorted(line.extras))}]{line.specifier}".replace("[]", "")
+
+
+def library_findings(
+    wheels: Sequence[Inspection], promises: Promises, recipe: Recipe | None, installer: Installer
+) -> Iterator[AuditIssue]:
+    bundled = {path for wheel in wheels for path in wheel.binaries}
+    dependencies = Dependencies(wheels, recipe, installer)
+    # Loose wheels have no platform, and show their accelerator in a name or a label.
+    labels = " ".join(wheel.project + wheel.version_text for wheel in wheels)
+    purpose = recipe.platform.accelerator if recipe else labels
+    needed_by: dict[AuditIssue, list[str]] = defaultdict(list)
+    to_install: dict[str, list[str]] = defaultdict(list)
+    for need in (need for wheel in wheels for need in wheel.needs if not _finds(need, bundled)):
+        known = _known(need, promises)
+        if not known or (known.accelerator or "") not in purpose:
+            needed_by[_unexpected(need, known, bundled, dependencies)].append(need.needed_by)
+        elif found := _in_its_project(need, known, dependencies):
+            needed_by[found].append(need.needed_by)
+        elif known.part_of:
+            to_install[known.part_of].append(need.library)
+    for issue, paths in needed_by.items():
+        culprits = f" (needed by {some(paths)})" if issue.fails else ""
+        yield replace(issue, text=issue.text + culprits)
+    for package, names in to_install.items():
+        yield AuditIssue("libraries", f"needs {package} ({some(sorted(names))})", fails=False)
+
+
+def _in_its_project(need: Need, known: Libraries, dependencies: Dependencies) -> AuditIssue | None:
+    """None if the set does not bring the project that is known for this library."""
+    if not known.project or not dependencies.declares(known.project):
+        return None
+    files = dependencies.files(known.project)
+    if dependencies.trouble:
+        text = f"The dependencies could not be read: {dependencies.trouble}"
+        return Unjudged("dependencies", text, fails=False)
+    # A plugin loads these by their paths before it needs them, so the name is enough.
+    if giver := next((name for name, paths in files.items() if _named(need, paths)), None):
+        return AuditIssue("dependencies", f"{giver} has {need.library}", fails=False)
+    text = f"{need.library} is not in {some(files)}, which an installer chooses today"
+    return AuditIssue("dependencies", text) if files else None
+
+
+def _unexpected(
+    need: Need, known: Libraries | None, bundled: Collection[str], dependencies: Dependencies
+) -> AuditIssue:
+    """A library that the recipes do not expect is sound only if a dependency has it in place."""
+    files = dependencies.files()
+    if giver := next((name for name, paths in files.items() if _finds(need, paths)), None):
+        return AuditIssue("dependencies", f"{giver} has {need.library}", fails=False)
+    elsewhere = _named(need, bundled)
+    elsewhere += [f"{path} of {name}" for name in files for path in _named(need, files[name])]
+    if known:
+        text = f"{need.library} is allowed only in a set for {known.accelerator}"
+    elif elsewhere:
+        text = f"{elsewhere[0]} is not where the loader looks for it"
+    elif dependencies.trouble:
+        text = (
+            f"{need.library} is not bundled or part of the system, and the dependencies could not "
+            f"be read: {dependencies.trouble}"
+        )
+    else:
+        text = f"{need.library} is not bundled, declared or part of the system"
+    return AuditIssue("libraries", text)
+
+
+def _finds(need: Need, paths: Collection[str]) -> bool:
+    """Windows goes by name alone, once a package has loaded the DLL or added its folder."""
+    return bool(_named(need, paths)) if need.os == "win" else any(p in paths for p in need.places)
+
+
+def _named(need: Need, paths: Collection[str]) -> list[str]:
+    name = basename(need.library).lower()
+    return sorted(path for path in paths if basename(path).lower() == name)
+
+
+def _known(need: Need, promises: Promises) -> Libraries | None:
+    name = need.library.lower()
+    for libraries in promises.libraries.values():
+        if need.os in libraries.os and any(fnmatchcase(name, n.lower()) for n in libraries.names):
+            return libraries
+    return None

@@ -1,0 +1,171 @@
+"""What the raw results of probes and reproducers mean. Nothing here runs anything."""
+
+import re
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from jaxbuild.checking.runners import Capabilities
+from jaxbuild.formats.catalog.checks import Checks, Probe
+from jaxbuild.formats.catalog.patches import Patch
+from jaxbuild.formats.report import Check, Evidence, strength
+from jaxbuild.target.driver import SKIPPED, JobResult
+from jaxbuild.tools.known_failures import remedy_for
+
+_CRASH = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.+)")
+_FRAME = re.compile(r'File "(?:[^"]*[/\\])?([^"]+)", line (\d+)')
+_EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
+
+
+class ProbeLine(BaseModel):
+    """What a probe says of one check."""
+
+    name: str
+    status: Literal["passed", "failed", "not-run"]
+    detail: str = ""
+    evidence: Evidence = Evidence.HARDWARE
+    remedy: str | None = None
+
+
+class BugState(StrEnum):
+    PRESENT = "present"
+    """The control passed, and the bug showed with its signature."""
+    ABSENT = "absent"
+    BROKEN = "broken"
+    """The control failed, or the run failed in some other way."""
+    CANNOT_RUN = "cannot-run"
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    verdict: BugState
+    detail: str
+
+
+@dataclass(frozen=True)
+class Grader:
+    checks: Checks
+    capabilities: Capabilities
+
+    @property
+    def lacks_device(self) -> bool:
+        return self.checks.device is not None and not self.capabilities.has_device
+
+    def probe(self, name: str, probe: Probe, result: JobResult) -> list[Check]:
+        """A probe may lower its evidence, and never raise it above the recipe's or the runner's."""
+        graded = []
+        for found in findings_in(result, name, probe.reports).values():
+            remedy = found.remedy or self._remedy_for(found)
+            named = found.model_copy(update={"name": probe.prefix + found.name, "remedy": remedy})
+            limits = [Evidence(probe.evidence), *[Evidence.COMPILED] * self.lacks_device]
+            check = self._check(named, "probe", limits)
+            graded.append(check.model_copy(update={"probe": probe.prefix + name}))
+        return graded
+
+    def _remedy_for(self, found: ProbeLine) -> str | None:
+        """The recipe's own advice comes before the catalogue of known failures."""
+        if found.status != "failed":
+            return None
+        own = (text for key, text in self.checks.remedies.items() if key.search(found.detail))
+        return next(own, None) or remedy_for(found.detail)
+
+    def reproducer(self, patch: Patch, seen: Reproduction, remedy: str | None) -> Check:
+        """There is a `remedy` if the wheels lack the patch."""
+        name = f"patch:{patch.name}"
+        # In wheels without the patch, a broken reproducer neither shows the bug nor rules it out.
+        if seen.verdict is BugState.CANNOT_RUN or (remedy and seen.verdict is BugState.BROKEN):
+            return Check.not_run(name, seen.detail, kind="patch")
+        if seen.verdict is BugState.ABSENT:
+            found = ProbeLine(name=name, status="passed", detail=seen.detail)
+        else:
+            found = ProbeLine(name=name, status="failed", detail=seen.detail, remedy=remedy)
+        return self.on_the_cpu(found, "patch")
+
+    def on_the_cpu(self, found: ProbeLine, kind: str) -> Check:
+        """A script that runs without the accelerator says little about it."""
+        return self._check(found, kind, [Evidence.LOWERED] * self.lacks_device)
+
+    def _check(self, found: ProbeLine, kind: str, limits: list[Evidence]) -> Check:
+        if found.status == "not-run":
+            return Check.not_run(found.name, found.detail, found.remedy, kind=kind)
+        levels = [found.evidence, self.capabilities.evidence, *limits]
+        return Check(
+            name=found.name,
+            kind=kind,
+            status=found.status,
+            blame="wheels" if found.status == "failed" else None,
+            evidence=min(levels, key=strength),
+            detail=": ".join(filter(None, (self.capabilities.description, found.detail))),
+            remedy=found.remedy,
+        )
+
+
+def findings_in(result: JobResult, name: str, expected: tuple[str, ...]) -> dict[str, ProbeLine]:
+    """What the probe `name` reported, and what its ending says of the checks that it did not."""
+    found: dict[str, ProbeLine] = {}
+    garbled = []
+
+    def add(line: ProbeLine) -> None:
+        if line.name not in found or found[line.name].status != "failed":
+            found[line.name] = line
+
+    for text in result.reported:
+        try:
+            add(ProbeLine.model_validate_json(text))
+        except ValidationError:
+            garbled.append(text)
+    missing = [check for check in expected if check not in found]
+    if garbled and not missing:  # The line may have reported a failure.
+        detail = f"The probe printed a result that is not valid: {garbled[0][:200]}"
+        add(ProbeLine(name=name, status="failed", detail=detail))
+    first, *rest = missing or [name]
+    said = last_line(result.tail)
+    if result.returncode == SKIPPED:
+        for check in (first, *rest):
+            add(ProbeLine(name=check, status="not-run", detail=said))
+        return found
+    if result.ok and not missing:
+        return found or {name: ProbeLine(name=name, status="passed", detail=said)}
+    why = "The probe did not report it." if result.ok else describe_failure(result)
+    found[first] = ProbeLine(name=first, status="failed", detail=why)
+    ended = f"The probe ended at {first}."
+    return found | {n: ProbeLine(name=n, status="not-run", detail=ended) for n in rest}
+
+
+def reproduction_of(patch: Patch, results: Mapping[str, JobResult]) -> Reproduction:
+    """Tell a patch's bug from any other failure. A control is optional after a pass."""
+    assert patch.spec.reproducer
+    fault, control = results[f"{patch.name} fault"], results.get(f"{patch.name} control")
+    for result in filter(None, (fault, control)):
+        if result.returncode == SKIPPED or not result.started:
+            return Reproduction(BugState.CANNOT_RUN, last_line(result.tail))
+    if control and not control.ok:
+        return Reproduction(BugState.BROKEN, f"The control failed. {describe_failure(control)}")
+    if fault.ok:
+        return Reproduction(BugState.ABSENT, "The bug is not present.")
+    if match := patch.spec.reproducer.signature.search(fault.tail):
+        start = fault.tail.rfind("\n", 0, match.start()) + 1
+        return Reproduction(BugState.PRESENT, fault.tail[start:].partition("\n")[0].strip()[:400])
+    why = f"The reproducer failed without the bug's signature. {describe_failure(fault)}"
+    return Reproduction(BugState.BROKEN, why)
+
+
+def last_line(output: str) -> str:
+    return output.strip().rpartition("\n")[2].strip()[:400]
+
+
+def describe_failure(result: JobResult) -> str:
+    if result.stopped_after is not None:
+        return f"It hung, and was stopped after {result.stopped_after:g} s."
+    crash = _CRASH.search(result.tail)
+    if crash or result.returncode < 0:
+        cause = crash[1] if crash else signal.strsignal(-result.returncode)
+        frame = _FRAME.search(result.tail.rpartition("Current thread")[2]) if crash else None
+        return f"It crashed: {cause}" + (f", at {frame[1]}:{frame[2]}." if frame else ".")
+    exceptions = _EXCEPTION.findall(result.tail)
+    said = exceptions[-1][:400] if exceptions else last_line(result.tail)
+    return f"It exited with {result.returncode}" + (f": {said}" if said else ".")

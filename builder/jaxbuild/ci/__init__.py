@@ -1,1 +1,0 @@
-"""What the GitHub workflows decide, so that their steps stay short."""

@@ -1,1 +1,0 @@
-"""Python interpreters, and the environments that wheels are installed into."""

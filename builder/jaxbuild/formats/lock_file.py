@@ -1,0 +1,103 @@
+"""jaxbuild.lock: for each set, all that decides its bytes, and the user's own files.
+
+A file is named with its hash and not by its URL, so the lock holds no credentials or local paths,
+and works with any mirror.
+"""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tomlkit
+from pydantic import AfterValidator, Field, NonNegativeInt
+
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.documents import validate
+from jaxbuild.formats.catalog.fields import FileName, Model, Sha256
+from jaxbuild.formats.migrations import OldDigests, migrate_lock
+from jaxbuild.formats.saved_plan import SavedPlan
+from jaxbuild.support.errors import BadInput
+from jaxbuild.support.files import write_text
+from jaxbuild.support.text import parse_toml, read_text
+
+_HEADER = "# Written by `jaxbuild lock`. Commit this file, and do not edit it.\n"
+_RESTORE = (
+    "Restore it from version control (after a merge conflict, keep either version), "
+    "then run `jaxbuild lock`. To start a new lock, delete the file first."
+)
+
+
+def _wheel_or_sdist(name: str) -> str:
+    _ = Artifact(name, None).project  # It raises ValueError for any other file.
+    return name
+
+
+class LockedSet(Model):
+    asked: str
+    """See `ProjectSet.asked`."""
+    name: FileName
+    revision: NonNegativeInt
+    conditions: dict[str, str]
+    """See `conditions_of`."""
+    schema_1: OldDigests | None = None
+    """Of an entry that comes from a lock of the first format, until `jaxbuild lock` renews it."""
+    outputs: dict[FileName, Sha256]
+    """The wheels that it gives. One that Bazel compiles has no fixed hash, and is left out."""
+    dependencies: dict[Annotated[FileName, AfterValidator(_wheel_or_sdist)], Sha256]
+    plan: SavedPlan
+
+    @property
+    def files(self) -> dict[str, str | None]:
+        """The hash of each input and dependency."""
+        inputs = {file.file: file.sha256 for wheel in self.plan.wheels for file in wheel.inputs}
+        return inputs | self.dependencies
+
+    @property
+    def dependency_files(self) -> tuple[Artifact, ...]:
+        return tuple(Artifact(file, sha256) for file, sha256 in self.dependencies.items())
+
+
+class Lock(Model):
+    format_version: Literal[2] = Field(alias="schema")
+    jaxbuild: str
+    """The version that wrote it."""
+    revision: NonNegativeInt
+    """The highest that any set has had."""
+    sets: tuple[LockedSet, ...]
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            data = parse_toml(read_text(path))
+        except ValueError as error:
+            raise BadInput(f"{path} is not valid TOML: {error}.", _RESTORE) from error
+        version = data.get("schema")
+        if isinstance(version, int) and version > 2:
+            raise BadInput(
+                f"{path} has schema = {version}, and this jaxbuild reads only 1 and 2.",
+                "Upgrade jaxbuild.",
+            )
+        try:
+            return validate(cls, migrate_lock(data) if version == 1 else data, path)
+        except BadInput as error:
+            raise BadInput(error.message, _RESTORE) from error
+
+    def write(self, path: Path) -> None:
+        data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+        write_text(path, _HEADER + tomlkit.dumps(_without_nulls(data)))
+
+    def entry(self, asked: str, asked_in_schema_1: str) -> LockedSet | None:
+        """The set that was asked for in these words. The first format used other words."""
+        for entry in self.sets:
+            if entry.asked == asked:
+                return entry
+        for entry in self.sets:
+            if entry.schema_1 and entry.asked == asked_in_schema_1:
+                return entry
+        return None
+
+
+def _without_nulls(data: Any) -> Any:
+    """TOML has none. Reading a saved plan puts them back."""
+    if isinstance(data, dict):
+        return {key: _without_nulls(value) for key, value in data.items() if value is not None}
+    return [_without_nulls(item) for item in data] if isinstance(data, list) else data

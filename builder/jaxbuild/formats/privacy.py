@@ -1,0 +1,63 @@
+"""Telling public URLs from private ones, which must not leave the user's machine.
+
+No rule can find a token in a path, or tell that a host is internal. So every URL is private unless
+jaxbuild's own recipes or patches name it, or a public index lists it (`Artifact.is_public_at`).
+"""
+
+import functools
+import json
+import re
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from jaxbuild.formats.catalog.documents import PATCHES, RECIPES, read_toml
+from jaxbuild.formats.report import Report
+from jaxbuild.support.urls import redact
+
+M = TypeVar("M", bound=BaseModel)
+
+_URL = re.compile(r"\b[a-z][a-z0-9+]*://[^\s\"]*[^\s.,:;'\")\]>]", re.IGNORECASE)
+HIDDEN = "<private URL>"
+
+
+@functools.cache
+def _shipped() -> tuple[str, ...]:
+    paths = (path for top in (RECIPES, PATCHES) for path in top.rglob("*.toml"))
+    texts = (json.dumps(read_toml(path)).replace("\\n", " ") for path in paths)
+    return tuple({f"{url.rstrip('/')}/" for text in texts for url in _URL.findall(text)})
+
+
+def is_public(url: str) -> bool:
+    return "?" not in url and f"{url}/".startswith(_shipped())
+
+
+def hide_private(text: str) -> str:
+    return _URL.sub(lambda url: url[0] if is_public(url[0]) else HIDDEN, redact(text))
+
+
+def without_private_urls(model: M) -> M:
+    return model.model_validate(_hidden(model.model_dump(mode="json", by_alias=True)))
+
+
+def without_private_files(report: Report) -> Report:
+    """The report as it is printed and stored: a file's URL is in it only if that is public."""
+    wheels = []
+    for wheel in report.wheels:
+        inputs = tuple(map(without_private_urls, wheel.inputs))
+        wheels.append(wheel.model_copy(update={"inputs": inputs}))
+    others = report.dependencies and tuple(map(without_private_urls, report.dependencies))
+    return report.model_copy(update={"wheels": tuple(wheels), "dependencies": others})
+
+
+def _hidden(data: Any) -> Any:
+    match data:
+        case str():
+            return hide_private(data)
+        case list():
+            return [_hidden(item) for item in data]
+        case {"url": str(url), "file": _}:
+            return data if data.get("public") or is_public(url) else {**data, "url": None}
+        case dict():
+            return {key: _hidden(value) for key, value in data.items()}
+    return data

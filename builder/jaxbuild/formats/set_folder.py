@@ -1,0 +1,295 @@
+"""A set's folder: its wheels, report.json, and the files that install it."""
+
+import filecmp
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import tomlkit
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.privacy import without_private_files
+from jaxbuild.formats.report import Dependency, Report, WheelRecord, origins
+from jaxbuild.support.errors import BadInput
+from jaxbuild.support.files import remove_leftovers, replacing, sha256_of, write_text
+from jaxbuild.support.host import Python
+from jaxbuild.support.text import parse_toml, quote, read_text
+
+REPORT = "report.json"
+FAILED_REPORT = "failed-report.json"
+# While a set is being replaced, this lists the wheels that a kill could leave in no report.
+_JOURNAL = ".jaxbuild-writing.json"
+
+HEADER = "# Written by jaxbuild."
+PYLOCK = "pylock.toml"
+CONSTRAINTS = "constraints.txt"
+INSTALL_FILES = ("requirements.txt", CONSTRAINTS, PYLOCK, "uv-project.toml")
+
+
+def read_set(folder: Path) -> tuple[Report, list[Path]]:
+    """A set's report and wheels, each checked against its hash."""
+    if not (folder / REPORT).is_file():
+        failed = (folder / FAILED_REPORT).is_file()
+        raise BadInput(
+            f"{folder} holds " + (f"only a {FAILED_REPORT}." if failed else f"no {REPORT}."),
+            "Name a folder in which `jaxbuild wheel` has written a set.",
+        )
+    report = Report.read(folder / REPORT)
+    if wrong := [
+        wheel.file for wheel in report.wheels if not _holds(folder / wheel.file, wheel.sha256)
+    ]:
+        raise BadInput(
+            f"In {folder}, these are missing or differ from {REPORT}: {', '.join(wrong)}.",
+            "Copy the whole folder again, or build the set again.",
+        )
+    return report, [folder / wheel.file for wheel in report.wheels]
+
+
+def holds_set(folder: Path, wheels: Mapping[str, str]) -> bool:
+    """Whether the folder's report is for the wheels that have these names and hashes."""
+    return _is_ours(folder / REPORT) and Report.parse(folder / REPORT).hashes == wheels
+
+
+def is_complete(folder: Path, report: Report) -> bool:
+    """Whether the set has its dependencies on record, and every file as it was written."""
+    if report.dependencies is None or (folder / _JOURNAL).exists():
+        return False
+    return all(_holds(folder / name, sha256) for name, sha256 in report.files.items())
+
+
+def check_writable(folder: Path) -> None:
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise BadInput(f"{nearest} is a file, not a folder.", "Choose another --out.")
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise BadInput(
+            f"Cannot write in {nearest}: {error.strerror}.", "Choose another --out."
+        ) from error
+
+
+def check_destination(folder: Path, wheel_files: Sequence[str]) -> None:
+    """Fail now, not after the build, if a set cannot go here or would replace a user's file."""
+    check_writable(folder)
+    recorded = {wheel.file for wheel in _written_before(folder)}
+    # Even a wheel with the right bytes: once it is in a report, the next set would delete it.
+    wheels = [name for name in wheel_files if name not in recorded]
+    for name in (*INSTALL_FILES, REPORT, FAILED_REPORT, *wheels):
+        if (folder / name).exists() and (name in wheels or not _is_ours(folder / name)):
+            raise BadInput(
+                f"{folder / name} would be replaced, but jaxbuild did not write it.",
+                "Move it, or choose another --out.",
+            )
+
+
+def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> Report:
+    """Replace any earlier set, and return the report as it is stored.
+
+    All is written before anything is renamed, and the report is renamed last.
+    """
+    texts = install_files(report)
+    hashes = {
+        name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items() if text
+    }
+    report = without_private_files(report).model_copy(update={"files": report.files | hashes})
+    check_destination(folder, [wheel.file for wheel in report.wheels])
+    remove_leftovers(folder)
+    ours = [*_written_before(folder), *report.wheels]
+    write_report(folder / _JOURNAL, report.model_copy(update={"wheels": tuple(ours)}))
+    with ExitStack() as renames:  # They happen in reverse order.
+        renames.enter_context(replacing(folder / REPORT)).write_bytes(_as_text(report).encode())
+        for name, text in texts.items():
+            if text:
+                renames.enter_context(replacing(folder / name)).write_bytes(text.encode())
+            else:
+                (folder / name).unlink(missing_ok=True)
+        for record, wheel in zip(report.wheels, wheels, strict=True):
+            # Comparing with a file whose hash is known is several times faster than hashing.
+            there = folder / record.file
+            if not (there.is_file() and filecmp.cmp(wheel, there, shallow=False)):
+                shutil.copyfile(wheel, renames.enter_context(replacing(there)))
+    current = {record.file for record in report.wheels}
+    for record in ours:
+        if record.file not in current and _holds(folder / record.file, record.sha256):
+            (folder / record.file).unlink()
+    (folder / FAILED_REPORT).unlink(missing_ok=True)
+    (folder / _JOURNAL).unlink()
+    return report
+
+
+def write_report(path: Path, report: Report) -> None:
+    write_text(path, _as_text(report))
+
+
+def _written_before(folder: Path) -> list[WheelRecord]:
+    reports = (folder / name for name in (REPORT, _JOURNAL))
+    return [wheel for path in reports if _is_ours(path) for wheel in Report.parse(path).wheels]
+
+
+def _as_text(report: Report) -> str:
+    return json.dumps(report.as_json(), indent=2) + "\n"
+
+
+def _holds(path: Path, sha256: str | None) -> bool:
+    return path.is_file() and sha256_of(path) == sha256
+
+
+def _is_ours(path: Path) -> bool:
+    try:
+        return (
+            bool(Report.parse(path))
+            if path.suffix == ".json"
+            else read_text(path).startswith(HEADER)
+        )
+    except BadInput:
+        return False
+
+
+def requirements(report: Report) -> list[str]:
+    """Every wheel by its full version, with the extra that brings the vendor's libraries."""
+    project, *others = report.wheels
+    extra = f"[{report.extra}]" if report.extra else ""
+    return [
+        f"{project.name}{extra}=={project.version}",
+        *(f"{w.name}=={w.version}" for w in others),
+    ]
+
+
+def _with_packages(report: Report) -> list[str]:
+    """The set's requirements, and those of --with at the versions that were tested."""
+    versions = {other.name: other.version for other in report.dependencies or ()}
+    lines = requirements(report)
+    for text in report.packages:
+        # By its name alone, a package that came from a URL could be a stranger's.
+        if _has_url(text):
+            continue
+        wanted = Requirement(text)
+        if version := versions.get(canonicalize_name(wanted.name)):
+            extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
+            lines.append(f"{wanted.name}{extras}=={version}")
+    return lines
+
+
+def _has_url(requirement: str) -> bool:
+    return "@" in requirement.partition(";")[0]
+
+
+def _constraints(report: Report) -> list[str]:
+    return [f"{other.name}=={other.version}" for other in report.dependencies or ()]
+
+
+def default_folder(report: Report) -> Path:
+    return Path("dist", f"{report.platform}-{report.jax}-{Python.parse(report.python).abi}")
+
+
+def install_line(report: Report, folder: Path) -> str:
+    options = ["--find-links", str(folder)]
+    if report.dependencies:
+        options += ["--constraint", str(folder / CONSTRAINTS)]
+    return quote(["pip", "install", *options, *_with_packages(report)])
+
+
+def install_notes(report: Report) -> list[str]:
+    """What the install line and requirements.txt leave out."""
+    names = [text.partition("@")[0].strip() for text in report.packages if _has_url(text)]
+    return [f"{name} comes from a URL, so only a {PYLOCK} installs it." for name in names]
+
+
+def install_files(report: Report) -> dict[str, str | None]:
+    """The text of each file, by its name. None for one that this set cannot have."""
+    notes = [*origins(report.wheels), *install_notes(report)]
+    return {
+        # pip and uv both take a relative --find-links from the file's own folder.
+        "requirements.txt": _lines(
+            f"{HEADER} Use: pip install -r THIS_FILE",
+            *(f"# {' '.join(text.split())}" for text in notes),
+            "--find-links .",
+            *([f"--constraint {CONSTRAINTS}"] if report.dependencies else []),
+            *_with_packages(report),
+        ),
+        CONSTRAINTS: _lines(
+            f"{HEADER} Later installs keep these versions with: pip install -c THIS_FILE flax",
+            *(f"{wheel.name}=={wheel.version}" for wheel in report.wheels),
+            *_constraints(report),
+        ),
+        PYLOCK: pylock(report),
+        "uv-project.toml": _uv_project(report),
+    }
+
+
+def pylock(report: Report) -> str | None:
+    """PEP 751's file. None unless the URL of every dependency is known."""
+    if report.dependencies is None or not all(other.url for other in report.dependencies):
+        return None
+    platform, python = Platform.parse(report.platform), Python.parse(report.python)
+    machine = platform.machine.upper() if platform.os == "win" else platform.machine
+    packages = [_package(wheel, path=wheel.file) for wheel in report.wheels]
+    packages += [_package(other, url=other.url) for other in report.dependencies]
+    lock: dict[str, object] = {
+        "lock-version": "1.0",
+        "environments": [
+            f"sys_platform == '{platform.sys_platform}' and platform_machine == '{machine}'"
+        ],
+        "requires-python": f"=={python.number}.*",
+        "created-by": "jaxbuild",
+        "packages": sorted(packages, key=lambda package: str(package["name"])),
+    }
+    if private := _private_inputs(report):
+        lock["tool"] = {"jaxbuild": {"schema": 1, "urls": private}}
+    header = [f"{HEADER} Use: uv pip install -r THIS_FILE"]
+    if untested := [other.name for other in report.dependencies if not other.tested]:
+        header.append(f"# The build's checks did not run with: {', '.join(untested)}")
+    return _lines(*header) + tomlkit.dumps(lock)
+
+
+def _package(record: WheelRecord | Dependency, **place: object) -> dict[str, object]:
+    file = {"name": record.file, **place, "hashes": {"sha256": record.sha256}}
+    source = {"wheels": [file]} if record.file.endswith(".whl") else {"sdist": file}
+    return {"name": record.name, "version": record.version, **source}
+
+
+def _private_inputs(report: Report) -> dict[str, str]:
+    """The URLs of the unchanged wheels, which `index add --link` publishes."""
+    inputs = [file for wheel in report.wheels if wheel.route == "pin" for file in wheel.inputs]
+    return {file.file: file.url for file in inputs if file.url and not file.public}
+
+
+def urls_in(folder: Path) -> dict[str, str]:
+    """The URL of each file that the set's pylock.toml names. No other file has the private ones."""
+    urls: dict[str, str] = {}
+    with suppress(BadInput, ValueError, LookupError, TypeError):
+        lock = parse_toml(read_text(folder / PYLOCK))
+        for package in lock["packages"]:
+            file = package.get("sdist") or package["wheels"][0]
+            if "url" in file:
+                urls[file["name"]] = str(file["url"])
+        urls |= lock["tool"]["jaxbuild"]["urls"]
+    return urls
+
+
+def _uv_project(report: Report) -> str:
+    """uv goes back to the index's wheels at its next lock, unless each has a source."""
+    folder = default_folder(report).as_posix()
+    return _lines(
+        f"{HEADER} Merge this into the pyproject.toml of a uv project.",
+        "# If the set is not in this folder of the project, change the paths.",
+        "[project]",
+        f"dependencies = {tomlkit.item(_with_packages(report)).as_string()}",
+        "",
+        "[tool.uv]",
+        f"constraint-dependencies = {tomlkit.item(_constraints(report)).as_string()}",
+        "",
+        "[tool.uv.sources]",
+        *(f'"{w.name}" = {{ path = "{folder}/{w.file}" }}' for w in report.wheels),
+    )
+
+
+def _lines(*lines: str) -> str:
+    return "".join(f"{line}\n" for line in lines)

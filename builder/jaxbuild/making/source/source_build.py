@@ -1,0 +1,170 @@
+"""What a user can ask of a build from source, and all that such a build will do."""
+
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from packaging.version import Version
+
+from jaxbuild.formats.catalog.fields import VersionField
+from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Edit, Patch
+from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.catalog.source_table import CpuBaseline, HostRequirements, Origin, Source
+from jaxbuild.formats.plan import Plan, Steps
+from jaxbuild.formats.report import SourceRecord
+from jaxbuild.making.source.bazelrc import (
+    BASE_OPTIONS,
+    BazelSettings,
+    changes_output,
+    line_for,
+    shown,
+)
+from jaxbuild.making.source.checkouts import LocalTree
+from jaxbuild.support.errors import BadInput
+from jaxbuild.support.files import key_of
+from jaxbuild.support.urls import public_url
+
+
+@dataclass(frozen=True)
+class SourceOptions:
+    from_source: bool = False
+    analyze: bool = False
+    folder: Path | None = None
+    gpu_architectures: tuple[str, ...] = ()
+    cpu_baseline: CpuBaseline | None = None
+    bazel_options: tuple[str, ...] = field(default=(), repr=False)
+    site: BazelSettings = field(default_factory=BazelSettings)
+    container: Mapping[str, object] | None = field(default=None, repr=False)
+    """To build in a container: the options by their long names, for the jaxbuild in it."""
+    in_container: bool = False
+    """This is that jaxbuild."""
+    local: LocalTree | None = None
+    """What `folder` holds, once the route has read it."""
+
+    @classmethod
+    def among(cls, route_options: Mapping[str, object]) -> Self:
+        options = route_options.get("source")
+        return options if isinstance(options, cls) else cls()
+
+    @property
+    def output_options(self) -> list[str]:
+        """The user's Bazel options that can change the wheels, without their secrets."""
+        return [shown(option) for option in self.bazel_options if changes_output(option)]
+
+
+class SourceSteps(Steps):
+    """One run of one command, which makes every wheel of the set whose route is `source`."""
+
+    repository: str
+    version: VersionField
+    tags: dict[str, str]
+    """Of each wheel that it makes."""
+    pins: dict[str, str]
+    """What the recipe, the options and the machine must give when it runs: see `pins_of`."""
+    era: str | None
+    """None where the project's build backend calls Bazel."""
+    bzlmod: bool
+    environment: dict[str, str]
+    command: tuple[str, ...]
+    options: tuple[str, ...]
+    """The recipe's options for Bazel. Like `command`, they hold `{placeholders}`."""
+    packages: tuple[str, ...] | None
+    """For an environment of the target's Python; None if Bazel brings its own."""
+    gpu_architectures: tuple[str, ...]
+    cpu_baseline: CpuBaseline
+    cpu_chosen: bool
+    """Whether the user chose the baseline."""
+    machine: HostRequirements
+
+    def templates(self, site: BazelSettings) -> tuple[str, ...]:
+        """Bazel's options, but for the user's and for those that replace a repository."""
+        # This is how a repository rule learns that another Python is behind the same path.
+        python = [] if self.packages is None else ["--repo_env=PYTHON_LIB_PATH={python_lib}"]
+        return (*BASE_OPTIONS, *site.options, *python, *self.options)
+
+    def changed_pins(self, plan: Plan) -> list[str]:
+        """The names of those that the plan's recipe and options no longer give."""
+        options = SourceOptions.among(plan.route_options)
+        pins = pins_of(plan.recipe, self.version, options, self.cpu_baseline)
+        return sorted({name for name, _ in pins.items() ^ self.pins.items()})
+
+    def describe(self, plan: Plan) -> Mapping[str, object]:
+        return {"command": self.command, "source": self.record(plan)}
+
+    def record(self, plan: Plan) -> SourceRecord:
+        source, options = source_of(plan.recipe), SourceOptions.among(plan.route_options)
+        origins = origins_of(plan.recipe, self.version, options)
+        needs = self.machine.model_dump(mode="json", include=_NEEDS, exclude_defaults=True)
+        programs = [tool.programs[0] for tool in self.machine.tools.values() if tool.required]
+        bazelrc = map(shown, (*self.templates(options.site), *options.bazel_options))
+        return SourceRecord(
+            era=self.era,
+            bazel=source.bazel,
+            repositories={name: _place(origin) for name, origin in origins.items()},
+            bazelrc=tuple(map(line_for, bazelrc)),
+            environment=self.environment,
+            packages=self.packages or (),
+            gpu_architectures=self.gpu_architectures,
+            cpu_baseline=self.cpu_baseline,
+            needs=needs | ({"programs": " ".join(programs)} if programs else {}),
+        )
+
+
+def source_of(recipe: Recipe) -> Source:
+    if not recipe.source:
+        raise BadInput(
+            f"The recipe for {recipe.platform} does not say how to build from source.",
+            "Give the recipe a [source] table; docs/building-from-source.md shows one.",
+        )
+    return recipe.source
+
+
+def origins_of(
+    recipe: Recipe, version: Version, options: SourceOptions
+) -> dict[str, Origin | LocalTree]:
+    """Where each repository comes from. The first is the project's own."""
+    source = source_of(recipe)
+    if not (tree := options.local or source.tree_for(version)):
+        name = next(iter(source.buildable(recipe.wheels)), recipe.project)
+        raise BadInput(
+            f"The recipe pins no source for {name} {version}.",
+            "Give a checkout of it with --source DIR, or list it under source.trees in a recipe.",
+        )
+    return {source.repository or recipe.project: tree, **source.repositories}
+
+
+def pins_of(
+    recipe: Recipe, version: Version, options: SourceOptions, baseline: CpuBaseline
+) -> dict[str, str]:
+    """What decides the wheels' bytes, and is saved only by its hash or its version.
+
+    The URLs, folders and options behind these can hold credentials or paths of this machine.
+    """
+    source = source_of(recipe)
+    pins = {
+        f"the source of {name}": origin.sha256 or getattr(origin, "commit", None)
+        for name, origin in origins_of(recipe, version, options).items()
+    }
+    pins |= {f"the BUILD file of {name}": r.build_file for name, r in source.repositories.items()}
+    pins["Bazel's version"] = source.bazel
+    pins["--bazel-option"] = key_of(options.output_options) if options.output_options else None
+    pins["the machine"] = key_of(platform.node()) if baseline == "native" else None
+    return {name: pin for name, pin in pins.items() if pin}
+
+
+def source_edits(patch: Patch, version: Version) -> list[Edit]:
+    edits = patch.spec.edits
+    return [e for e in edits if e.target.startswith(SOURCE_PREFIX) and version in e.versions]
+
+
+_NEEDS = {"hosts", "msvc", "cuda", "cudnn", "glibc", "disk_gb", "memory_gb"}
+
+
+def _place(tree: Origin | LocalTree) -> str:
+    if isinstance(tree, LocalTree):
+        return f"a copy of {tree.root.name}"
+    if tree.git:
+        return f"{public_url(tree.git)}@{tree.commit}"
+    return public_url(tree.url) if tree.url else str(tree.file)

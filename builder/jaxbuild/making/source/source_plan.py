@@ -1,0 +1,372 @@
+"""The `source` route's share of a plan: which wheels Bazel builds, how, and under what labels."""
+
+import platform as this_machine
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from packaging.version import Version
+
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.patches import (
+    SOURCE_PREFIX,
+    AddEdit,
+    DiffEdit,
+    Edit,
+    Patch,
+    RewriteEdit,
+)
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.promises import GpuNames, Promises, WheelPromise, common_promises
+from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.catalog.source_table import (
+    BuildRule,
+    Era,
+    HostRequirements,
+    Origin,
+    Source,
+    Tool,
+)
+from jaxbuild.formats.plan import PlannedWheel
+from jaxbuild.making.route import Order, Outline
+from jaxbuild.making.source.bazelrc import check_placeholders, command_for, fill, holds
+from jaxbuild.making.source.checkouts import GET_GIT, LocalTree, artifact_of
+from jaxbuild.making.source.pins import version_of
+from jaxbuild.making.source.source_build import (
+    SourceOptions,
+    SourceSteps,
+    origins_of,
+    pins_of,
+    source_edits,
+    source_of,
+)
+from jaxbuild.support.errors import BadInput
+from jaxbuild.tools.patching.diffs import parse_diff
+from jaxbuild.tools.wheels.provenance import labelled
+
+_PATHS = ("python", "python_lib", "output_root", "output_base", "output_path")
+_GIT = Tool(programs=("git",), remedy=GET_GIT)
+_COMPILER = Tool(programs=("g++", "c++"), remedy="Install a C++ compiler, such as g++.")
+_CLANG = Tool(
+    programs=("clang",),
+    remedy="Install LLVM 18 or later, with clang on PATH.",
+    in_container="dnf install -y clang",
+)
+_ANY_GPU = GpuNames(spellings={r"[a-z][a-z_]*\d[\w-]*": r"\g<0>"}, examples="sm_87 or gfx942")
+_SYSTEMS = ("linux", "mac", "win", "x86_64", "aarch64")
+
+
+def wheels_to_build(outline: Outline) -> dict[str, str]:
+    """The reason for each, in the recipe's order."""
+    recipe, options = outline.recipe, SourceOptions.among(outline.route_options)
+    source = recipe.source
+    buildable = source.buildable(recipe.wheels) if source else []
+    reasons = {
+        name: "the recipe says so" if rule.route else "upstream publishes no such wheel"
+        for name, rule in recipe.wheels.items()
+        if recipe.builds_always(name)
+    }
+    for reason, gpu in _demands(source, version_to_build(outline), outline.patches, options):
+        if not source or not buildable:
+            raise BadInput(
+                f"{recipe.platform} would have to be built from source, because {reason}, "
+                "and its recipe does not say how.",
+                "Give the recipe a [source] table; docs/building-from-source.md shows one.",
+            )
+        for name in _reached(source, buildable, gpu):
+            reasons.setdefault(name, reason)
+    if options.gpu_architectures and not (source and _reached(source, buildable, True)):
+        raise BadInput(
+            f"{recipe.platform} has no GPU code that jaxbuild can build.",
+            "Leave out --gpu-arch, or choose another platform.",
+        )
+    return {name: reasons[name] for name in buildable if name in reasons}
+
+
+def version_to_build(outline: Outline) -> Version | None:
+    """That of the first wheel that can be compiled, which need not be the release's."""
+    recipe, release = outline.recipe, outline.release
+    names = recipe.source.buildable(recipe.wheels) if recipe.source else []
+    if not recipe.source or not names:
+        return release
+    if outline.versions:
+        return outline.versions[names[0]]
+    leader = names[0]
+    while matched := recipe.wheels[leader].matches:
+        leader = matched
+    if release and leader == recipe.project:
+        return release
+    # Only the release's metadata names it, and no index was asked. It is the release's own
+    # version, or the last one before: jax 0.5.2 was released without a jaxlib.
+    pinned = (tree.version for tree in recipe.source.trees)
+    fitting = (v for v in pinned if (v <= release if release else v in recipe.releases))
+    return max(fitting, default=release)
+
+
+def _demands(
+    source: Source | None, version: Version | None, patches: Sequence[Patch], options: SourceOptions
+) -> Iterator[tuple[str, bool | None]]:
+    """Each reason to build, and whether it is for the wheels with GPU code, without, or all."""
+    asked = {
+        "--from-source": options.from_source,
+        "--source": options.folder,
+        "--cpu-baseline": options.cpu_baseline,
+        "--bazel-option": options.output_options,
+    }
+    yield from ((f"{option} was given", None) for option in asked if asked[option])
+    if options.gpu_architectures:
+        yield "--gpu-arch was given", True
+    for patch in patches:
+        for edit in source_edits(patch, version) if version else ():
+            for path in _paths(patch, edit):
+                reason = f"the patch {patch.name} changes compiled code"
+                yield reason, _reach(source, edit.target.removeprefix(SOURCE_PREFIX), path)
+
+
+def _reach(source: Source | None, repository: str, path: str) -> bool | None:
+    for rule in source.reach if source else ():
+        if rule.repository == repository and any(fnmatchcase(path, glob) for glob in rule.paths):
+            return rule.gpu
+    return None
+
+
+def _reached(source: Source, buildable: Sequence[str], gpu: bool | None) -> list[str]:
+    return [name for name in buildable if gpu in (None, bool(source.wheels[name].gpu_family))]
+
+
+def _paths(patch: Patch, edit: Edit) -> list[str]:
+    match edit:
+        case DiffEdit():
+            files = parse_diff(patch.read(edit.file), str(patch.folder / edit.file))
+            return [path for file in files for path in (*file.paths, file.source) if path]
+        case AddEdit():
+            return list(edit.files)
+        case RewriteEdit():
+            return list(edit.paths)
+    raise BadInput(
+        f"The patch {patch.name} edits the requirements of {edit.target}, which is not a wheel.",
+        "Make a wheel's project the target of that edit.",
+    )
+
+
+def plan_steps(outline: Outline, names: Sequence[str]) -> SourceSteps:
+    """The build that makes the wheels `names`."""
+    recipe, python, platform = outline.recipe, outline.python, outline.recipe.platform
+    source, options = source_of(recipe), SourceOptions.among(outline.route_options)
+    version = _checked(version_to_build(outline), source, names[0], options.local)
+    origins = origins_of(recipe, version, options)
+    era = _era(source, names[0], version)
+    family = next(filter(None, (source.wheels[name].gpu_family for name in names)), None)
+    asked = options.gpu_architectures or source.gpu_architectures
+    architectures = _architectures(asked, family, recipe) if family else ()
+    baseline = options.cpu_baseline or source.cpu_baseline
+    values = {
+        "parts": ",".join(source.wheels[name].part or name for name in names),
+        "python_version": python.number + "-ft" * python.free_threaded,
+        "cpu_baseline": baseline,
+        "cuda_version": source.cuda_version,
+        "cudnn_version": source.cudnn_version,
+        "gpu_architectures": ",".join(architectures),
+        **({f"{family}_major": platform.accelerator.removeprefix(family)} if family else {}),
+    }
+    known = {name: value for name, value in values.items() if value}
+    facts = _facts(recipe, names, family) | {name: name in known for name in values}
+    rules = [
+        rule
+        for rule in source.rules.values()
+        if (not rule.versions or version in rule.versions) and holds(rule.when, facts)
+    ]
+    own = [*source.options, *(source.release_options if baseline == "release" else ())]
+    own += [option for rule in rules for option in rule.options]
+    packages = (*source.packages_for(version), *(() if era else ("build",)))
+    manylinux = options.in_container or options.container is not None
+    if manylinux and platform.os != "linux":
+        raise BadInput(f"A container cannot build {platform}.", "Leave out --container.")
+    earned = _own_compiler(era, rules, platform)
+    system = _platform_tag(source, rules, earned) or _machine_tag(platform, manylinux=manylinux)
+    implied = _implied_needs(platform, era, origins.values(), facts, own_compiler=bool(earned))
+    interpreter = f"{python.abi.removesuffix('t')}-{python.abi}"
+    steps = SourceSteps(
+        repository=next(iter(origins)),
+        version=str(version),
+        tags={
+            name: f"{'py3-none' if source.wheels[name].any_python else interpreter}-{system}"
+            for name in names
+        },
+        pins=pins_of(recipe, version, options, baseline),
+        era=era and era.name,
+        bzlmod=bool(era and era.bzlmod),
+        environment=era.environment if era else {},
+        command=fill(command_for(source, era, facts), known),
+        options=fill(own, known),
+        packages=None if era and era.own_python else packages,
+        gpu_architectures=architectures,
+        cpu_baseline=baseline,
+        cpu_chosen=bool(options.cpu_baseline),
+        machine=_machine(source, rules, implied, platform),
+    )
+    check_placeholders((*steps.command, *steps.options), {*_PATHS, *steps.machine.placeholders})
+    return steps
+
+
+def plan_wheel(order: Order, steps: SourceSteps, outline: Outline) -> PlannedWheel:
+    recipe, name, version = outline.recipe, order.name, steps.version
+    source, options = source_of(recipe), SourceOptions.among(outline.route_options)
+    inputs = tuple(_input(*pair) for pair in origins_of(recipe, version, options).items())
+    in_source = [patch for patch in outline.patches if source_edits(patch, version)]
+    ingredients = {
+        "inputs": [file.sha256 or file.file for file in inputs],
+        "build files": {key: fork.build_file for key, fork in source.repositories.items()},
+        "source patches": [
+            patch.fingerprint(target, version)
+            for patch in in_source
+            for target in sorted({edit.target for edit in source_edits(patch, version)})
+        ],
+        "patches": [patch.fingerprint(name, version) for patch in order.patches],
+        "build": [steps.command, steps.options, steps.environment, steps.packages, source.bazel],
+        "user": options.output_options,
+        "for": [recipe.platform.name, str(outline.python), steps.tags[name]],
+        "on": this_machine.node() if steps.cpu_baseline == "native" else None,
+    }
+    label = labelled(version, outline.revision, ingredients)
+    patches = {patch.name: patch for patch in (*in_source, *order.patches)}
+    file = f"{name.replace('-', '_')}-{label}-{steps.tags[name]}.whl"
+    return PlannedWheel(name, label, file, "source", inputs, (*patches.values(),), steps=steps)
+
+
+def _architectures(asked: Iterable[str], family: str, recipe: Recipe) -> tuple[str, ...]:
+    """Each in its vendor's own spelling. A vendor that no table lists gets them as they are."""
+    table = recipe.promises.on_top_of(common_promises()).gpu_names.get(family) or _ANY_GPU
+    names = {text: table.name_of(text) for text in asked}
+    if unknown := [text for text in names if not names[text]]:
+        raise BadInput(
+            f"'{unknown[0]}' is not a GPU architecture of {recipe.platform}.",
+            f"Name one such as {table.examples}.",
+        )
+    return tuple(dict.fromkeys(filter(None, names.values())))
+
+
+def _facts(recipe: Recipe, names: Sequence[str], family: str | None) -> dict[str, bool]:
+    """Each word that a condition may have, and whether it is true of the build of `names`."""
+    source, platform = source_of(recipe), recipe.platform
+    wheels = source.wheels
+    families = {*common_promises().gpu_names, *recipe.promises.gpu_names}
+    families |= {wheel.gpu_family for wheel in wheels.values() if wheel.gpu_family}
+    conditions = [rule.when for rule in source.rules.values()]
+    conditions += [condition for era in source.eras for condition in era.arguments]
+    # An accelerator with its major version, such as cuda13.
+    majors = re.findall(rf"\b(?:{'|'.join(families)})(?:\d+|_major)\b", " ".join(conditions))
+    parts = {wheels[name].part or name for name in names}
+    return {
+        **{wheel.part or name: False for name, wheel in wheels.items()},
+        **dict.fromkeys(parts, True),
+        **{word: word in (platform.os, platform.arch) for word in _SYSTEMS},
+        **{word: word == family for word in families},
+        **{word: bool(family) and word == platform.accelerator for word in majors},
+        "always": True,
+        "gpu": bool(family),
+        "nccl": source.nccl,
+        "monolithic": all(wheels[name].gpu_family for name in source.buildable(recipe.wheels)),
+    }
+
+
+def _implied_needs(
+    platform: Platform,
+    era: Era | None,
+    origins: Iterable[Origin | LocalTree],
+    facts: Mapping[str, bool],
+    *,
+    own_compiler: bool,
+) -> HostRequirements:
+    """Those that follow from the era, and from where the source is."""
+    tools = {}
+    if any(isinstance(origin, Origin) and origin.git for origin in origins):
+        tools["git"] = _GIT
+    if era and era.clang and not own_compiler:
+        tools["clang"] = _CLANG
+    elif era and not era.clang and platform.os != "win":
+        tools["cxx"] = _COMPILER
+    if era and facts["cuda"] and not era.own_cuda:
+        major = platform.accelerator.removeprefix("cuda")
+        toolkits = f"=={major}.*" if major.isdigit() else "*"
+        return HostRequirements(tools=tools, cuda=toolkits, cudnn="*")
+    return HostRequirements(tools=tools)
+
+
+def _machine(
+    source: Source, rules: Sequence[BuildRule], implied: HostRequirements, platform: Platform
+) -> HostRequirements:
+    machine = implied
+    for needs in (*(rule.machine for rule in rules), source.machine):
+        machine = needs.on_top_of(machine)
+    if platform.os == "win":
+        return machine
+    return machine.model_copy(update={"msvc": None, "msys2": (), "longest_output_root": None})
+
+
+def _checked(
+    version: Version | None, source: Source, name: str, local: LocalTree | None
+) -> Version:
+    if not version or version.is_prerelease:
+        raise BadInput(
+            f"{name} {version} is not a release, and only releases are built from source."
+            if version
+            else f"The recipe pins no source for {name}.",
+            "Name a release with --jax.",
+        )
+    if local and (found := version_of(local.root, source.version_files)) not in (None, version):
+        raise BadInput(
+            f"{local.root} holds version {found}, and this set needs {name} {version}.",
+            f"Check out {version} there, or choose its release with --jax.",
+        )
+    return version
+
+
+def _era(source: Source, name: str, version: Version) -> Era | None:
+    if source.driver == "pep517":
+        return None
+    if era := source.era_for(version):
+        return era
+    raise BadInput(
+        f"The recipe does not say how {source.script} builds {name} {version}.",
+        "Add an entry for it to source.eras.",
+    )
+
+
+def _input(name: str, tree: Origin | LocalTree) -> Artifact:
+    if isinstance(tree, LocalTree):
+        return Artifact(f"{name} (a local folder)", tree.sha256)
+    artifact = artifact_of(name, tree)
+    # GitHub names an archive for its tag alone.
+    return artifact if name in artifact.file else replace(artifact, file=f"{name}-{artifact.file}")
+
+
+def _own_compiler(era: Era | None, rules: Sequence[BuildRule], platform: Platform) -> str | None:
+    """The tag that Bazel's own compiler earns, if it fetches one."""
+    of_era = era.own_compiler.get(f"{platform.os}-{platform.arch}") if era else None
+    return next((rule.own_compiler for rule in reversed(rules) if rule.own_compiler), of_era)
+
+
+def _platform_tag(source: Source, rules: Sequence[BuildRule], earned: str | None) -> str | None:
+    tags = (source.platform_tag, *(rule.platform_tag for rule in reversed(rules)), earned)
+    return next(filter(None, tags), None)
+
+
+def _machine_tag(platform: Platform, *, manylinux: bool) -> str:
+    """What a machine's own compiler makes needs that machine's glibc, whatever upstream tags it."""
+    system = "macosx_11_0" if platform.os == "mac" else platform.os
+    return f"{'manylinux_2_28' if manylinux else system}_{platform.machine}"
+
+
+def promising(recipe: Recipe, steps: SourceSteps) -> Recipe:
+    """The audit holds the wheels to what was asked for, in place of what upstream's offer."""
+    gpus = steps.gpu_architectures
+    # A platform's variant, such as noavx, is a promise that no option can waive.
+    own_cpu = steps.cpu_chosen and not recipe.platform.variant
+    promises = recipe.promises.waiving(gpus=bool(gpus), cpu=own_cpu)
+    if gpus:
+        projects = tuple(name for name in steps.tags if source_of(recipe).wheels[name].gpu_family)
+        built_for = WheelPromise(projects=projects, gpu_architectures=gpus)
+        promises = Promises(wheels={"built-for": built_for}).on_top_of(promises)
+    return recipe.model_copy(update={"promises": promises})

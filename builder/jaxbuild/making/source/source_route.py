@@ -1,0 +1,405 @@
+"""The `source` route: patched source trees, built by Bazel into the planned wheels."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from packaging.version import Version
+
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.plan import Plan, PlannedWheel
+from jaxbuild.formats.report import Report
+from jaxbuild.making.releases import Request
+from jaxbuild.making.repack import refuse_obsolete, write_planned
+from jaxbuild.making.route import BuiltWheel, Order, Outline, Prerequisite, Route, refuse_lacking
+from jaxbuild.making.source import analysis, bazel, bazelrc
+from jaxbuild.making.source.build_folder import BuildFolder
+from jaxbuild.making.source.checkouts import LocalTree
+from jaxbuild.making.source.container import build_in_container, find_engine
+from jaxbuild.making.source.machine import HostResources
+from jaxbuild.making.source.pins import version_of
+from jaxbuild.making.source.prerequisites import output_root, survey
+from jaxbuild.making.source.source_build import SourceOptions, SourceSteps, origins_of, source_of
+from jaxbuild.making.source.source_plan import plan_steps, plan_wheel, promising, wheels_to_build
+from jaxbuild.making.source.source_trees import Dependencies, Layout
+from jaxbuild.support.errors import BadInput, BuildFailed
+from jaxbuild.support.files import remove, with_home
+from jaxbuild.support.host import Host, Python
+from jaxbuild.tools import processes, venvs
+from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.compatibility import Target
+from jaxbuild.tools.download.fetcher import Fetcher
+from jaxbuild.tools.download.settings import Settings
+from jaxbuild.tools.known_failures import diagnose
+from jaxbuild.tools.patching.edits import apply_patches
+from jaxbuild.tools.patching.file_trees import Content
+from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.wheels.wheel import Wheel
+
+_FOREIGN_VARIABLES = (
+    "JAXBUILD_*",
+    "PYTHONPATH",
+    "PYTHONHOME",
+    "VIRTUAL_ENV",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+)
+_ONLY_FOR_COMPILING = ("disk", "memory", "glibc")
+
+
+class SourceRoute(Route[SourceSteps]):
+    steps_model = SourceSteps
+    slow = True
+
+    def prepare(self, request: Request, catalog: Catalog, cache: Cache) -> Request:
+        """Read the user's source folder, whose version is the release unless one is named."""
+        options = SourceOptions.among(request.route_options)
+        if not options.folder:
+            return request
+        local = LocalTree.read(options.folder, skipped=[cache.root])
+        sources = (r.source for r in catalog.recipes_for(request.platform) if r.source)
+        version = version_of(local.root, [file for s in sources for file in s.version_files])
+        return replace(
+            request,
+            release=request.release or (str(version) if version else None),
+            route_options={**request.route_options, "source": replace(options, local=local)},
+        )
+
+    def versions(
+        self, recipe: Recipe, name: str, python: Python | None, fetcher: Fetcher
+    ) -> list[Version]:
+        return [tree.version for tree in source_of(recipe).trees]
+
+    def claims(self, outline: Outline) -> dict[str, str]:
+        return wheels_to_build(outline)
+
+    def steps(self, outline: Outline, names: Sequence[str]) -> SourceSteps:
+        return plan_steps(outline, names)
+
+    def plan(
+        self, order: Order, steps: SourceSteps, outline: Outline, fetcher: Fetcher
+    ) -> PlannedWheel:
+        return plan_wheel(order, steps, outline)
+
+    def notes(self, outline: Outline, names: Sequence[str]) -> list[str]:
+        options, project = SourceOptions.among(outline.route_options), outline.recipe.project
+        if not names:
+            unused = "Nothing is built from source, so the remote cache and executor go unused."
+            return [unused] if options.site.addresses else []
+        claims = self.claims(outline).items()
+        notes = [f"{wheel} is built from source, as {why}." for wheel, why in claims]
+        local = options.local
+        if local and project not in names:
+            notes.append(
+                f"{project} is the published {outline.release}, without any change in "
+                f"{local.root.name}: a patch can carry those."
+            )
+        if local and local.left_out:
+            links = ", ".join(local.left_out)
+            notes.append(f"Links that lead out of the source are left out: {links}")
+        return notes
+
+    def amend(self, recipe: Recipe, steps: SourceSteps) -> Recipe:
+        return promising(recipe, steps)
+
+    def prerequisites(
+        self,
+        steps: SourceSteps,
+        platform: Platform,
+        route_options: Mapping[str, object],
+        cache: Cache,
+    ) -> list[Prerequisite]:
+        computer = HostResources.current()
+        options = SourceOptions.among(route_options)
+        root = _output_root(options, computer, cache)
+        found = _survey(steps, platform, options, computer, root)
+        try:
+            BuildFolder.under(root)
+        except BadInput as error:
+            found.append(Prerequisite("output root", "lacking", error.message, error.remedy))
+        return found
+
+    def require(self, steps: SourceSteps, plan: Plan, cache: Cache, settings: Settings) -> None:
+        options = SourceOptions.among(plan.route_options)
+        if changed := steps.changed_pins(plan):
+            raise BadInput(
+                f"These have changed since the build was planned: {', '.join(changed)}.",
+                "Undo that change, or run `jaxbuild lock`.",
+            )
+        if options.container is None:
+            _ready(steps, plan, cache)
+        else:
+            find_engine(steps, settings, Host.current())
+
+    def build(
+        self, wheels: Sequence[PlannedWheel], plan: Plan, installer: Installer
+    ) -> list[BuiltWheel]:
+        steps = wheels[0].steps
+        assert isinstance(steps, SourceSteps)
+        if SourceOptions.among(plan.route_options).container is not None:
+            return [build_in_container(wheel, steps, plan, installer) for wheel in wheels]
+        return _BazelBuild(steps, plan, installer).make(wheels)
+
+
+def analyze(plan: Plan, report: Report, installer: Installer) -> Report:
+    """Have Bazel analyze the build. Returns the plan's `report`, with what was seen."""
+    wheels = [wheel for wheel in plan.wheels if isinstance(wheel.steps, SourceSteps)]
+    if not wheels:
+        raise BadInput(
+            f"This {plan.recipe.platform} set has no build from source to analyze.",
+            "Add --from-source, or leave out --analyze.",
+        )
+    if SourceOptions.among(plan.route_options).container is not None:
+        raise BadInput("--analyze runs on this machine only.", "Leave out --container.")
+    steps = wheels[0].steps
+    assert isinstance(steps, SourceSteps)
+    seen = _BazelBuild(steps, plan, installer).analyze(wheels)
+    records = (w.model_copy(update=seen) if w.source else w for w in report.wheels)
+    return report.model_copy(update={"wheels": tuple(records)})
+
+
+def _output_root(options: SourceOptions, computer: HostResources, cache: Cache) -> Path:
+    chosen = options.site.output_root
+    return with_home(chosen).resolve() if chosen else output_root(computer, cache.root)
+
+
+def _survey(
+    steps: SourceSteps,
+    platform: Platform,
+    options: SourceOptions,
+    computer: HostResources,
+    root: Path,
+) -> list[Prerequisite]:
+    found = survey(
+        steps.machine, platform, computer, root, (*steps.options, *options.bazel_options)
+    )
+    waived = _ONLY_FOR_COMPILING if options.analyze else ()
+    return [
+        replace(need, status="warning") if need.name in waived and need.remedy else need
+        for need in found
+    ]
+
+
+def _ready(
+    steps: SourceSteps, plan: Plan, cache: Cache
+) -> tuple[list[Prerequisite], BuildFolder, Path | None]:
+    """What the build is to use, where it runs, and the user's own Bazel."""
+    options, platform = SourceOptions.among(plan.route_options), plan.recipe.platform
+    computer = HostResources.current()
+    root = _output_root(options, computer, cache)
+    found = _survey(steps, platform, options, computer, root)
+    refuse_lacking(found, f"build {platform} from source")
+    named = options.site.bazel and bazel.find_named(options.site.bazel, computer)
+    place = BuildFolder.under(root, platform.name, steps.repository, str(steps.version))
+    return found, place, named
+
+
+def find_built(planned: PlannedWheel, folder: Path, target: Target, log: Path) -> Path:
+    """A build can succeed and yet make a dated version, another Python's wheel, or none."""
+    version = Version(planned.version.public)
+    built = [Artifact(path.name, None) for path in sorted(folder.glob("*.whl"))]
+    fitting = [file for file in built if file.is_of(planned.name) and file.version == version]
+    if file := target.best_file(fitting):
+        return folder / file.file
+    raise BuildFailed(
+        f"The build made {', '.join(file.file for file in built) or 'no wheel'}, and the plan is "
+        f"for {planned.name} {version} on {target.platform} and Python {target.python}.",
+        "Check the source's version, and any Bazel option that sets a version, a platform or a "
+        f"Python. The log is {log}.",
+    )
+
+
+def finish(
+    planned: PlannedWheel, built: Path, pinned: Sequence[Artifact], out: Path, python: Python
+) -> str:
+    """Patch, tag and label the wheel. Returns the sha256 of `out`."""
+    try:
+        wheel = Wheel(built)
+    except BadInput as error:
+        raise BuildFailed(f"The build made a bad wheel: {error}", "Check its source.") from error
+    with wheel:
+        outcome = apply_patches(wheel, planned.patches, planned.name, wheel.version, python=python)
+        refuse_obsolete(outcome.obsolete, built.name)
+        path = f"{wheel.dist_info}/WHEEL"
+        fields = (outcome.changes.get(path) or Content(wheel.read(path))).data
+        tag = "-".join(planned.file.removesuffix(".whl").split("-")[-3:])
+        changes = {**outcome.changes, path: Content(_tagged(fields, tag))}
+        whole = replace(planned, inputs=(*planned.inputs, *pinned))
+        return write_planned(whole, wheel, changes, out)
+
+
+def _tagged(fields: bytes, tag: str) -> bytes:
+    kept = [line for line in fields.splitlines() if line and not re.match(rb"(?i)tag:", line)]
+    return b"\n".join([*kept, f"Tag: {tag}\n".encode()])
+
+
+@dataclass(frozen=True)
+class _Run:
+    command: Sequence[str]
+    options: Sequence[str]
+    env: dict[str, str]
+    bazel: Version
+    pinned: Sequence[Artifact]
+
+
+class _BazelBuild:
+    def __init__(self, steps: SourceSteps, plan: Plan, installer: Installer) -> None:
+        self._steps, self._plan, self._installer = steps, plan, installer
+        self._source, self._computer = source_of(plan.recipe), HostResources.current()
+        self._options = SourceOptions.among(plan.route_options)
+        self._found, self._place, self._named_bazel = _ready(steps, plan, installer.cache)
+        self._launcher = self._place.programs / self._computer.executable("bazel")
+
+    def make(self, wheels: Sequence[PlannedWheel]) -> list[BuiltWheel]:
+        with self._prepared(wheels) as run:
+            names = ", ".join(wheel.name for wheel in wheels)
+            finished, actions = self._execute(run, f"Building {names} with Bazel {run.bazel}")
+            if not finished.ok:
+                raise _failure(finished, self._place.log)
+            seen = self._seen(run, actions=actions)
+            return [self._store(wheel, run.pinned, seen) for wheel in wheels]
+
+    def analyze(self, wheels: Sequence[PlannedWheel]) -> Mapping[str, object]:
+        with self._prepared(wheels) as run:
+            record = self._place.folder / "analyzed"
+            env = analysis.install(self._launcher, record, run.env)
+            finished, _ = self._execute(replace(run, env=env), f"Analyzing with Bazel {run.bazel}")
+            targets = analysis.analyzed_targets(record)
+            # A build backend goes on to pack the files that were not made, and fails there.
+            if not targets or (self._steps.era and not finished.ok):
+                raise _failure(finished, self._place.log)
+            return self._seen(run, analyzed=targets)
+
+    def _seen(self, run: _Run, **fields: object) -> Mapping[str, object]:
+        update = {"bazel": str(run.bazel), **fields}
+        record = self._steps.record(self._plan).model_copy(update=update)
+        return {"command": run.command, "source": record}
+
+    @contextmanager
+    def _prepared(self, wheels: Sequence[PlannedWheel]) -> Iterator[_Run]:
+        """Hold the build's folder, with the patched source and Bazel in it."""
+        steps, place, progress = self._steps, self._place, self._installer.progress
+        for need in self._found:
+            if need.status == "warning":
+                progress.warn(f"{need.name}: {need.detail}. {need.remedy}")
+        with place.held(progress):
+            bazel.stop_server(place.output_base)  # One of a run that was killed.
+            for stale in (place.wheels, place.log):
+                remove(stale)
+            place.wheels.mkdir()
+            origin = origins_of(self._plan.recipe, steps.version, self._options)[steps.repository]
+            # Every wheel of the build lists all the patches to the source.
+            plan, patches = self._plan, wheels[0].patches
+            layout = Layout(steps, self._source, patches, plan.python, place, self._installer)
+            dependencies = layout.lay_out(origin)
+            python, library = self._python()
+            command, options = self._filled(python, library, dependencies)
+            env = self._environment(python) | bazel.install(
+                place, self._named_bazel, self._source, self._computer, self._installer
+            )
+            version = bazel.check_version(self._launcher, place.tree, self._source, env, progress)
+            progress.note(f"The log is {place.log}")
+            yield _Run(command, options, env, version, dependencies.pinned)
+
+    def _python(self) -> tuple[Path, Path]:
+        """The interpreter that runs the command, and where its packages really are."""
+        if self._steps.packages is None:
+            return Path(sys.executable), Path(sys.prefix)
+        python, installer = self._plan.python, self._installer
+        target = venvs.InstallTarget(installer.interpreter(python, self._computer.host), python)
+        folder = installer.environment(venvs.Contents((), requires=self._steps.packages), target)
+        return venvs.venv_python(self._place.link_python(folder)), venvs.venv_site(folder, python)
+
+    def _filled(
+        self, python: Path, library: Path, dependencies: Dependencies
+    ) -> tuple[Sequence[str], Sequence[str]]:
+        """The command and Bazel's options, with this machine's values."""
+        steps, place = self._steps, self._place
+        paths = {
+            "python": python,
+            "python_lib": library,
+            "output_root": place.folder.parent,
+            "output_base": place.output_base,
+            "output_path": place.wheels,
+        }
+        values = {name: value for need in self._found for name, value in need.placeholders.items()}
+        values |= {name: path.as_posix() for name, path in paths.items()}
+        options = (
+            *bazelrc.fill(steps.templates(self._options.site), values),
+            *bazelrc.download_options(self._installer.settings, place.folder),
+            *dependencies.options,
+            *self._options.bazel_options,
+        )
+        return bazelrc.fill(steps.command, values), options
+
+    def _environment(self, python: Path) -> dict[str, str]:
+        unwanted = (*_FOREIGN_VARIABLES, *self._source.unset)
+        chosen = {name: value for need in self._found for name, value in need.environment.items()}
+        env = {
+            name: value
+            for name, value in {**self._computer.environ, **chosen}.items()
+            if not any(fnmatchcase(name, pattern) for pattern in unwanted)
+        }
+        path = [str(self._place.programs), str(python.parent), *os.get_exec_path(env)]
+        return {
+            **env,
+            **self._steps.environment,
+            "PATH": os.pathsep.join(path),
+            "PYTHONUNBUFFERED": "1",
+            # A script asks git for the commit, and must not get that of a folder above.
+            "GIT_CEILING_DIRECTORIES": str(self._place.folder),
+        }
+
+    def _execute(self, run: _Run, title: str) -> tuple[processes.Finished, dict[str, int]]:
+        """Returns how the command ended, and how many actions Bazel did in each way."""
+        place, progress = self._place, self._installer.progress
+        mirrors = [mirror for _, mirror in self._installer.settings.mirrors]
+        addresses = [*self._options.site.addresses, *mirrors]
+        with (
+            bazelrc.configured(place.tree, run.options),
+            bazelrc.logged_in(addresses, place.folder / "netrc", run.env) as login,
+            progress.task(title) as advance,
+        ):
+            console = bazel.Console(progress, advance)
+            try:
+                finished = processes.run(
+                    run.command,
+                    cwd=place.tree,
+                    env=run.env | login,
+                    log=place.log,
+                    on_line=console.read,
+                )
+            finally:
+                bazel.stop_server(place.output_base)
+        return finished, dict(console.actions)
+
+    def _store(
+        self, wheel: PlannedWheel, pinned: Sequence[Artifact], seen: Mapping[str, object]
+    ) -> BuiltWheel:
+        target, cache = Target(self._plan.recipe.platform, self._plan.python), self._installer.cache
+        built = find_built(wheel, self._place.wheels, target, self._place.log)
+        with cache.scratch() as scratch:
+            sha256 = finish(wheel, built, pinned, scratch / wheel.file, self._plan.python)
+            return BuiltWheel(cache.store(scratch / wheel.file, sha256, wheel.file), sha256, seen)
+
+
+def _failure(finished: processes.Finished, log: Path) -> BuildFailed:
+    if finished.returncode < 0:
+        with log.open("a", encoding="utf-8") as stream:
+            stream.write(f"ERROR: The build script was killed by signal {-finished.returncode}.\n")
+    found = diagnose(log)
+    cause = found.cause or "jaxbuild does not recognize the cause."
+    shown = found.line or found.first_error or "\n".join(finished.tail.splitlines()[-10:])
+    remedy = found.remedy or "Fix that error."
+    return BuildFailed(
+        "\n  ".join([f"The build failed. {cause}", *shown.splitlines()]),
+        f"{remedy}\nThe log is {log}. Run the same command to continue the build.",
+    )

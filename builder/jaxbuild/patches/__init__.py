@@ -1,1 +1,0 @@
-"""Applying, checking and writing patches."""

@@ -1,1 +1,0 @@
-"""Writing a new patch from a user's edits."""

@@ -1,1 +1,0 @@
-"""Checking each patch against every release in its range."""

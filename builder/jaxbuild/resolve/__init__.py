@@ -1,1 +1,0 @@
-"""Finding out which releases and wheels exist, and choosing among them."""

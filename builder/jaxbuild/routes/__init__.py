@@ -1,1 +1,0 @@
-"""The ways in which one wheel is made."""

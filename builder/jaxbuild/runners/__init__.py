@@ -1,1 +1,0 @@
-"""The places where a set's checks can run."""

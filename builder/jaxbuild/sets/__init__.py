@@ -1,1 +1,0 @@
-"""A set of wheels as users hold it: its report, its folder and its install line."""

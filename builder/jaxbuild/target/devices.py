@@ -1,0 +1,279 @@
+"""What a machine really is, and keeping a device's library off the network if it is absent.
+
+Every kit has a copy of this module, so it needs only Python 3.8's standard library.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import glob
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from jaxbuild.support.errors import MachineLacks
+
+KERNEL_ARCH = Path("/proc/sys/kernel/arch")
+ALLOW_NAMESPACES = (
+    "Run as root or allow user namespaces, with util-linux's `unshare` on PATH. From Ubuntu 24.04 "
+    "that takes `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+)
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+
+
+# The first needs root, and the second needs user namespaces.
+_UNSHARE_OPTIONS = (("--net",), ("--map-root-user", "--net"))
+_DRIVER_TIMEOUT = 180  # A large machine that has no persistence daemon starts its GPUs slowly.
+_ASK_DRIVER = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    "from jaxbuild.target.devices import answer_for_driver; answer_for_driver(sys.argv[2])"
+)
+_ANSWER = re.compile(rb"^jaxbuild-driver (.*)", re.MULTILINE)
+_MEMORY_FOR_A_CHECK = 256 << 20
+
+
+@dataclass(frozen=True)
+class Enclosure:
+    command: tuple[str, ...] = ()
+    """The words before a command. Empty if nothing needs to be enclosed."""
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+class CannotRun(MachineLacks):
+    """This machine cannot run the wheels. The smoke stage reports that as `not-run`."""
+
+
+def is_present(device: Mapping[str, Any]) -> bool:
+    """`device` is a recipe's [checks.device] table."""
+    if _is_hidden(device):
+        return False
+    return (
+        any(glob.glob(pattern) for pattern in device["paths"])  # noqa: PTH207 (absolute patterns)
+        or bool(device["pci"] and _pci_identifiers() & {text.lower() for text in device["pci"]})
+        or _output_of(device["command"]) is not None
+    )
+
+
+def has_usable(device: Mapping[str, Any]) -> bool:
+    """Whether the device is present. Raises MachineLacks if the wheels cannot run on this one."""
+    if _is_hidden(device):
+        return False
+    answer = _ask_driver(device["driver"]) if device["driver"] else None
+    is_counted = answer is not None and answer.count > 0
+    if not is_counted and not is_present(device):
+        return False
+    if answer:
+        _require_good_answer(device, answer)
+    # A driver that cannot name its models proves nothing, so the kernels then decide.
+    models = (_output_of(device["models_command"]) or "").splitlines()
+    if models and not any(re.search(device["supported_models"], model) for model in models):
+        raise MachineLacks(
+            f"These wheels have no code for this machine's {device['name']}: {'; '.join(models)}.",
+            _or_hide(device, device["otherwise"]),
+        )
+    return True
+
+
+def require_still_usable(device: Mapping[str, Any]) -> None:
+    """For a failed job: another process may have taken the device, or most of its memory."""
+    if device["driver"]:
+        _require_good_answer(device, _ask_driver(device["driver"], _MEMORY_FOR_A_CHECK))
+
+
+def kept_flags(device: Mapping[str, Any]) -> dict[str, str]:
+    """Of the user's variables, the flags that say where the device's tools are."""
+    kept = {}
+    for variable, flags in device["kept_flags"].items():
+        names = "|".join(map(re.escape, flags))
+        pattern = rf"""(?<!\S)(?:{names})=(?:"[^"]*"|'[^']*'|\S*)"""
+        found = re.findall(pattern, os.environ.get(variable, ""))
+        if found:
+            kept[variable] = " ".join(found)
+    return kept
+
+
+def _is_hidden(device: Mapping[str, Any]) -> bool:
+    return bool(device["hidden_by"]) and os.environ.get(device["hidden_by"]) in ("", "-1")
+
+
+def _or_hide(device: Mapping[str, Any], advice: str) -> str:
+    if not device["hidden_by"]:
+        return advice
+    hiding = f"To make or test the set without using it, set {device['hidden_by']}=-1."
+    return f"{advice}\n{hiding}".strip()
+
+
+@dataclass
+class _Answer:
+    """What a driver said. The questions stop at the first that goes wrong."""
+
+    loaded: bool = True
+    version: int | None = None
+    count: int = 0
+    problem: str = ""
+    code: int | None = None
+
+
+def _require_good_answer(device: Mapping[str, Any], answer: _Answer) -> None:
+    driver = device["driver"]
+    if not answer.loaded:
+        if driver["if_missing"] is None:
+            return
+        problem, advice = answer.problem, driver["if_missing"]
+    elif answer.version is not None and answer.version < driver["least_version"]:
+        problem = (
+            f"its driver has the version number {answer.version}, "
+            f"and these wheels need {driver['least_version']}"
+        )
+        advice = driver["if_too_old"]
+    elif answer.problem:
+        usual = driver["if_error"].get("other", "Check that the driver works.")
+        problem, advice = answer.problem, driver["if_error"].get(str(answer.code), usual)
+    elif not answer.count:
+        problem, advice = "its driver shows no device to this process", driver["if_no_device"]
+    else:
+        return
+    raise MachineLacks(
+        f"This machine's {device['name']} cannot be used: {problem}.", _or_hide(device, advice)
+    )
+
+
+def _ask_driver(driver: Mapping[str, Any], memory: int = 0) -> _Answer:
+    """In a child process, since a driver can crash or hang, and a context holds the device."""
+    package_parent = Path(__file__).parents[2]
+    question = json.dumps([driver, memory])
+    command = [sys.executable, "-I", "-S", "-B", "-c", _ASK_DRIVER, str(package_parent), question]
+    try:
+        finished = subprocess.run(command, input=b"", capture_output=True, timeout=_DRIVER_TIMEOUT)
+    except subprocess.TimeoutExpired:
+        return _Answer(problem=f"its driver did not answer in {_DRIVER_TIMEOUT} seconds")
+    said = _ANSWER.search(finished.stdout)
+    if not said:
+        return _Answer(problem=f"a process that used its driver ended with {finished.returncode}")
+    return _Answer(**json.loads(said[1]))
+
+
+def answer_for_driver(question: str) -> None:
+    """The child's side of `_ask_driver`."""
+    driver, memory = json.loads(question)
+    answer = _Answer()
+    try:
+        library = _first_that_loads(driver["libraries"])
+        _try_driver(library, driver["functions"], memory, answer)
+    except OSError as error:
+        answer = _Answer(loaded=False, problem=f"its driver's library does not load ({error})")
+    except AttributeError as error:
+        answer.problem = f"its driver lacks a function ({error})"
+    os.write(1, f"\njaxbuild-driver {json.dumps(vars(answer))}\n".encode())
+
+
+def _first_that_loads(names: Sequence[str]) -> ctypes.CDLL:
+    errors = []
+    for name in names:
+        try:
+            return ctypes.CDLL(name)
+        except OSError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _try_driver(
+    library: ctypes.CDLL, functions: Mapping[str, str], memory: int, answer: _Answer
+) -> None:
+    def call(role: str, *arguments: object) -> bool:
+        code = getattr(library, functions[role])(*arguments)
+        answer.code = code
+        answer.problem = f"{functions[role]} gives error {code}" if code else ""
+        return not code
+
+    version, count = ctypes.c_int(), ctypes.c_int()
+    if call("version", ctypes.byref(version)):
+        answer.version = version.value
+    if not call("start", 0) or not call("count", ctypes.byref(count)):
+        return
+    answer.count = count.value
+    context, address = ctypes.c_void_p(), ctypes.c_void_p()
+    for device in range(answer.count):  # One that can be used is enough.
+        if call("make_context", ctypes.byref(context), device):
+            if memory and call("use_context", context):
+                call("allocate", ctypes.byref(address), ctypes.c_size_t(memory))
+            return
+
+
+def own_emulator() -> str:
+    """The emulator that runs this process, if one does. It would pass for the real system."""
+    emulator = ""
+    if sys.platform == "win32":
+        if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
+            emulator = "Wine"
+        elif "(AMD64)" in sys.version and os.getenv("PROCESSOR_IDENTIFIER", "").startswith("ARM"):
+            emulator = "x86-64 emulated on Windows on Arm"
+    elif sys.platform == "darwin":
+        translated = _output_of(["/usr/sbin/sysctl", "-n", "sysctl.proc_translated"])
+        emulator = "Rosetta" if translated == "1" else ""
+    else:
+        with suppress(OSError):  # Linux has had this file since 6.1.
+            real, seen = KERNEL_ARCH.read_text(encoding="utf-8").strip(), os.uname().machine
+            emulator = f"{seen} emulated on {real}" if seen != real else ""
+    return emulator
+
+
+def _pci_identifiers() -> set[str]:
+    found = set()
+    for slot in PCI_DEVICES.glob("*"):
+        with suppress(OSError, ValueError):
+            vendor, device = (int((slot / name).read_bytes(), 16) for name in ("vendor", "device"))
+            found.add(f"{vendor:04x}:{device:04x}")
+    return found
+
+
+def _output_of(command: Sequence[str]) -> str | None:
+    """None unless the command succeeds."""
+    if command and shutil.which(command[0]):
+        with suppress(OSError, subprocess.SubprocessError):
+            finished = subprocess.run(
+                command, input=b"", capture_output=True, timeout=60, check=True
+            )
+            return finished.stdout.decode(errors="replace").strip()
+    return None
+
+
+def enclosure_for(sites: Sequence[Path], isolation: Mapping[str, Any]) -> Enclosure:
+    """What every process needs that imports from these folders.
+
+    It goes by what is installed, so that no recipe or option can leave it out.
+    """
+    enclosed = {
+        module: rule
+        for module, rule in isolation.items()
+        if any(any(site.glob(f"{module}*")) for site in sites) and not is_present(rule["device"])
+    }
+    if not enclosed:
+        return Enclosure()
+    command = namespace_command()
+    if not command:
+        module, rule = next(iter(enclosed.items()))
+        raise CannotRun(
+            f"With no {rule['device']['name']}, {module} runs only in an empty network namespace, "
+            "and none can be made here.",
+            ALLOW_NAMESPACES,
+        )
+    return Enclosure(command, {k: v for rule in enclosed.values() for k, v in rule["env"].items()})
+
+
+def namespace_command() -> tuple[str, ...]:
+    """The words that put a command in an empty network namespace; none if that cannot be done."""
+    unshare = shutil.which("unshare")
+    for options in _UNSHARE_OPTIONS if unshare else ():
+        command = (str(unshare), *options, "--")
+        if _output_of([*command, "true"]) is not None:
+            return command
+    return ()

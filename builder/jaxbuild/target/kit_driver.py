@@ -1,0 +1,397 @@
+"""What a kit's run.py does: install the kit's wheels, run its jobs, and write down the results.
+
+Every kit has a copy of this module, so it needs only Python 3.8's standard library.
+"""
+
+from __future__ import annotations
+
+import argparse
+import base64
+import hashlib
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import traceback
+import venv
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, replace
+from datetime import datetime, timezone
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import IO, Any
+
+from jaxbuild.support.errors import BadInput, ExitCode, JaxbuildError, MachineLacks
+from jaxbuild.target.devices import CannotRun, has_usable, own_emulator
+from jaxbuild.target.driver import SKIPPED, Driver, Interpreter, Job, JobResult
+from jaxbuild.target.fitness import Storage, is_lack_of_room
+
+MANIFEST = "kit.json"
+_MOST_SHOWN = 12
+_OWNER = "jaxbuild-owner"
+_SECONDS_UNTIL_ABANDONED = 24 * 60 * 60
+_SECONDS_BETWEEN_COUNTS = 5
+_DATA = re.compile(r"[^/]+\.data/(\w+)/(.+)")
+
+
+def main(place: str) -> int:
+    folder = Path(place)
+    parser = argparse.ArgumentParser(
+        description="Test a set of wheels on this machine. It uses no network, and changes "
+        "nothing outside its own folder."
+    )
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=folder / "results.json",
+        metavar="FILE",
+        help="where to write the results (default: results.json in the kit)",
+    )
+    parser.add_argument("--sent", action="store_true", help=argparse.SUPPRESS)  # By --via.
+    options = parser.parse_args()
+    storage = Storage(folder, "set TMPDIR to" if options.sent else "move the kit to")
+    for name in ("SIGTERM", "SIGHUP"):  # A job's time limit, and a closed terminal.
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    try:
+        return run_kit(storage, options.results)
+    except KeyboardInterrupt:
+        return _end(ExitCode.INTERRUPTED, "Interrupted. No results were written.")
+    except JaxbuildError as error:
+        return _end(error.code, f"error: {error.message}\n{error.remedy}")
+    except OSError as error:
+        remedy = "The kit's folder must be writable, with room for its wheels unpacked."
+        lack = storage.full(error) if is_lack_of_room(error) else MachineLacks(str(error), remedy)
+        return _end(lack.code, f"error: {lack.message}\n{lack.remedy}")
+    except Exception:  # Python would exit with 1, which means that a check failed.
+        return _end(ExitCode.INTERNAL, traceback.format_exc())
+
+
+def _end(code: int, message: str) -> int:
+    _say(message, sys.stderr)
+    return code
+
+
+def _say(text: str, stream: IO[str] | None = None) -> None:
+    """A log on a full disk, or a closed pipe, changes neither the results nor the exit code."""
+    stream = stream or sys.stdout
+    try:
+        print(text, file=stream, flush=True)
+    except OSError:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def run_kit(storage: Storage, results: Path) -> int:
+    folder = storage.root
+    kit = _read_kit(folder)
+    if results.is_dir() or not os.access(results.absolute().parent, os.W_OK):
+        raise BadInput(f"Cannot write the results to {results}.", "Choose another --results.")
+    machine = _describe_machine(kit)
+    borrowed = _borrowed_sites(kit, folder)
+    variant = kit["variants"]["device" if machine["has_device"] else "no-device"]
+    slowdown = 3 if machine["emulator"] else 1
+    jobs = [_placed(Job(**job), folder, slowdown) for job in variant["jobs"]]
+    _introduce(kit, machine)
+    remove_abandoned_work(folder)
+    with _work_folder(folder) as work:
+        environments = _Environments(folder, work, variant["environments"], borrowed)
+        same_run = json.dumps([kit["files"], machine, platform.node()], sort_keys=True)
+        state = folder / "state" / hashlib.sha256(same_run.encode()).hexdigest()[:16]
+        printer, env = _Printer(), _variables(kit["variables"], work / "home")
+        outcome = Driver(
+            environments.enter,
+            env,
+            kit["isolation"],
+            machine["has_device"],
+            work,
+            state,
+            printer.progress,
+            printer.result,
+            storage,
+            kit["device"],
+        ).run(jobs)
+    finished = datetime.now(timezone.utc).isoformat()
+    document = {"schema": 1, "kit": kit["identity"], "machine": machine, "finished": finished}
+    _write_whole(results, json.dumps({**document, "outcome": asdict(outcome)}))
+    _say(f"\n{'Something failed.' if printer.failed else 'The checks have run.'}")
+    _say(f"The results are in {results}. To grade them and add them to the set's report, run:")
+    _say(f"    jaxbuild smoke SET_DIR --results {_quoted(results.name)}")
+    return ExitCode.CHECK_FAILED if printer.failed else ExitCode.DONE
+
+
+def _quoted(name: str) -> str:
+    return subprocess.list2cmdline([name]) if sys.platform == "win32" else shlex.quote(name)
+
+
+def _write_whole(results: Path, text: str) -> None:
+    if results.exists() and not results.is_file():  # Such as a pipe.
+        results.write_text(text, encoding="utf-8")
+        return
+    target = results.resolve()
+    draft = target.with_name(f".jaxbuild-{os.urandom(6).hex()}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise MachineLacks(
+            f"Cannot write the results to {results}: {error.strerror}.",
+            "Make room there or choose another --results, and run the kit again.",
+        ) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _work_folder(kit: Path) -> Iterator[Path]:
+    """A folder for one run. A file in it names this node, and is locked while the run lasts."""
+    work = Path(tempfile.mkdtemp(prefix="work-", dir=kit))
+    try:
+        with (work / _OWNER).open("wb", buffering=0) as owner:
+            with suppress(OSError):  # Some shared disks have no locks.
+                _lock(owner)
+                owner.write(platform.node().encode())
+            yield work
+        if not (work / _OWNER).exists():
+            raise MachineLacks(
+                f"{work} was deleted while the checks ran in it.", "Run the kit again."
+            )
+    finally:
+        _remove_work(work)
+
+
+def remove_abandoned_work(kit: Path) -> None:
+    """Delete the folders of runs that were killed."""
+    for owner in kit.glob(f"work-*/{_OWNER}"):
+        with suppress(OSError):
+            if _is_abandoned(owner):
+                _remove_work(owner.parent)
+
+
+def _is_abandoned(path: Path) -> bool:
+    """A shared disk may not show another node's lock, so such a folder must also be old."""
+    status = path.stat()
+    is_old = time.time() - status.st_mtime > _SECONDS_UNTIL_ABANDONED
+    if not status.st_size:  # Its run could take no lock, or is about to.
+        return is_old
+    with path.open("r+b", buffering=0) as owner:
+        _lock(owner)
+        return is_old or owner.read() == platform.node().encode()
+
+
+def _lock(file: IO[bytes]) -> None:
+    """Raises OSError if another process has the lock. It ends when the file is closed."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _remove_work(work: Path) -> None:
+    """The owner's file goes last, so that the next run can finish this after a kill."""
+    for folder in work.glob("*/"):
+        shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def _read_kit(folder: Path) -> dict[str, Any]:
+    """A file that was damaged on its way here must not count against the wheels."""
+    remedy = "Copy the whole folder again, without converting line endings."
+    try:
+        kit: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadInput(f"The kit's {MANIFEST} is missing or damaged.", remedy) from error
+    for name, sha256 in kit["files"].items():
+        if not (folder / name).is_file() or _digest(folder / name, "sha256").hex() != sha256:
+            raise BadInput(f"The kit's {name} is missing or damaged.", remedy)
+    return kit
+
+
+def _digest(path: Path, algorithm: str) -> bytes:
+    digest = hashlib.new(algorithm)
+    with path.open("rb") as stream:
+        while piece := stream.read(1 << 20):
+            digest.update(piece)
+    return digest.digest()
+
+
+def _describe_machine(kit: dict[str, Any]) -> dict[str, Any]:
+    # On Windows, platform.machine() queries WMI, which is slow and can hang.
+    arch = sysconfig.get_platform()[4:] if sys.platform == "win32" else platform.machine()
+    python = "{}.{}".format(*sys.version_info) + "t" * bool(
+        sysconfig.get_config_var("Py_GIL_DISABLED")
+    )
+    suitable = sys.implementation.name == "cpython" and sys.maxsize > 2**32
+    if [sys.platform, arch] != kit["system"]:
+        raise MachineLacks(
+            f"This kit is for {kit['platform']}, and this Python is for {sys.platform} on {arch}.",
+            f"Run it on a {kit['platform']} machine.",
+        )
+    if python != kit["python"] or not suitable:
+        raise MachineLacks(
+            f"This kit needs a 64-bit CPython {kit['python']}, and {sys.executable} is "
+            f"{platform.python_implementation()} {python}.",
+            f"Run it with python{kit['python']}, or build the set with --python {python}.",
+        )
+    libc, version = platform.libc_ver() if sys.platform == "linux" else ("", "")
+    if kit["glibc"] and (libc != "glibc" or [*map(int, version.split(".")[:2])] < kit["glibc"]):
+        raise MachineLacks(
+            "The kit's wheels need glibc {}.{}, ".format(*kit["glibc"])
+            + f"and this machine has {f'{libc} {version}' if libc else 'another C library'}.",
+            "Run it on a newer system, or in a container.",
+        )
+    has_device = bool(kit["device"]) and has_usable(kit["device"])
+    described = {"system": sys.platform, "arch": arch, "python": python}
+    return {**described, "emulator": own_emulator(), "has_device": has_device}
+
+
+def _introduce(kit: dict[str, Any], machine: dict[str, Any]) -> None:
+    _say(kit["title"])
+    if machine["emulator"]:
+        _say(f"This system is emulated ({machine['emulator']}), so the evidence is not `hardware`.")
+    if kit["device"] and not machine["has_device"]:
+        _say(f"There is no {kit['device']['name']} here, so nothing will run on one.")
+
+
+def _borrowed_sites(kit: dict[str, Any], folder: Path) -> list[Path]:
+    """With --changed-only, where this Python's packages are. They must be the set's own files."""
+    if not kit["identity"]["changed_only"]:
+        return []
+    places = (Path(place).resolve() for place in sys.path)
+    sites = [site for site in places if site.is_dir() and site not in (folder, folder / "lib")]
+    for wheel, record in kit["borrowed"].items():
+        for name, (algorithm, expected) in record.items():
+            data = _DATA.fullmatch(name)
+            if data and data[1] not in ("purelib", "platlib"):
+                continue
+            name = data[2] if data else name
+            path = next((site / name for site in sites if (site / name).is_file()), None)
+            found = path and base64.urlsafe_b64encode(_digest(path, algorithm)).rstrip(b"=")
+            if found != expected.encode():
+                raise MachineLacks(
+                    f"{sys.executable} does not have the set's {wheel}: "
+                    + (f"{path} is different." if path else f"{name} is missing."),
+                    "Use a Python that has that wheel, or make the kit without --changed-only.",
+                )
+    return sites
+
+
+def _placed(job: Job, folder: Path, slowdown: int) -> Job:
+    inputs = {name: str(folder / path) for name, path in job.inputs.items()}
+    script = str(folder / job.script)
+    return replace(job, script=script, inputs=inputs, timeout=job.timeout * slowdown)
+
+
+def _variables(rules: dict[str, Any], home: Path) -> dict[str, str]:
+    home.mkdir()
+    inside = dict.fromkeys(rules["folders"], str(home))
+    unset = rules["unset"]
+    kept = {k: v for k, v in os.environ.items() if not any(fnmatchcase(k, glob) for glob in unset)}
+    return {**kept, **rules["set"], **inside}
+
+
+class _Environments:
+    """A venv for each list of wheels. A wheel is unpacked once, and linked into each."""
+
+    def __init__(
+        self, folder: Path, work: Path, wheels: dict[str, Any], borrowed: list[Path]
+    ) -> None:
+        self._folder, self._work, self._wheels, self._borrowed = folder, work, wheels, borrowed
+        self._made: dict[tuple[str, ...], Interpreter] = {}
+
+    def enter(self, name: str) -> Interpreter:
+        if isinstance(self._wheels[name], str):  # Why no wheels could be chosen for it.
+            raise CannotRun(self._wheels[name], "")
+        wheels = tuple(self._wheels[name])
+        if wheels not in self._made:
+            _say(f"Installing the environment '{name}'")
+            self._made[wheels] = self._create(self._work / f"env{len(self._made)}", wheels)
+        return self._made[wheels]
+
+    def _create(self, root: Path, wheels: tuple[str, ...]) -> Interpreter:
+        windows = sys.platform == "win32"
+        venv.EnvBuilder(symlinks=not windows).create(root)
+        site = next(root.glob("Lib/site-packages" if windows else "lib/*/site-packages"))
+        for wheel in wheels:
+            unpacked = self._work / hashlib.sha256(wheel.encode()).hexdigest()[:8]
+            if not unpacked.exists():
+                _unpack(self._folder / wheel, unpacked, site.relative_to(root).as_posix())
+            shutil.copytree(unpacked, root, copy_function=_link, dirs_exist_ok=True)
+        lines = (f"import site; site.addsitedir({str(other)!a})\n" for other in self._borrowed)
+        (site / "borrowed.pth").write_text("".join(lines), encoding="ascii")
+        python = root / ("Scripts/python.exe" if windows else "bin/python")
+        return Interpreter([python], [site, *self._borrowed])
+
+
+def _unpack(wheel: Path, root: Path, site: str) -> None:
+    scripts = "Scripts" if sys.platform == "win32" else "bin"
+    places = {"purelib": site, "platlib": site, "scripts": scripts, "data": "."}
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            data = _DATA.fullmatch(member.filename)
+            place, name = (
+                (places.get(data[1], data[1]), data[2]) if data else (site, member.filename)
+            )
+            member.filename = f"{place}/{name}"
+            path = Path(archive.extract(member, root))
+            if member.external_attr >> 16 & 0o111:
+                path.chmod(0o755)
+
+
+def _link(source: str, target: str) -> None:
+    Path(target).unlink(missing_ok=True)  # Two wheels may have the same file.
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
+
+
+class _Printer:
+    """Shows what each job saw. Only `jaxbuild smoke` knows which failures are known issues."""
+
+    def __init__(self) -> None:
+        self.failed = False
+        self._last_count = 0.0
+
+    def progress(self, job: Job, done: int, total: int) -> None:
+        if time.monotonic() - self._last_count >= _SECONDS_BETWEEN_COUNTS:
+            self._last_count = time.monotonic()
+            _say(f"{job.name}: {done} of {total}")
+
+    def result(self, job: Job, result: JobResult) -> None:
+        rows = []
+        for text in result.reported:
+            with suppress(ValueError, LookupError, TypeError):
+                line = json.loads(text)
+                rows.append((str(line["status"]), f"{line['name']}: {line.get('detail', '')}"))
+        if result.stopped_after:
+            rows.append(("failed", f"It was stopped after {result.stopped_after:g} s."))
+        elif not (result.ok and result.reported):
+            status = {0: "passed", SKIPPED: "not-run"}.get(result.returncode, "failed")
+            said = result.tail.strip().rpartition("\n")[2]
+            rows.append((status, said or f"It exited with {result.returncode}."))
+        counts = Counter(status for status, _ in rows)
+        self.failed = self.failed or (job.decisive and "failed" in counts)
+        _say(f"{job.name}: {', '.join(f'{n} {status}' for status, n in counts.items())}")
+        shown = [row for row in rows if len(rows) <= _MOST_SHOWN or row[0] == "failed"]
+        for status, text in shown[:_MOST_SHOWN]:
+            plain = "".join(letter if letter.isprintable() else " " for letter in text[:300])
+            _say(f"  {status:8}{plain.rstrip(': ')}")

@@ -1,0 +1,226 @@
+"""Reading a log as people have it: of any size, and decorated or wrapped by other tools."""
+
+import io
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import IO, Self
+
+from jaxbuild.support.errors import BadInput
+from jaxbuild.support.text import encoding_of
+from jaxbuild.support.urls import redact
+
+BLOCK = 1 << 17
+_MOST_MESSAGES = 10_000
+_ARCHIVES = (b"PK\x03\x04", b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"BZh9")
+_CONSOLE_WIDTHS = (79, 80, 119, 120)
+_TO_SPACES = str.maketrans(dict.fromkeys("\n\t'\"`\\\u2018\u2019\u201c\u201d", " "))
+
+_STARTS = ("Loading:", "Computing main repo mapping:", "INFO: Analyzed", "Starting local Bazel")
+_SUCCESS = "Build completed successfully"
+_FAILURES = ("Build did NOT complete successfully", "Server terminated abruptly")
+_CRASHES = ("Exception", "Segmentation fault", "Illegal instruction", "Check fail")
+_ALARMS = ("rror", "RROR", "fatal", "FATAL", *_CRASHES, _SUCCESS, *_STARTS, *_FAILURES)
+_ERROR = re.compile(
+    r"\b(?:ERROR|FATAL)(?::| - )|(?:\berror|Error|\bfatal)(?: [A-Z]+\d+| in \w+)? *:(?!:)"
+    r"|Exception: |^[\w.]*(?:[a-zA-Z]Error|Exception)$"
+    r"|##\[error\]|^(?:[\d :.-]+ )?F(?:\d{4})? \S.*\.cc:\d+\]|Segmentation fault"
+)
+_NOT_AN_ERROR = re.compile(r"Build did NOT complete|Build failed\. Not running|\bexcept .*Error:")
+_ACTION_FAILED = re.compile(r"ERROR: .* failed:|An error occurred during the fetch")
+_PYTHON_FILE = re.compile(r"\.py\b(?:\", line|:\d|\]| in )")
+_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)")
+# These files only raise the error for a name that their caller asked for.
+_MESSENGER = re.compile(r"-packages[/\\]+numpy[/\\]|[/\\]deprecations\.py")
+
+_ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|\(B)")
+_PREFIX = re.compile(
+    r"""\n(?:[^\t\n]{1,200}\t[^\t\n]{1,200}\t(?=\d{4}-))?  # `gh run view` gives job and step
+    (?: [\[(]? (?:\d{4}-\d\d-\d\d[T ])? \d\d:\d\d:\d\d (?:[.,]\d+)? (?:Z|[+-]\d\d:?\d\d)? [\])]?[ ]
+      | \#\d+[ ]\d+\.\d+[ ]                                 # docker build
+      | E[ ]{3} | \[rank\d+\]:[ ] | \(\w+[ ]pid=\d+\)[ ]    # pytest, torchrun and Ray
+      | [\w.-]*>[ ]                                         # Nix, and a quotation
+      | [ ]*│[ ]                                            # a frame drawn by rich or conda
+    )+""",
+    re.VERBOSE,
+)
+_NEW_MESSAGE = re.compile(
+    r"  |[A-Z]{4,}: |\[[\d,]+ / |At line:|Target |Use --|\S+(?:\(\d+\)|:\d+): |\S+ : |\w+Error: "
+)
+# jax's own warnings are kept: they are often all that it says of a plugin that did not load.
+_REMARK = re.compile(
+    r"""[ ]*(?:\S+[ ]:[ ])?(?:WARNING|DEBUG|INFO):[ ](?!Build[ ]completed|Analyzed|jax|An[ ]NVIDIA)
+    | (?:[A-Z]:)?[^:]*(?::\d+)*:[ ](?:Command[ ]line[ ])?(?:warning|note)\b
+    | (?:warning|note):
+    | (?:INFO:|I\d{4}[ ]).*[ ]backend[ ]'rocm'              # jax tries it on every machine
+    | [ ]*\d+[ ]\|[ ]                                       # source code that a compiler quotes
+    """,
+    re.VERBOSE,
+)
+# What a program says and then goes on. XLA logs an error for much that it tries again.
+_SURVIVED = re.compile(
+    r"""(?:[\d :.-]+[ ])?[IWE](?:\d{4})?[ ].*\.(?:cc|h|py):\d+\]
+    | (?:DEBUG|INFO|WARNING|ERROR):\S
+    | (?:.*:\d+:[ ])?\w*Warning:
+    | (?:\w+[ ])?(?i:warning)\b
+    | Exception[ ]ignored | Jax[ ]plugin[ ]configuration[ ]error
+    | jaxbuild-check[ ]                                     # the verdict on another check
+    """,
+    re.VERBOSE,
+)
+_LONGEST_REMARK = 10_000
+_BEFORE_TRACEBACK = ("ERROR:", "Exception ignored", "Jax plugin configuration error")
+_OWN_LINE = re.compile(r"\S|  what\(\):")
+_PIECE = re.compile(r"\S.{0,400}\S*")
+
+
+def flattened(text: str) -> str:
+    """The text with a space for each line break and quote. Positions do not change."""
+    return text.translate(_TO_SPACES)
+
+
+@dataclass(frozen=True)
+class Log:
+    """The messages of a log's last build or run, one a line, without warnings."""
+
+    messages: list[str]
+
+    @classmethod
+    def read(cls, stream: IO[bytes]) -> Self:
+        """Of a very long build, only the first and the last messages near errors are kept."""
+        build: list[str] = []
+        ended = False
+        for block in _blocks_near_errors(stream):
+            for message in _messages(block):
+                if _SUCCESS in message or (ended and any(start in message for start in _STARTS)):
+                    build, ended = [], False
+                ended = ended or any(end in message for end in (_SUCCESS, *_FAILURES))
+                build.append(message)
+            del build[_MOST_MESSAGES:-_MOST_MESSAGES]
+        return cls(build)
+
+    @classmethod
+    def of(cls, text: str) -> Self:
+        return cls(_messages(text))
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(self.messages)
+
+    @cached_property
+    def flat(self) -> str:
+        return flattened(self.text)
+
+    @cached_property
+    def errors(self) -> list[str]:
+        return [message for message in self.messages if _is_error(message)]
+
+    @property
+    def succeeded(self) -> bool:
+        return _SUCCESS in self.text and not self.errors
+
+    @property
+    def first_error(self) -> str | None:
+        """If Bazel says only that a tool failed, the tool's first error follows on a new line."""
+        count = 2 if self.errors and _ACTION_FAILED.search(self.errors[0]) else 1
+        return "\n".join(map(quoted, self.errors[:count])) or None
+
+    def lines_of(self, match: re.Match[str]) -> str:
+        first, last = (self.text.count("\n", 0, position) for position in match.span())
+        return quoted(" ".join(self.messages[first : last + 1]))
+
+    def package_at(self, position: int) -> str | None:
+        """The installed package that raised the error at this place, or the next one after it."""
+        start = self.text.count("\n", 0, position)
+        frame = None
+        for number, message in enumerate(self.messages):
+            if _PYTHON_FILE.search(message) and not _MESSENGER.search(message):
+                frame = message
+            elif frame and number >= start and _is_error(message):
+                break
+        package = _PACKAGE.search(frame or "")
+        return package[1] if package else None
+
+
+def fatal_lines(output: str) -> Iterator[str]:
+    """The lines of a script's output that may say why it failed.
+
+    Warnings and logged errors are left out, with their tracebacks, and so is quoted source code.
+    """
+    follows_remark = in_logged_traceback = False
+    for line in _ESCAPE.sub("", output).splitlines():
+        if line.startswith("Traceback (most recent call last)"):
+            in_logged_traceback = follows_remark
+        elif _OWN_LINE.match(line):
+            is_remark = bool(_SURVIVED.match(line))
+            if not is_remark and not in_logged_traceback:
+                yield line
+            in_logged_traceback = False
+            follows_remark = line.startswith(_BEFORE_TRACEBACK)
+
+
+def _is_error(message: str) -> bool:
+    return bool(_ERROR.search(message)) and not _NOT_AN_ERROR.search(message)
+
+
+def _blocks_near_errors(stream: IO[bytes]) -> Iterator[str]:
+    """The blocks that may hold an error or a build's end, their neighbours, and the last two."""
+    buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+    if buffered.peek().startswith(_ARCHIVES):
+        raise BadInput("This is an archive, not a log.", "Unpack it, and name the log inside.")
+    passed_over: deque[str] = deque(maxlen=2)
+    follows_alarm = False
+    with io.TextIOWrapper(buffered, encoding_of(buffered.peek()), errors="replace") as text:
+        while block := text.read(BLOCK) + text.readline(BLOCK):
+            # PowerShell's >> appends UTF-16 to any file, which leaves zeros between the letters.
+            passed_over.append(block.replace("\0", ""))
+            alarm = any(word in passed_over[-1] for word in _ALARMS)
+            if alarm or follows_alarm:
+                yield "".join(passed_over)
+                passed_over.clear()
+            follows_alarm = alarm
+    yield "".join(passed_over)
+
+
+def _messages(block: str) -> list[str]:
+    """The block's lines as their programs wrote them, without warnings and other remarks."""
+    block = _ESCAPE.sub("", block).replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
+    lines = _unwrapped(_PREFIX.sub("\n", "\n" + block).split("\n"))
+    # A line that is longer than any remark is many messages that have lost their line breaks.
+    kept = (line for line in lines if len(line) > _LONGEST_REMARK or not _REMARK.match(line))
+    return [piece for line in kept for piece in _PIECE.findall(line.rstrip(" │"))]
+
+
+def _unwrapped(lines: list[str]) -> list[str]:
+    """Undo wrapping. A console fills each line; PowerShell ends one with a word and its space."""
+    width = max(map(len, lines))
+    filled = {line for line in lines if len(line) == width and not line.endswith("│")}
+    in_console = bool(filled) and (width in _CONSOLE_WIDTHS or len(filled) > 2)
+    if width > max(_CONSOLE_WIDTHS) and not in_console:
+        return lines
+    joined: list[str] = []
+    last = ""
+    for line in lines:
+        overflows = last.endswith(" ") and len(last) + len(line.partition(" ")[0]) >= width
+        if (overflows or (in_console and last in filled)) and _can_continue(joined, line):
+            joined[-1] += line
+        else:
+            joined.append(line)
+        last = line
+    return joined
+
+
+def _can_continue(before: list[str], line: str) -> bool:
+    if not before or _NEW_MESSAGE.match(line):
+        return False
+    # A warning that fills its line by chance must not hide an error on the next.
+    return not ("rror" in line and _REMARK.match(before[-1]))
+
+
+def quoted(message: str) -> str:
+    """A message as text that is safe to print and to share."""
+    # A word that was cut short could hold half of a password, which redaction would not know.
+    message = re.sub(r"(?<!\S)\S{500,}", "[...]", message)
+    return redact(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", message).strip())

@@ -1,0 +1,280 @@
+"""Working out what patches do to a tree. Nothing is written."""
+
+import hashlib
+import json
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from textwrap import indent
+from types import ModuleType
+
+from packaging.version import Version
+
+from jaxbuild.formats.catalog.patches import (
+    SOURCE_PREFIX,
+    AddEdit,
+    DiffEdit,
+    Edit,
+    Patch,
+    RequirementsEdit,
+    RewriteEdit,
+)
+from jaxbuild.support.errors import BadInput
+from jaxbuild.support.host import Host, Python
+from jaxbuild.tools.patching.diff_paths import relocated
+from jaxbuild.tools.patching.diffs import FileDiff, apply_diff, parse_diff
+from jaxbuild.tools.patching.file_trees import Changes, Draft, Installed, Misfit, Tree
+from jaxbuild.tools.patching.notices import join_notices, notice_for, split_notices, with_notice
+from jaxbuild.tools.patching.requirements import edit_metadata, identity
+from jaxbuild.tools.patching.syntax import oldest_python, syntax_error
+
+SOURCE_REMEDY = (
+    "Narrow the edit's range in patch.toml, and add the next edit there: "
+    "a `git diff` made in a checkout of this release's source."
+)
+"""`patch new` unpacks only wheels."""
+_SYNTAX_REMEDY = "Fix that line in the patch, using only syntax that this Python version has."
+_ONE_AT_A_TIME = threading.Lock()
+_SIGNATURE = "def rewrite(module: libcst.Module) -> libcst.Module"
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
+_RECORD = re.compile(r"[^/]+\.dist-info/RECORD(\.\w+)?", re.IGNORECASE)
+
+
+class PatchConflict(BadInput):
+    """An edit does not fit its target. `found` is the numbered code nearest to `hunk`."""
+
+    def __init__(self, patch: Patch, subject: str, misfit: Misfit, remedy: str) -> None:
+        self.hunk, self.found = misfit.hunk, misfit.found
+        self.reason = f"{misfit.path}: {misfit.reason}" if misfit.path else misfit.reason
+        message = f"The patch {patch.name} does not fit {subject}: {self.reason}."
+        for title, code in (("The hunk", self.hunk), ("The code there now", self.found)):
+            if code:
+                message += f"\n{title}:\n{indent(code, '  ')}"
+        super().__init__(message, remedy)
+
+
+@dataclass(frozen=True)
+class Patched:
+    changes: Changes
+    applied: tuple[str, ...]
+    obsolete: tuple[str, ...]
+    """Patches that have edits for the tree, none of which changes it."""
+
+
+def apply_patches(
+    tree: Tree,
+    patches: Sequence[Patch],
+    target: str,
+    version: Version,
+    *,
+    kinds: Collection[str] | None = None,
+    python: Python | None = None,
+) -> Patched:
+    """Apply, in order, each edit that is for this target and version and is of one of `kinds`.
+
+    Each Python file that changes must compile on `python`. Where no set names one, that is the
+    oldest Python that the wheel installs on.
+    """
+    installed = None if target.startswith(SOURCE_PREFIX) else Installed(tree)
+    result = Draft(installed or tree)
+    python = python if installed else python or Host.current().python
+    subject = f"{target} {version}"
+    applied: list[str] = []
+    obsolete: list[str] = []
+    for patch in patches:
+        edits = [e for e in patch.edits_for(target, version) if kinds is None or e.kind in kinds]
+        if edits:
+            draft = Draft(result)
+            try:
+                _apply_patch(draft, patch, edits, _notice(patch, target, version))
+            except Misfit as misfit:
+                raise PatchConflict(patch, subject, misfit, _remedy(patch, target)) from misfit
+            if invalid := _invalid_python(draft, python):
+                raise PatchConflict(patch, subject, invalid, _SYNTAX_REMEDY)
+            (applied if draft.changes else obsolete).append(patch.name)
+            result.take(draft.changes)
+    stored_path = installed.stored_path if installed else str
+    changes = {stored_path(path): result.changes[path] for path in sorted(result.changes)}
+    return Patched(changes, tuple(applied), tuple(obsolete))
+
+
+def paths_named(tree: Tree, patch: Patch, edit: Edit) -> list[str]:
+    """The files that an edit is about, whether or not the tree has them."""
+    draft = Draft(tree)
+    match edit:
+        case DiffEdit():
+            named = [path for file in _diff(patch, edit) for path in (*file.paths, file.source)]
+        case AddEdit():
+            named = list(edit.files)
+        case RewriteEdit():
+            return sorted(p for p in draft if any(fnmatchcase(p, glob) for glob in edit.paths))
+        case RequirementsEdit():
+            return [path for path in draft if _METADATA.fullmatch(path)]
+    return [path for path in named if path]
+
+
+def _notice(patch: Patch, target: str, version: Version) -> str:
+    fingerprint = json.dumps(patch.fingerprint(target, version), sort_keys=True)
+    return notice_for(patch.name, hashlib.sha256(fingerprint.encode()).hexdigest())
+
+
+def _apply_patch(draft: Draft, patch: Patch, edits: list[Edit], notice: str) -> None:
+    before = Draft(draft.base)
+    named = (path for edit in edits for path in paths_named(before, patch, edit))
+    if any(notice.encode() in before.read(path) for path in named if path in before):
+        return
+    idle = None
+    for edit in edits:
+        step = Draft(draft)
+        apply_edit(step, patch, edit)
+        if not edit.target.startswith(SOURCE_PREFIX):
+            _guard_wheel(step, draft)
+        draft.take(step.changes)
+        idle = idle or (None if step.changes else edit)
+    if idle and draft.changes:
+        which = f"{idle.kind}, {', '.join(idle.own_files) or idle.versions}"
+        raise Misfit(None, f"its edit ({which}) changes nothing, though others do")
+    for path, content in list(draft.changes.items()):
+        if content and path in before and content.data != before.read(path):
+            draft.write(path, with_notice(path, content.data, notice))
+
+
+def _remedy(patch: Patch, target: str) -> str:
+    if target.startswith(SOURCE_PREFIX):
+        return SOURCE_REMEDY
+    if patch.folder.name == patch.name and (patch.folder / "patch.toml").is_file():
+        return (
+            "Narrow the edit's range in patch.toml, or add an edit for this release: "
+            f"`jaxbuild patch new {patch.name} --jax VERSION --patches DIR`."
+        )
+    return "Make the diff again from this release, with paths such as a/jax/version.py."
+
+
+def _diff(patch: Patch, edit: DiffEdit) -> list[FileDiff]:
+    files = parse_diff(patch.read(edit.file), str(patch.folder / edit.file))
+    return [placed for file in files if (placed := relocated(file, dict(patch.places)))]
+
+
+def apply_edit(draft: Draft, patch: Patch, edit: Edit) -> None:
+    """One edit alone, with no notice and none of the checks on its result."""
+    match edit:
+        case DiffEdit():
+            apply_diff(draft, _diff(patch, edit))
+        case RewriteEdit():
+            _rewrite(draft, patch, edit)
+        case AddEdit():
+            for path, file in edit.files.items():
+                _add(draft, path, patch.read(file))
+        case RequirementsEdit():
+            _edit_requirements(draft, paths_named(draft, patch, edit), edit)
+
+
+def _add(draft: Draft, path: str, data: bytes) -> None:
+    if path not in draft:
+        draft.write(path, data)
+        return
+    present = split_notices(draft.read(path))[0]
+    if data not in (present, present.replace(b"\r\n", b"\n")):
+        raise Misfit(path, "the patch adds this file, but a different one already exists")
+
+
+def _edit_requirements(draft: Draft, paths: list[str], edit: RequirementsEdit) -> None:
+    if len(paths) != 1:
+        raise Misfit(None, "only a wheel, with one .dist-info/METADATA, has requirements to edit")
+    try:
+        draft.write(paths[0], edit_metadata(draft.read(paths[0]), edit))
+    except BadInput as error:
+        raise Misfit(paths[0], f"{error.message} {error.remedy}".rstrip(".")) from error
+
+
+def _rewrite(draft: Draft, patch: Patch, edit: RewriteEdit) -> None:
+    wanted = (edit.containing or "").encode()
+    paths = paths_named(draft, patch, edit)
+    if not paths:
+        raise Misfit(None, f"no file matches {', '.join(edit.paths)}")
+    script, source = patch.folder / edit.script, patch.read(edit.script)
+    for path in paths:
+        body, notices = split_notices(draft.read(path))
+        if wanted in body:
+            # What a script prints must not spoil the one JSON document on stdout.
+            with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
+                draft.write(path, join_notices(_rewritten(script, source, path, body), notices))
+
+
+@lru_cache(maxsize=64)
+def _rewritten(script: Path, source: bytes, path: str, body: bytes) -> bytes:
+    """libcst is slow, and a sweep meets the same file in release after release."""
+    import libcst
+
+    try:
+        tree = libcst.parse_module(body)
+    except (libcst.ParserSyntaxError, SyntaxError, UnicodeDecodeError) as error:
+        raise Misfit(path, "this is not Python, so it cannot be rewritten") from error
+    with _loaded(script, source) as module, _blaming(script, f" while rewriting {path}"):
+        result = module.rewrite(tree)
+        if not isinstance(result, libcst.Module):
+            raise TypeError(f"rewrite() returned {type(result).__name__}, not a Module")
+        rewritten = body if result is tree else result.bytes
+    # libcst does not give back every odd file byte for byte.
+    return body if rewritten == body or rewritten == tree.bytes else rewritten
+
+
+@contextmanager
+def _loaded(script: Path, source: bytes) -> Iterator[ModuleType]:
+    """The script as a module. Unlike an import, this writes nothing in the patch's folder."""
+    module = ModuleType("_jaxbuild_rewrite")
+    module.__file__ = str(script)
+    sys.modules[module.__name__] = module  # Dataclasses look their module up.
+    try:
+        with _blaming(script, ""):
+            exec(compile(source, script, "exec"), vars(module))
+        if not callable(getattr(module, "rewrite", None)):
+            raise BadInput(f"{script} defines no rewrite().", f"Give it: {_SIGNATURE}")
+        yield module
+    finally:
+        del sys.modules[module.__name__]
+
+
+@contextmanager
+def _blaming(script: Path, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(script)]
+        if isinstance(error, SyntaxError) and error.filename == str(script):
+            lines.append(error.lineno)
+        where = f"{script}, line {lines[-1]}" if lines else str(script)
+        raise BadInput(
+            f"{where}{doing}: {type(error).__name__}: {error}",
+            f"Fix the script. It must have: {_SIGNATURE}",
+        ) from error
+
+
+def _guard_wheel(step: Draft, before: Draft) -> None:
+    for path, content in step.changes.items():
+        if _RECORD.fullmatch(path):
+            raise Misfit(path, "jaxbuild writes RECORD, and a patch may not")
+        if _METADATA.fullmatch(path) and not (
+            content and path in before and identity(content.data) == identity(before.read(path))
+        ):
+            raise Misfit(path, "a patch may not change a wheel's name or version")
+
+
+def _invalid_python(draft: Draft, python: Python | None) -> Misfit | None:
+    """A file that this Python could not compile before the patch either is let through."""
+    before = Draft(draft.base)
+    for path, content in draft.changes.items():
+        if content and path.endswith((".py", ".pyi")):
+            python = python or oldest_python(draft)
+            error = syntax_error(content.data, python)
+            if error and not (path in before and syntax_error(before.read(path), python)):
+                return Misfit(path, f"the result is not Python {python.number}: {error}")
+    return None

@@ -1,0 +1,484 @@
+"""Clean environments: installing them with uv, keeping them, and replacing damaged ones."""
+
+import os
+import re
+import ssl
+import sys
+import time
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, Self, TypeVar
+from urllib.parse import unquote, urlsplit
+
+import tomlkit
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from uv import find_uv_bin
+
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.support.errors import CheckFailed, DownloadFailed, JaxbuildError, MachineLacks
+from jaxbuild.support.files import key_of, remove, says_no_room, sha256_of
+from jaxbuild.support.host import Host, Python
+from jaxbuild.support.parallel import in_parallel
+from jaxbuild.support.progress import Progress
+from jaxbuild.tools import integrity, interpreters, processes, variables
+from jaxbuild.tools.cache import Cache, disk_is_full, is_intact, mark_used, seal
+from jaxbuild.tools.download.conda_forge import subdir_of
+from jaxbuild.tools.download.fetcher import Fetcher
+from jaxbuild.tools.download.settings import Settings, network_variables, read_settings
+
+T = TypeVar("T")
+
+_DAY = 24 * 60 * 60
+_WRITTEN_BY_WINE = (
+    *("*.reg", "*.log", "*.ini", ".update-timestamp", "drive_c/users/*"),
+    *("dosdevices/com*", "dosdevices/lpt*", "dosdevices/*::"),
+)
+_TRIPLES = {"linux": "{}-manylinux_{}", "win": "{}-pc-windows-msvc", "mac": "{}-apple-darwin"}
+_NETWORK_FAULT = re.compile(
+    "Failed to (download|fetch)|network was disabled|Network connectivity is disabled"
+    "|error sending request"
+)
+_NOT_FOUND = re.compile(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+(?:package|provided)")
+_UNAVAILABLE = re.compile(
+    r"(is|are) available|(is no version|are no versions) of|ha(s|ve) no (usable )?wheels"
+)
+_BUILD_FAULT = re.compile(r"[Bb]uild\s+backend\s+returned\s+an\s+error")
+_UNFETCHED = re.compile(r"Failed\s+to\s+fetch:?\s+`?\S+/([\w.-]+)/[`\s]")
+# uv's --target folder is no site directory, so its .pth files would be passed over.
+_SITE_HOOK = "import os, site\nsite.addsitedir(os.path.dirname(__file__))\n"
+
+
+class NotInstallable(CheckFailed):
+    """The requirements cannot be met. That is not the network's fault."""
+
+    @property
+    def is_lack_of_files(self) -> bool:
+        """Whether the indexes lack a project or a version, as opposed to a conflict."""
+        return bool(_NOT_FOUND.search(self.message) or _UNAVAILABLE.search(self.message))
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What an environment holds."""
+
+    wheels: tuple[Artifact, ...]
+    """Local files, with their hashes."""
+    extra: str | None = None
+    """Of the first wheel."""
+    requires: tuple[str, ...] = ()
+    indexes: tuple[str, ...] = ()
+    """Searched besides the user's."""
+    without: tuple[str, ...] = ()
+    """Dependencies to leave out."""
+    before: date | None = None
+    """Dependencies that were published after this day are passed over."""
+    locked: tuple[Artifact, ...] = ()
+    """Any of these projects that is installed must be this file, by its hash."""
+    pins: tuple[str, ...] = ()
+    """Constraints, such as `numpy==2.0.2`."""
+    preferred: Mapping[str, str] = field(default_factory=dict)
+    """The version of a project to keep, unless a requirement rules it out."""
+    beside: tuple[str, ...] = ()
+    """Requirements that are not installed. The versions are chosen to fit them, if any can."""
+    only_binary: tuple[str, ...] = (":all:",)
+    """The projects that are never built from an sdist."""
+
+
+@dataclass(frozen=True)
+class InstallTarget:
+    """With `foreign`, the environment is a folder for PYTHONPATH; otherwise it is a venv."""
+
+    interpreter: Path
+    """Runs on this machine."""
+    python: Python
+    foreign: Platform | None = None
+    glibc: str | None = None
+    """That of a foreign Linux, if it is an old one."""
+
+    @property
+    def options(self) -> list[str]:
+        """For uv, to choose files for the foreign system."""
+        if not self.foreign:
+            return []
+        glibc = (self.glibc or "2.36").replace(".", "_")
+        triple = _TRIPLES[self.foreign.os].format(self.foreign.arch, glibc)
+        return ["--python-platform", triple, "--python-version", self.python.number]
+
+
+@dataclass(frozen=True)
+class Installer:
+    """Makes interpreters and environments, and keeps them in the cache."""
+
+    fetcher: Fetcher
+    settings: Settings
+    cache: Cache
+    progress: Progress
+    _temporary: Path | None = None
+    """Where environments go if they are not to be kept."""
+    _used: dict[Path, bool] = field(default_factory=dict)
+    """The cache's entries that it has handed out, each with whether it was there before."""
+
+    def confirmed(self, attempt: Callable[[Self], T], has_failed: Callable[[T], bool]) -> T:
+        """Call `attempt`. Call it again only if it fails, and cached files really are damaged."""
+        first = replace(self, _used={})
+        try:
+            result = attempt(first)
+        except MachineLacks:  # Such as an interpreter that does not start.
+            if not first._remove_damage():
+                raise
+        else:
+            if not (has_failed(result) and first._remove_damage()):
+                for entry in first._used:
+                    integrity.note_bytecode(entry)
+                return result
+        return attempt(self)
+
+    def _remove_damage(self) -> bool:
+        """Returns whether anything that came from the cache was damaged."""
+        found = False
+        for entry in [entry for entry, was_cached in self._used.items() if was_cached]:
+            with self.progress.task("Verifying the cached environment"):
+                found |= integrity.remove_damaged_bytecode(entry)
+                if integrity.is_damaged(entry):
+                    found = True
+                    with self.cache.scratch() as scratch, suppress(FileNotFoundError):
+                        entry.rename(scratch / "damaged")
+        if found:
+            self.progress.warn("The cached environment was damaged. Running in a new one.")
+        return found
+
+    @contextmanager
+    def disposable(self, projects: Sequence[str]) -> Iterator[Self]:
+        """Its environments are deleted afterwards, with uv's unpacked copies of `projects`."""
+        try:
+            with self.cache.scratch() as scratch:
+                yield replace(self, _temporary=scratch)
+        finally:
+            self._uv("cache", "clean", *projects)
+
+    def kept(self, section: str, name: str, make: Callable[[Path], None]) -> Path:
+        """A folder that `make` creates once, such as a Wine prefix."""
+        folder = self.cache.folder(section) / key_of(name)[:16]
+        with self.cache.lock(str(folder)):
+            if not is_intact(folder):
+                with self.cache.scratch() as scratch, self.progress.task(f"Setting up {name}"):
+                    make(scratch / "draft")
+                    seal(scratch / "draft", changing=_WRITTEN_BY_WINE)
+                    remove(folder)
+                    (scratch / "draft").rename(folder)
+            mark_used(folder)
+        return folder
+
+    def interpreter(self, python: Python, host: Host) -> Path:
+        """A CPython of this version that runs on this machine."""
+        local = interpreters.local_interpreter(python, host)
+        return local or self.conda_python(python, host.os, host.arch)
+
+    def conda_python(
+        self, python: Python, system: str, arch: str, glibc: str | None = None
+    ) -> Path:
+        """conda-forge's CPython for any system, with nothing in its site-packages."""
+        specs = [f"python {python.number}.*", f"python_abi {python.number}.* *_{python.abi}"]
+        # Wheels count on the system for this, and an emulated system has none.
+        specs += ["libstdcxx"] if system == "linux" else []
+        prefix = self.conda(specs, subdir_of(system, arch), glibc)
+        return prefix / ("python.exe" if system == "win" else f"bin/python{python.number}")
+
+    def conda(
+        self, specs: Sequence[str], subdir: str | None = None, glibc: str | None = None
+    ) -> Path:
+        """The prefix of a conda environment that holds `specs`, by default for this machine."""
+        host = Host.current()
+        subdir = subdir or subdir_of(host.os, host.arch)
+        # Packages embed their prefix, so a cache that has moved needs a new environment.
+        key = key_of(sorted(specs), subdir, *filter(None, [glibc]), str(self.cache.root))[:16]
+        prefix = self.cache.folder("conda") / key
+        with self.cache.lock(str(prefix)):
+            was_cached = is_intact(prefix)
+            self._used.setdefault(prefix, was_cached)
+            if not was_cached:
+                title = f"Fetching {specs[0]} for {subdir}"
+                with self.cache.scratch() as scratch, self.progress.task(title):
+                    draft = self.fetcher.conda_forge.install(specs, subdir, glibc, prefix, scratch)
+                    interpreters.move_prefix(draft, prefix)
+            mark_used(prefix)
+        return prefix
+
+    def environment(self, contents: Contents, target: InstallTarget) -> Path:
+        """Online, one in the cache serves for a day, since dependencies move on."""
+        settings = self.settings
+        key = key_of(
+            [(wheel.file, wheel.sha256) for wheel in contents.wheels],
+            [contents.extra, sorted(contents.requires), contents.indexes, contents.without],
+            [contents.beside, contents.preferred, contents.only_binary],
+            [str(target.interpreter.resolve()), str(target.python), str(target.foreign)],
+            [str(contents.before), target.options, [file.sha256 for file in contents.locked]],
+            [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
+        )[:16]
+        shelf = self._temporary or self.cache.folder("environments")
+        with self.cache.lock(f"environment {key}"):
+            # The name holds its time of making, so a renewal never touches one that is in use.
+            folder = max(shelf.glob(f"{key}-*"), default=None)
+            if folder and not is_intact(folder):
+                remove(folder)
+            elif folder and (settings.offline or _age(folder) < _DAY):
+                self._used.setdefault(folder, True)
+                mark_used(folder)
+                return folder
+            with self.cache.scratch() as scratch:
+                self._create(scratch / "env", self._pinned(contents, target), target)
+                seal(scratch / "env")
+                folder = (scratch / "env").rename(shelf / f"{key}-{int(time.time()):x}")
+        self._used[folder] = False
+        return folder
+
+    def _pinned(self, contents: Contents, target: InstallTarget) -> Contents:
+        """With exact versions in place of `beside` and `preferred`, which uv cannot install by."""
+        if not (contents.beside or contents.preferred):
+            return contents
+        whole = replace(contents, requires=(*contents.requires, *contents.beside))
+        try:
+            packages = self._compile(whole, target)
+        except NotInstallable:
+            if not contents.beside:
+                raise
+            return self._pinned(replace(contents, beside=()), target)
+        pins = [f"{found['name']}=={found['version']}" for found in packages if "version" in found]
+        return replace(contents, beside=(), preferred={}, pins=tuple(pins))
+
+    def _create(self, folder: Path, contents: Contents, target: InstallTarget) -> None:
+        """uv trusts its own cache, so what it installs is compared with each wheel's RECORD."""
+        site = folder if target.foreign else venv_site(folder, target.python)
+        with suppress(NotInstallable, MachineLacks):
+            self._install(folder, contents, target)
+            if not integrity.unlike_records(site):
+                integrity.note_records(folder, site, [])
+                return
+        remove(folder)
+        self._install(folder, contents, target, "--no-cache")
+        differing = integrity.unlike_records(site)
+        integrity.note_records(folder, site, differing)
+        if not differing:
+            self.progress.warn("uv's cache was damaged, and has been emptied.")
+            self._uv("cache", "clean")
+
+    def _install(self, folder: Path, contents: Contents, target: InstallTarget, *how: str) -> None:
+        wanted = self._requirements(contents)
+        with self.progress.task("Installing into a clean environment"):
+            if target.foreign:
+                folder.mkdir()
+                (folder / "sitecustomize.py").write_text(_SITE_HOOK, encoding="utf-8")
+                where: list[str | Path] = ["--python", target.interpreter, "--target", folder]
+            else:
+                self._uv("venv", *how, "--relocatable", "--python", target.interpreter, folder)
+                where = ["--python", venv_python(folder)]
+            if wanted:
+                options = [*how, *where, *target.options, *self._options(contents, folder)]
+                # A requirement's URL may hold credentials, so it is not in the command line.
+                listed = folder.with_name("requirements.in")
+                listed.write_text("\n".join(wanted), encoding="utf-8")
+                self._uv("pip", "install", *options, "-r", listed, indexes=contents.indexes)
+
+    def foreign_target(
+        self, platform: Platform, python: Python, host: Host, glibc: str | None = None
+    ) -> InstallTarget:
+        # uv can be told of another version, but not of free threading.
+        usual = not python.free_threaded and not host.python.free_threaded
+        helper = Path(sys.executable) if usual else self.interpreter(python, host)
+        return InstallTarget(helper, python, platform, glibc)
+
+    def resolve(self, contents: Contents, target: InstallTarget) -> list[Artifact]:
+        """The files that `environment` would install, beginning with the given wheels."""
+        packages = self._compile(
+            self._pinned(contents, target) if contents.beside else contents, target
+        )
+        given = {wheel.project for wheel in contents.wheels}
+        others = [package for package in packages if package["name"] not in given]
+        return [*contents.wheels, *in_parallel(lambda p: self._file_of(p, contents), others)]
+
+    def _compile(self, contents: Contents, target: InstallTarget) -> list[dict[str, Any]]:
+        """The packages of the pylock.toml that uv writes."""
+        with self.cache.scratch() as scratch:
+            source, lock = scratch / "requirements.in", scratch / "pylock.toml"
+            source.write_text("\n".join(self._requirements(contents)), encoding="utf-8")
+            if contents.preferred:  # uv keeps what it finds in its output.
+                earlier = [{"name": name, "version": v} for name, v in contents.preferred.items()]
+                data = {"lock-version": "1.0", "created-by": "jaxbuild", "packages": earlier}
+                lock.write_text(tomlkit.dumps(data), encoding="utf-8")
+            options = [*target.options, *self._options(contents, scratch), "--quiet"]
+            where: list[str | Path] = ["--python", target.interpreter, "-o", lock, source]
+            self._uv("pip", "compile", *options, *where, indexes=contents.indexes)
+            return list(tomllib.loads(lock.read_text(encoding="utf-8")).get("packages", ()))
+
+    def wheel_from(self, sdist: Artifact, python: Path, before: date | None) -> Artifact:
+        """Build it on this machine, with the build tools of the day `before`."""
+        with self.cache.scratch() as out, self.progress.task(f"Building {sdist.file}"):
+            options = ["--python", str(python), "--out-dir", str(out), *_dated(before)]
+            self._uv("build", "--wheel", *options, self.fetcher.fetch(sdist))
+            (wheel,) = out.glob("*.whl")
+            return Artifact.local(self.cache.store(wheel, sha256_of(wheel), wheel.name))
+
+    def _file_of(self, package: dict[str, Any], contents: Contents) -> Artifact:
+        """It is looked up on our own side too, because uv leaves credentials out of URLs."""
+        name = package["name"]
+        if "directory" in package or "vcs" in package:
+            raise NotInstallable(
+                f"{name} comes from a folder or a repository, so it has no file to record.",
+                "Build a wheel or an sdist of it, and name that.",
+            )
+        files = package.get("wheels") or [package.get("sdist") or package["archive"]]
+        by_name = {_name_of(file): file for file in files}
+        held = [file.file for file in contents.locked if file.file in by_name]
+        file = min(held or by_name)  # The first is the one for the oldest systems.
+        sha256 = by_name[file].get("hashes", {}).get("sha256")
+        if "archive" in package:
+            wanted = map(Requirement, contents.requires)
+            urls = (r.url for r in wanted if r.url and canonicalize_name(r.name) == name)
+            found = Artifact(file, sha256, tuple(urls))
+        else:
+            indexes = self.fetcher.indexes
+            listed = indexes.files(name, [*indexes.usual, *contents.indexes])
+            found = next((known for known in listed if known.file == file), Artifact(file, sha256))
+        if not found.is_of(name):
+            raise NotInstallable(
+                f"{file} is not named as a wheel or an sdist of {name}, so it cannot be recorded.",
+                "Build a wheel or an sdist of it, and name that.",
+            )
+        return found
+
+    def _requirements(self, contents: Contents) -> list[str]:
+        # uv knows a wheel by its path, and would unpack it again for each place that it is met in.
+        paths = self.fetcher.fetch_all(contents.wheels)
+        wheels = [
+            f"{wheel.project}{f'[{contents.extra}]' if contents.extra and not position else ''}"
+            f" @ {path.as_uri()}"
+            for position, (wheel, path) in enumerate(zip(contents.wheels, paths, strict=True))
+        ]
+        return [*wheels, *contents.requires]
+
+    def _options(self, contents: Contents, folder: Path) -> list[str]:
+        """How uv is to choose dependencies. A file that it needs is written in `folder`."""
+        options = [word for name in contents.only_binary for word in ("--only-binary", name)]
+        if not self.fetcher.indexes.usual:
+            options.append("--no-index")
+        if contents.without:
+            (folder / "left-out.txt").write_text("\n".join(contents.without), encoding="utf-8")
+            options += ["--excludes", (folder / "left-out.txt").as_uri()]
+        locked = [f"{f.project}=={f.version} --hash=sha256:{f.sha256}" for f in contents.locked]
+        if pins := [*locked, *contents.pins]:
+            (folder / "locked.txt").write_text("\n".join(pins), encoding="utf-8")
+            options += ["--constraints", (folder / "locked.txt").as_uri()]
+        return options + _dated(contents.before)
+
+    def _uv(self, *arguments: str | Path, indexes: Sequence[str] = ()) -> None:
+        home, offline = self.cache.folder("uv"), self.settings.offline
+        listings, links = self.fetcher.indexes, self.settings.find_links
+        every = [*listings.usual, *([] if self.settings.no_index else indexes)]
+        tried = None
+        # Each new try has one dead index less, or credentials from the keyring.
+        while (places := (listings.for_uv(every), listings.for_uv(links))) != tried:
+            tried, env = places, _uv_variables(self.settings, *places, home / "cache")
+            finished = processes.run([find_uv_bin(), *arguments], cwd=home, env=env)
+            if finished.ok:
+                return
+            lost = _NOT_FOUND.search(finished.tail) or _UNFETCHED.search(finished.tail)
+            if lost and not offline:
+                # uv takes refused credentials for a missing project. Our own client raises.
+                listings.files(lost[1], every, afresh=True)
+        if says_no_room(finished.tail):
+            raise disk_is_full(self.cache.root, os.environ)
+        raise _failure(finished.tail, arguments[0] in ("pip", "build"), offline)
+
+
+@contextmanager
+def open_installer(
+    progress: Progress,
+    index_url: str | None,
+    find_links: Sequence[str],
+    offline: bool,
+    allow_unhashed: bool = False,
+) -> Iterator[Installer]:
+    """With this user's settings and cache, and these options on top."""
+    settings = read_settings(os.environ, index_url, find_links, offline, allow_unhashed)
+    cache = Cache.locate(os.environ)
+    with Fetcher(settings, cache, progress) as fetcher:
+        yield Installer(fetcher, settings, cache, progress)
+
+
+def venv_python(folder: Path) -> Path:
+    return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def venv_site(folder: Path, python: Python) -> Path:
+    return folder / ("Lib" if sys.platform == "win32" else f"lib/python{python}") / "site-packages"
+
+
+def _dated(before: date | None) -> list[str]:
+    return ["--exclude-newer", f"{before}T23:59:59Z"] if before else []
+
+
+def _name_of(file: dict[str, Any]) -> str:
+    """Of a file in a pylock.toml."""
+    return unquote(urlsplit(file.get("url") or file["path"]).path).rpartition("/")[2]
+
+
+def _age(folder: Path) -> float:
+    return time.time() - int(folder.name.rpartition("-")[2], 16)
+
+
+def _uv_variables(
+    settings: Settings, indexes: Sequence[str], links: Sequence[str], cache: Path
+) -> dict[str, str]:
+    """The user's pip settings. URLs may hold credentials, so they are not in a command line."""
+    first, *others = indexes or [""]
+    system = ssl.get_default_verify_paths()
+    ours = {
+        "UV_CACHE_DIR": str(cache),
+        "UV_NO_CONFIG": "1",
+        "UV_NO_PROGRESS": "1",
+        "UV_PYTHON_DOWNLOADS": "never",
+        "UV_INDEX_URL": first,
+        "UV_EXTRA_INDEX_URL": " ".join(others),
+        "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in links),
+        "UV_INDEX_STRATEGY": "unsafe-best-match",  # As pip chooses.
+        "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
+        "UV_SYSTEM_CERTS": "1" if sys.platform != "linux" or system.cafile else "",  # As for pip.
+        "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
+        "UV_HTTP_RETRIES": str(settings.retries),
+        "UV_OFFLINE": "1" if settings.offline else "",
+        "NO_COLOR": "1",
+    }
+    inherited = variables.for_uv(os.environ) | network_variables(settings)
+    return inherited | {name: text for name, text in ours.items() if text}
+
+
+def _failure(output: str, installing: bool, offline: bool) -> JaxbuildError:
+    text = " ".join(re.sub("[\u2500-\u25ff\xd7]", " ", output).split())
+    text = re.sub(r"^.*?(error: |(?=No solution|Failed to))", "", text, count=1)[:700]
+    if "Hash mismatch" in output:
+        return DownloadFailed(
+            f"A dependency is not the file that was expected: {text}",
+            "Get the original from a mirror, with --index-url or --find-links.",
+        )
+    if _BUILD_FAULT.search(output):
+        errors = re.findall(r"^\W*(\w*(?:Error|error): .*)", output, re.MULTILINE)
+        cause = " ".join([text.partition("[std")[0].strip(), *errors[-1:]])
+        return NotInstallable(cause, "Choose a version that has a wheel.")
+    if _NETWORK_FAULT.search(" ".join(output.split())):
+        remedy = "Check the network, the proxy and the index's credentials, then run it again."
+        return DownloadFailed(
+            f"Cannot fetch the wheels' dependencies: {text}",
+            "Run the same command once without --offline." if offline else remedy,
+        )
+    if not installing or "Permission denied" in output:
+        return MachineLacks(
+            f"uv cannot make an environment: {text}",
+            "Check the cache's disk and permissions. Set JAXBUILD_CACHE to move the cache.",
+        )
+    return NotInstallable(text, "Fix the wheels' requirements, or name an index that meets them.")

@@ -1,0 +1,389 @@
+"""Running a user's script on one release, with that release's dependencies, and how it failed."""
+
+import json
+import re
+import signal
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Self
+
+from packaging.version import Version
+
+from jaxbuild.checking.runners import Runner, drive, runner_for
+from jaxbuild.checking.testbeds import SmokePlan, Testbed
+from jaxbuild.checking.user_tests import release_date
+from jaxbuild.formats.catalog.checks import PROBES
+from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.check_scripts import needs_pytest, refuse_unless_runnable
+from jaxbuild.making.planner import plan_for
+from jaxbuild.making.registry import make_wheels
+from jaxbuild.making.releases import Request
+from jaxbuild.support.errors import BadInput, BuildFailed
+from jaxbuild.support.files import sha256_of
+from jaxbuild.support.host import Host
+from jaxbuild.target.driver import MARK, Interpreter, JobResult
+from jaxbuild.tools.venvs import Contents, Installer, NotInstallable
+
+ERROR_LINE = re.compile(r"(?m)^(?:\w+\.)*(\w*(?:Error|Exception))(?::.*)?$")
+"""The line of a traceback that names the exception."""
+
+_HANG = "hang"
+_FAILED_TEST = re.compile(r"(?m)^(?:FAIL:|ERROR:|FAILED) (\S*test\S*)")
+_PYTEST_ERROR = re.compile(r"(?m)^E {3,}(?=\S)")
+_PATH = re.compile(r"\S*[/\\]\S*")
+_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
+_OPEN_BRACKET = re.compile(r"[(\[{].*")
+_QUOTED = re.compile(r"""(?<!\w)(['"]).*?\1""")
+_WORD = re.compile(r"(?<!\w)[^\W\d]\w*")
+_VALUE_WORDS = {"nan", "inf", "nanj", "infj", "true", "false", "none", "array", "devicearray"}
+
+SKIP_CODE = 125
+_LONGEST_DETAIL = 160
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The parts of a failure that stay the same from one release to the next."""
+
+    ending: str
+    """`hang`, or the exit code or signal."""
+    in_import: bool = False
+    """Whether the project's own import did not finish."""
+    lines: tuple[int, ...] = ()
+    """The script's lines in the traceback."""
+    error: str = ""
+    """The name of the exception's class."""
+    handled: str = ""
+    """That of an exception which the script caught or printed before it gave up."""
+    tests: frozenset[str] = frozenset()
+    """Those that unittest or pytest reported as failed."""
+    words: tuple[str, ...] = ()
+    """Those of the message, without values and paths."""
+    deliberate: bool = False
+    """Whether the script's own test failed, and not a call that it made."""
+    built_in: bool = False
+    """Whether the exception's class is one of Python's own."""
+
+    @classmethod
+    def of(cls, result: JobResult, stop: Any, message: str, *, in_import: bool) -> Self:
+        """`stop` is what script_tracer.py saw of the exception that ended the script, or None."""
+        if result.stopped_after is not None:
+            return cls(_HANG, in_import)
+        ending = str(result.returncode)
+        if result.returncode < 0 or not stop:
+            return cls(ending, in_import)
+        handled = stop["handled"] if stop["deliberate"] else ""
+        if stop["error"] == "SystemExit" and not handled:
+            printed = ERROR_LINE.findall(_PYTEST_ERROR.sub("", result.tail))
+            handled = printed[-1] if printed else ""
+        if stop["deliberate"]:  # The script quotes values, but a library quotes names.
+            message = _QUOTED.sub(" ", message)
+        return cls(
+            ending,
+            in_import,
+            lines=tuple(stop["lines"]),
+            error=stop["error"],
+            handled=handled,
+            tests=frozenset(_FAILED_TEST.findall(result.tail)),
+            words=_words(message),
+            deliberate=stop["deliberate"],
+            built_in=stop["built_in"],
+        )
+
+    @property
+    def may_be_the_compilers(self) -> bool:
+        """A hang is left out, because slow Python code may be stopped while a program runs."""
+        raised_by_python_code = self.built_in and not self.deliberate
+        return not (raised_by_python_code or self.in_import or self.ending == _HANG)
+
+    def is_like(self, other: Self) -> bool:
+        """A release may rename an exception, or add to the end of its message, but not both."""
+        if self._circumstances != other._circumstances:
+            return False
+        shorter, longer = sorted([self.words, other.words], key=len)
+        if not shorter:
+            return self.error == other.error and not longer
+        if self.error != other.error:
+            return shorter == longer
+        return shorter == longer[: len(shorter)]
+
+    @property
+    def _circumstances(self) -> tuple[object, ...]:
+        return self.ending, self.in_import, self.lines, self.handled, self.tests, self.deliberate
+
+
+def _words(message: str) -> tuple[str, ...]:
+    text, removed = message, 1
+    while removed:
+        text, removed = _BRACKETS.subn(" ", text)
+    text = _OPEN_BRACKET.sub(" ", text)  # An array may go on for more lines.
+    text = _PATH.sub(" ", text)
+    return tuple(word for word in _WORD.findall(text.lower()) if word not in _VALUE_WORDS)
+
+
+class Verdict(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    SKIP = "skip"
+
+
+@dataclass(frozen=True)
+class Installation:
+    """A set and its dependencies, installed where they can run."""
+
+    bed: Testbed
+    runner: Runner
+    contents: Contents
+    interpreter: Interpreter
+
+    @property
+    def plan(self) -> SmokePlan:
+        return self.bed.plan
+
+    @property
+    def wheel(self) -> Path:
+        """The project's own."""
+        return next(iter(self.plan.wheels))
+
+    @property
+    def dependencies(self) -> dict[str, str]:
+        own = {wheel.project for wheel in self.contents.wheels}
+        return {name: v for name, v in self.interpreter.installed.items() if name not in own}
+
+
+@dataclass(frozen=True)
+class Step:
+    """What the script did on one release, or why it was not run there."""
+
+    release: Version
+    verdict: Verdict
+    detail: str
+    installation: Installation | None = None
+    output: str = ""
+    calls: Sequence[tuple[str, int, int]] = ()
+    """The file and first line of each function that was called, and the number of calls."""
+    raised: Sequence[tuple[str, int]] = ()
+    """The files and lines of its traceback, the innermost first."""
+    failure: Failure | None = None
+    programs: Sequence[str] = ()
+    """The events of program_recorder.py, if they were asked for."""
+
+    @classmethod
+    def of(cls, installation: Installation, result: JobResult) -> Self:
+        lines = [line for line in result.tail.splitlines() if line.strip() and MARK not in line]
+        verdict, failure = Verdict.BAD, None
+        if result.ok:
+            verdict = Verdict.GOOD
+        elif result.returncode == SKIP_CODE:
+            verdict = Verdict.SKIP
+        else:
+            failure = failure_in(result)
+        # A script that crashes, or that is stopped, leaves no trace.
+        trace = _last_json(result, "trace") or {}
+        return cls(
+            installation.plan.release,
+            verdict,
+            _detail(result, lines),
+            installation,
+            "\n".join(lines),
+            failure=failure,
+            programs=_reported(result, "program"),
+            **trace,
+        )
+
+    def following(self, followed: Failure) -> Self:
+        """Another failure shows neither that the followed one is there, nor that it is gone."""
+        if not self.failure or self.failure.is_like(followed):
+            return self
+        return replace(self, verdict=Verdict.SKIP, detail=f"another failure, {self.detail}")
+
+    def as_json(self) -> dict[str, object]:
+        used = self.installation
+        return {
+            "release": str(self.release),
+            "verdict": self.verdict,
+            "detail": self.detail,
+            "python": used and str(used.plan.python),
+            "packages": used.interpreter.installed if used else {},
+        }
+
+
+@dataclass(frozen=True)
+class Bench:
+    """All that stays the same from one run of the script to the next."""
+
+    script: Path
+    request: Request
+    """Without a release."""
+    catalog: Catalog
+    """For stock releases, it has no patches."""
+    installer: Installer
+    host: Host
+    packages: Sequence[str]
+    timeout: float
+    followed: Failure | None = None
+    """Once it is known, a run that fails in another way is skipped."""
+    _warned: set[str] = field(default_factory=set)
+    _script_digests: set[str] = field(default_factory=set)
+
+    def step(self, release: Version) -> Step:
+        """A release that cannot be installed is skipped."""
+        try:
+            step = self.run(self.install(release))
+        except (BadInput, BuildFailed, NotInstallable) as error:
+            step = Step(release, Verdict.SKIP, error.message.splitlines()[0])
+        self.installer.progress.note(f"{release} is {step.verdict} ({step.detail})")
+        return step
+
+    def install(self, release: Version) -> Installation:
+        request, installer = replace(self.request, release=str(release)), self.installer
+        plan = plan_for(request, self.catalog, installer.fetcher, installer.cache, self.host)
+        if plan.compiles:
+            raise BadInput(
+                f"{plan.recipe.platform} {release} needs a build from source.",
+                "Bisect on a platform that has published wheels.",
+            )
+        runner = runner_for(plan.recipe, self.host)
+        has_device = runner.capabilities.has_device
+        if (device := plan.recipe.checks.device) and not has_device:
+            self._warn(f"There is no {device.name} here, so the script runs on the CPU.")
+        wheels = {made.path: made.sha256 for made in make_wheels(plan, installer)}
+        bed = Testbed(
+            SmokePlan(plan.recipe, plan.release, plan.python, wheels), runner.capabilities
+        )
+        released = release_date(plan.recipe.project, plan.release, installer.fetcher)
+        released = released or _day_of_nightly(plan.release)
+        if not released:
+            self._warn("The index gives no date for some releases. They get today's dependencies.")
+        dated = replace(bed.plan.contents(has_device), before=released)
+        try:
+            return self._installed(bed, runner, _with(dated, self.packages))
+        except NotInstallable:
+            if not (self.packages and released):
+                raise
+        # The user's packages may be younger than the release. Its own dependencies keep their date.
+        own = pins(self._installed(bed, runner, dated).dependencies)
+        undated = replace(_with(dated, [*self.packages, *own]), before=None)
+        return self._installed(bed, runner, undated)
+
+    def varied(self, installation: Installation, contents: Contents) -> Installation:
+        return self._installed(installation.bed, installation.runner, contents)
+
+    def run(
+        self,
+        installation: Installation,
+        replaced: Mapping[str, str] | None = None,
+        *,
+        record: bool = False,
+    ) -> Step:
+        """With `record`, the step has the programs that were compiled and run."""
+        order = {"script": str(self.script.absolute()), "folder": str(Path.cwd())}
+        more = {"replaced": replaced or {}, "record": record}
+        self._check_script_is_unchanged()
+        with self.installer.progress.task(f"Running {self.script} on {installation.plan.release}"):
+            result = self._probe(installation, "script_tracer.py", order | more, self.timeout)
+        step = Step.of(installation, result)
+        return step.following(self.followed) if self.followed else step
+
+    def outlines(self, installation: Installation, paths: Iterable[str]) -> list[Any]:
+        """What source_outline.py reports of these files of the project."""
+        result = self._probe(installation, "source_outline.py", {"paths": list(paths)})
+        if not result.ok:
+            raise BuildFailed(
+                f"Cannot read the source of {installation.wheel.name}: {result.tail[-300:]}",
+                "Run `jaxbuild cache prune --all`, and then try again.",
+            )
+        return [json.loads(line) for line in result.reported]
+
+    def _check_script_is_unchanged(self) -> None:
+        self._script_digests.add(sha256_of(self.script) if self.script.is_file() else "")
+        if len(self._script_digests) > 1:
+            raise BadInput(
+                f"{self.script} changed during the search, so its results cannot be compared.",
+                "Run the command again, and leave the script as it is until the command ends.",
+            )
+
+    def _installed(self, bed: Testbed, runner: Runner, contents: Contents) -> Installation:
+        interpreter = runner.interpreter(contents, bed.plan.python, self.installer)
+        return Installation(bed, runner, contents, interpreter)
+
+    def _probe(
+        self, on: Installation, name: str, order: Mapping[str, object], timeout: float = 600
+    ) -> JobResult:
+        cache, package = self.installer.cache, on.plan.recipe.project.replace("-", "_")
+        with cache.scratch() as scratch:
+            file = scratch / "order.json"
+            file.write_text(json.dumps({"package": package, **order}), encoding="utf-8")
+            job = on.bed.job(name, PROBES / name)
+            job = replace(
+                job, timeout=timeout, may_be_killed=True, inputs={"JAXBUILD_ORDER": str(file)}
+            )
+            outcome = drive(
+                [job], lambda _: on.interpreter, on.bed.capabilities, cache, name, lambda *_: None
+            )
+        return outcome.results[name]
+
+    def _warn(self, text: str) -> None:
+        if text not in self._warned:
+            self._warned.add(text)
+            self.installer.progress.warn(text)
+
+
+def check_script(script: Path) -> None:
+    """A file that tests nothing would be good on every release."""
+    refuse_unless_runnable(script, "bisect")
+    if needs_pytest(script):
+        raise BadInput(
+            f"{script} defines tests, but `python {script}` would not run them.",
+            "Call the failing test at the end of the file. Or bisect a script that ends with "
+            f"sys.exit(pytest.main([{script.as_posix()!r}])), and add --with pytest.",
+        )
+
+
+def pins(versions: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"{name}=={version}" for name, version in sorted(versions.items()))
+
+
+def _reported(result: JobResult, kind: str) -> list[str]:
+    """What script_tracer.py reported of one kind, in order."""
+    lines = (line.partition(" ") for line in result.reported)
+    return [text for first, _, text in lines if first == kind]
+
+
+def _last_json(result: JobResult, kind: str) -> Any:
+    with suppress(IndexError, ValueError):  # A run that was killed may have left half a line.
+        return json.loads(_reported(result, kind)[-1])
+    return None
+
+
+def failure_in(result: JobResult) -> Failure:
+    message = "".join(_reported(result, "message")[-1:])
+    in_import = _reported(result, "import")[-1:] == ["started"]
+    return Failure.of(result, _last_json(result, "stop"), message, in_import=in_import)
+
+
+def _detail(result: JobResult, lines: Sequence[str]) -> str:
+    if result.stopped_after is not None:
+        return f"stopped after {result.stopped_after:g} s"
+    ending = f"exit code {result.returncode}"
+    if result.ok or not lines:
+        return ending
+    if result.returncode < 0:
+        return f"{ending}: {signal.strsignal(-result.returncode)}"
+    errors = [number for number, line in enumerate(lines) if ERROR_LINE.match(line)]
+    said = " ".join(lines[errors[-1] :]) if errors else lines[-1]
+    return f"{ending}: {' '.join(said.split())[:_LONGEST_DETAIL]}"
+
+
+def _day_of_nightly(release: Version) -> date | None:
+    with suppress(ValueError):
+        return date.fromisoformat(str(release.dev))
+    return None
+
+
+def _with(contents: Contents, requirements: Sequence[str]) -> Contents:
+    return replace(contents, requires=(*contents.requires, *requirements))

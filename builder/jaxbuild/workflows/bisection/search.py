@@ -1,0 +1,220 @@
+"""Finding the two neighbouring releases, and which of their packages caused the change."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from textwrap import indent
+
+from packaging.version import Version
+
+from jaxbuild.making.planner import resolver_for
+from jaxbuild.making.releases import parse_release
+from jaxbuild.support.errors import BadInput, CheckFailed
+from jaxbuild.tools.venvs import Contents, NotInstallable
+from jaxbuild.workflows.bisection.script_runs import Bench, Installation, Step, Verdict, pins
+
+_LINES_SHOWN = 8
+
+_REQUESTS = ("compile ", "run ")
+
+
+@dataclass(frozen=True)
+class Boundary:
+    good: Step
+    bad: Step
+    steps: Sequence[Step]
+    """In the order in which they were made, so the user's --good and --bad come first."""
+
+    @property
+    def named_bad(self) -> Step:
+        """The release that the user called bad. Its failure is the one that is followed."""
+        return self.steps[1]
+
+    @property
+    def oldest_first(self) -> list[Step]:
+        return sorted([self.good, self.bad], key=lambda step: step.release)
+
+    @property
+    def skipped(self) -> list[Version]:
+        """The releases between the two, any of which may be where the result changes."""
+        older, newer = (step.release for step in self.oldest_first)
+        return sorted(step.release for step in self.steps if older < step.release < newer)
+
+    @property
+    def candidates(self) -> list[Version]:
+        """One of these is the first release with the newer result."""
+        return [*self.skipped, self.oldest_first[1].release]
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str | None
+    """The project, the set's other wheels, or `dependencies`. None if it is not known."""
+    explanation: str
+    may_be_the_project: bool = True
+
+
+def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boundary:
+    """Nightlies are searched if they are asked for, or if one of the ends is a nightly."""
+    installer = bench.installer
+    resolver = resolver_for(
+        bench.request, bench.catalog, installer.fetcher, installer.cache, bench.host
+    )
+    first, second = (resolver.meant_by(parse_release(text))[0] for text in (good, bad))
+    if first == second:
+        raise BadInput(f"--good and --bad are both {first}.", "Name two different releases.")
+    nightlies = nightlies or first.is_devrelease or second.is_devrelease
+    # A release that is yanked or has no recipe cannot be tested, but the change may be in it.
+    releases = resolver.listed(nightly=nightlies)
+    if nightlies and not any(min(first, second) <= r <= max(first, second) for r in releases):
+        raise BadInput(
+            f"The index has no nightly between {first} and {second}.", "Check --nightly-index."
+        )
+    if nightlies:  # The index may not have kept a nightly from the time of each release.
+        releases += resolver.listed()
+    good_end, bad_end = _check_ends(bench, first, second)
+    installer.progress.note(f"Following the failure on {bad_end.release} ({bad_end.detail})")
+    return search(good_end, bad_end, releases, replace(bench, followed=bad_end.failure).step)
+
+
+def _check_ends(bench: Bench, good: Version, bad: Version) -> tuple[Step, Step]:
+    """Both are installed first, so that a mistyped release costs no run of the script."""
+    try:
+        installations = [bench.install(release) for release in (good, bad)]
+    except NotInstallable as error:
+        raise BadInput(
+            f"--good and --bad must both install: {error.message}",
+            "Choose other releases, or change --with or --python.",
+        ) from error
+    first, second = map(bench.run, installations)
+    if (first.verdict, second.verdict) == (Verdict.GOOD, Verdict.BAD):
+        return first, second
+    found = "".join(
+        f"\n{step.release} is {step.verdict} ({step.detail}).{_last_lines(step)}"
+        for step in (first, second)
+    )
+    swapped = (first.verdict, second.verdict) == (Verdict.BAD, Verdict.GOOD)
+    raise CheckFailed(
+        f"{bench.script} must be good on {good} and bad on {bad}.{found}",
+        "Swap --good and --bad."
+        if swapped
+        else "Make the script exit with 0 when the result is right and with 1 when it is wrong, "
+        "or choose other releases. --with installs a package that it needs.",
+    )
+
+
+def _last_lines(step: Step) -> str:
+    lines = step.output.splitlines()[-_LINES_SHOWN:]
+    return "\n" + indent("\n".join(lines), "    ") if len(lines) > 1 else ""
+
+
+def search(
+    good: Step, bad: Step, releases: Sequence[Version], run: Callable[[Version], Step]
+) -> Boundary:
+    """Halve the releases between the two ends, whichever of those is the newer."""
+    steps = [good, bad]
+    while True:
+        older, newer = sorted([good.release, bad.release])
+        tried = {step.release for step in steps}
+        left = sorted(r for r in releases if older < r < newer and r not in tried)
+        if not left:
+            return Boundary(good, bad, steps)
+        steps.append(step := run(left[len(left) // 2]))
+        if step.verdict == Verdict.GOOD:
+            good = step
+        elif step.verdict == Verdict.BAD:
+            bad = step
+
+
+def find_cause(bench: Bench, boundary: Boundary) -> Cause:
+    """Give the newer release one part of the older at a time, and see if its result changes."""
+    older, newer = boundary.oldest_first
+    old, new = older.installation, newer.installation
+    assert old and new
+    if old.plan.python != new.plan.python:
+        return Cause(
+            None,
+            f"They ran on Python {old.plan.python} and {new.plan.python}, which may be the cause. "
+            "Use --python to run both on one version.",
+        )
+    own, *others = new.contents.wheels
+    project, old_others = f"{own.project} {newer.release}", old.contents.wheels[1:]
+    differing = [wheel for wheel in old_others if wheel.file not in {w.file for w in others}]
+    names = " and ".join(wheel.project for wheel in differing)
+    named = " and ".join(f"{wheel.project} {wheel.version}" for wheel in differing)
+    with_old_wheels = with_old_dependencies = newer.verdict
+    if differing:
+        mixture = replace(new.contents, wheels=(own, *old_others))
+        with_old_wheels = _try_mixture(bench, new, mixture, new)
+    if with_old_wheels == older.verdict:
+        why = f"{names} caused the change: {project} with {named} is {older.verdict}."
+        return Cause(names, why, may_be_the_project=False)
+    if moved := _moved_dependencies(old, new):
+        with_old_dependencies = _try_mixture(bench, new, new.contents, old)
+    if with_old_dependencies == older.verdict:
+        why = f"A dependency caused the change: {project} with {moved} is {older.verdict}."
+        return Cause("dependencies", why, may_be_the_project=False)
+    if with_old_wheels == Verdict.SKIP and _is_the_compiler(bench, boundary):
+        why = (
+            f"The compiler in {names} caused the change: both releases give it the same lowered "
+            f"programs and the same arguments. So there is no diff of {own.project}'s functions."
+        )
+        return Cause(names, why, may_be_the_project=False)
+    tried = ((named, with_old_wheels), (moved, with_old_dependencies))
+    if untested := " or with ".join(what for what, verdict in tried if verdict == Verdict.SKIP):
+        why = f"{project} does not install, or fails in another way, with {untested}."
+        return Cause(None, f"The cause is not known: {why}")
+    why = "no other wheel differs"
+    if differing:
+        why = f"{project} with {named} is still {newer.verdict}"
+    culprit = own.project if boundary.skipped else project
+    return Cause(own.project, f"{culprit} caused the change: {why}.")
+
+
+def _try_mixture(
+    bench: Bench, base: Installation, contents: Contents, dependencies: Installation
+) -> Verdict:
+    exact = (*bench.packages, *pins(dependencies.dependencies))
+    try:
+        mixed = bench.varied(base, replace(contents, extra=None, requires=exact, before=None))
+    except NotInstallable:
+        return Verdict.SKIP
+    return bench.run(mixed).verdict
+
+
+def _moved_dependencies(old: Installation, new: Installation) -> str:
+    """The older release's versions of those that differ."""
+    return ", ".join(
+        f"{name} {version}"
+        for name, version in sorted(old.dependencies.items())
+        if new.dependencies.get(name, version) != version
+    )
+
+
+def _is_the_compiler(bench: Bench, boundary: Boundary) -> bool:
+    """Recording waits for each result, which could hide a bug, so it has runs of its own."""
+    good, bad = boundary.good, boundary.bad
+    assert good.installation and bad.installation and bad.failure
+    if not bad.failure.may_be_the_compilers:
+        return False
+    bad = bench.run(bad.installation, record=True)
+    if bad.verdict != Verdict.BAD or not bad.programs:
+        return False
+    good = bench.run(good.installation, record=True)
+    return good.verdict == Verdict.GOOD and compiler_differs(good.programs, bad.programs)
+
+
+def compiler_differs(good: Sequence[str], bad: Sequence[str]) -> bool:
+    """Whether both releases asked the same of the compiler, and it answered differently.
+
+    The same programs are not enough: Python code may have passed them other arguments, or
+    failed between two of them. The bad run may have ended sooner.
+    """
+    asked, asked_by_good = _requests(bad), _requests(good)
+    if not asked or asked != asked_by_good[: len(asked)]:
+        return False
+    got_no_answer = bad[-1].startswith(_REQUESTS)
+    return got_no_answer or list(bad) != list(good[: len(bad)])
+
+
+def _requests(events: Sequence[str]) -> list[str]:
+    return [event for event in events if event.startswith(_REQUESTS)]

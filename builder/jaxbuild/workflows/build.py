@@ -1,0 +1,221 @@
+"""A build: plan it, make the wheels, audit them, smoke-test them, write the set."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxbuild import VERSION
+from jaxbuild.checking.testbeds import Pins, SmokePlan, Tests
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.check_scripts import CheckScript
+from jaxbuild.formats.ledger import without_passes_ended_by
+from jaxbuild.formats.own_checks import OwnChecks, check_replaceable
+from jaxbuild.formats.plan import Plan, describe
+from jaxbuild.formats.privacy import hide_private, without_private_files
+from jaxbuild.formats.report import ELSEWHERE, Report
+from jaxbuild.formats.set_folder import (
+    FAILED_REPORT,
+    REPORT,
+    check_destination,
+    default_folder,
+    write_report,
+    write_set,
+)
+from jaxbuild.making.planner import plan_for
+from jaxbuild.making.registry import make_wheels, route_named
+from jaxbuild.making.route import BuiltWheel
+from jaxbuild.making.source.source_route import analyze
+from jaxbuild.support.errors import BadInput, CheckFailed
+from jaxbuild.support.host import Host
+from jaxbuild.support.progress import Progress
+from jaxbuild.support.text import some
+from jaxbuild.support.urls import public_url
+from jaxbuild.tools.venvs import Installer, open_installer
+from jaxbuild.workflows.build_options import BuildOptions
+from jaxbuild.workflows.dependencies import with_dependencies
+from jaxbuild.workflows.smoke import Verifier
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a project asks of one of its builds."""
+
+    key: str | None = None
+    """For the report. It tells a later run whether the set is up to date."""
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    """Of the wheels, by file name, if a lock gives them."""
+    dependencies: tuple[Artifact, ...] | None = None
+
+
+def build(options: BuildOptions, progress: Progress) -> Report:
+    """Build the set that `options` describe. With `dry_run`, only say what would be built."""
+    host, catalog = Host.current(), load_catalog(options.recipes, options.patches, keep_going=True)
+    request = options.request(catalog, host)
+    for warning in catalog.warnings:
+        progress.warn(warning)
+    with installer_for(options, progress) as installer:
+        plan = plan_for(request, catalog, installer.fetcher, installer.cache, host)
+        return build_plan(plan, options, installer, Expected())
+
+
+def installer_for(options: BuildOptions, progress: Progress) -> AbstractContextManager[Installer]:
+    return open_installer(
+        progress, options.index_url, options.find_links, options.offline, options.allow_unhashed
+    )
+
+
+def build_plan(
+    plan: Plan, options: BuildOptions, installer: Installer, expected: Expected
+) -> Report:
+    """A set that fails leaves only its report in its folder; its wheels stay in the cache."""
+    report = _with_origins(describe(plan), plan)
+    tests = options.tests()
+    if options.dry_run:
+        return without_private_files(report)
+    if options.analyze:
+        return without_private_files(analyze(plan, report, installer))
+    cache, out = installer.cache, folder_of(report, options)
+    with cache.lock(str(out.resolve())):
+        check_destination(out, [wheel.file for wheel in plan.wheels])
+        check_replaceable(out)
+    tests.check_packages(installer)
+    _refuse_unrecordable(tests)
+    made = make_wheels(plan, installer)
+    _refuse_other_bytes(made, expected.hashes)
+    pins = None if expected.dependencies is None else Pins(expected.dependencies, tests)
+    trial = replace(smoke_plan(plan, made, options), tests=tests, pins=pins)
+    report = _checked(_with_outputs(report, made, expected.key), trial, options, installer)
+    if report.status == "passed":
+        report = with_dependencies(report, trial, installer)
+    with cache.lock(str(out.resolve())):
+        if report.status == "passed":
+            return _write_passed(report, trial, options, installer.progress)
+        for wheel in made:
+            installer.progress.note(f"Kept for debugging: {wheel.path}")
+        return _write_failed(report, out)
+
+
+def _refuse_unrecordable(tests: Tests) -> None:
+    """Now, and not after a long build."""
+    for wanted in map(Requirement, tests.packages):
+        file = Artifact(unquote(urlsplit(wanted.url or "").path).rpartition("/")[2], None)
+        if wanted.url and not file.is_of(canonicalize_name(wanted.name)):
+            raise BadInput(
+                f"--with: the URL of {wanted.name} is not that of a wheel or an sdist, so the set "
+                "could not record what was tested.",
+                "Build a wheel of it and name that, or give it to `jaxbuild smoke` afterwards.",
+            )
+    for script in tests.scripts:
+        if tests.via and script.files is None:
+            raise script.too_large()
+
+
+def _write_passed(
+    report: Report, trial: SmokePlan, options: BuildOptions, progress: Progress
+) -> Report:
+    out, tests = folder_of(report, options), trial.tests
+    scripts = [script for script in tests.scripts if _can_be_copied(script, report, progress)]
+    own = OwnChecks.of(trial.recipe, trial.patches, scripts, own_recipes=bool(options.recipes))
+    remembered = {
+        "packages": tuple(map(hide_private, tests.packages)),
+        "as_of": tests.as_of,
+        "files": own.remember(out, report.hashes),
+    }
+    return write_set(out, report.model_copy(update=remembered), list(trial.wheels))
+
+
+def _can_be_copied(script: CheckScript, report: Report, progress: Progress) -> bool:
+    """A copy that lacks some of its files could pass where the script would fail."""
+    (check,) = (check for check in report.checks if check.key == ("user", f"check:{script.stem}"))
+    if script.files is None:
+        error = script.too_large()
+        progress.warn(f"The set does not keep {check.name}. {error.message} {error.remedy}")
+        return False
+    if check.read_other_files:
+        others = some(name for name in check.files if name.startswith(ELSEWHERE))
+        progress.warn(
+            f"The set does not keep {check.name}, because it read files that jaxbuild would not "
+            f"copy: {others}. To keep it, name all that it needs with --check-data."
+        )
+        return False
+    if len(script.files) > 1 and not script.data:
+        progress.note(f"For {check.name}, the set keeps a copy of {some(script.files, 10)}.")
+    return True
+
+
+def _write_failed(report: Report, out: Path) -> Report:
+    report = without_private_files(report)
+    write_report(out / FAILED_REPORT, report)
+    with suppress(BadInput):  # There is no earlier set.
+        earlier = Report.read(out / REPORT)
+        updated = without_passes_ended_by(earlier, report.checks)
+        if earlier.hashes == report.hashes and updated.checks != earlier.checks:
+            write_report(out / REPORT, updated)
+    return report
+
+
+def smoke_plan(plan: Plan, made: Sequence[BuiltWheel], options: BuildOptions) -> SmokePlan:
+    patches = {patch.name: patch for wheel in plan.wheels for patch in wheel.patches}
+    hashes = {wheel.path: wheel.sha256 for wheel in made}
+    carried = list(patches.values())
+    return SmokePlan(plan.recipe, plan.release, plan.python, hashes, carried, tests=options.tests())
+
+
+def _checked(
+    report: Report, trial: SmokePlan, options: BuildOptions, installer: Installer
+) -> Report:
+    host, out = Host.current(), folder_of(report, options)
+    verifier = Verifier(installer, host, options.catalog_options)
+    checks = verifier.settled(trial, verifier.verify(trial, run=not options.no_smoke), out)
+    return report.with_checks(checks).requiring(options.require).seen_on(host)
+
+
+def _with_outputs(planned: Report, made: Sequence[BuiltWheel], key: str | None) -> Report:
+    records = tuple(
+        record.model_copy(update={"sha256": wheel.sha256, **wheel.seen})
+        for record, wheel in zip(planned.wheels, made, strict=True)
+    )
+    return planned.model_copy(update={"wheels": records, "jaxbuild": VERSION, "build_key": key})
+
+
+def _refuse_other_bytes(made: Sequence[BuiltWheel], hashes: Mapping[str, str]) -> None:
+    if wrong := [w for w in made if hashes.get(w.path.name, w.sha256) != w.sha256]:
+        raise CheckFailed(
+            "\n".join(
+                f"{w.path} has the sha256 {w.sha256}, and the lock says {hashes[w.path.name]}."
+                for w in wrong
+            ),
+            "Its inputs and patches are those of the lock. Use the version of jaxbuild that the "
+            "lock names, or run `jaxbuild lock` to give these bytes a new revision.",
+        )
+
+
+def _public_urls(plan: Plan) -> set[str]:
+    found = set()
+    for wheel in plan.wheels:
+        all_are_public = route_named(wheel.route).public_inputs
+        for file in wheel.inputs:
+            found |= {public_url(u) for u in file.urls if all_are_public or file.is_public_at(u)}
+    return found
+
+
+def _with_origins(report: Report, plan: Plan) -> Report:
+    public = _public_urls(plan)
+    # Without its signature, which is a secret, such a URL is a dead link.
+    signed = {public_url(u) for w in plan.wheels for a in w.inputs for u in a.urls if "?" in u}
+    data = report.as_json()
+    for source in (source for wheel in data["wheels"] for source in wheel["inputs"]):
+        source["url"] = None if source["url"] in signed else source["url"]
+        source["public"] = source["url"] in public
+    return Report.model_validate(data)
+
+
+def folder_of(report: Report, options: BuildOptions) -> Path:
+    """Where the set is written."""
+    return options.out or default_folder(report)

@@ -1,0 +1,149 @@
+"""The other packages that a set installs with: choosing their files, and recording them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from jaxbuild.checking.testbeds import Pins, SmokePlan, Tests
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.check_scripts import CheckScript
+from jaxbuild.formats.privacy import HIDDEN
+from jaxbuild.formats.report import Dependency, Report
+from jaxbuild.formats.set_folder import PYLOCK, urls_in
+from jaxbuild.support.errors import BadInput, DownloadFailed
+from jaxbuild.support.files import key_of
+from jaxbuild.support.host import Host
+from jaxbuild.support.parallel import in_parallel
+from jaxbuild.support.urls import public_url
+from jaxbuild.tools.venvs import Installer, NotInstallable
+
+
+def resolve_dependencies(
+    plan: SmokePlan, preferred: Mapping[str, str], installer: Installer
+) -> list[Artifact]:
+    """All that the target's own machine needs, with the `preferred` versions where they fit.
+
+    They include a vendor's libraries, and what the checks and --with need.
+    """
+    own = plan.recipe.wheels.keys()
+    contents = plan.contents(device=True, requires=plan.tests.packages)
+    if not contents.requires and plan.dependencies().keys() <= own:
+        return []
+    # Those are not compiled yet, when a lock is made.
+    unmade = own - {wheel.project for wheel in contents.wheels}
+    contents = replace(contents, without=tuple(sorted(unmade)), preferred=preferred)
+    platform, glibc = plan.recipe.platform, plan.recipe.checks.glibc
+    target = installer.foreign_target(platform, plan.python, Host.current(), glibc)
+    return [f for f in installer.resolve(contents, target) if f.project not in own]
+
+
+def changed_by_the_user(plan: SmokePlan, installer: Installer) -> bool:
+    """Whether --with or --as-of gives the set other dependencies than it would get alone."""
+    chosen_for = plan.pins.tests if plan.pins else plan.tests
+    if chosen_for.as_of or not chosen_for.packages:
+        return chosen_for.as_of is not None
+    try:
+        usual, chosen = (
+            resolve_dependencies(replace(plan, tests=tests, pins=None), {}, installer)
+            for tests in (Tests(), chosen_for)
+        )
+    except NotInstallable:  # Then a build has left the packages out of its choice.
+        return plan.pins is not None
+    return not {file.file for file in usual} <= {file.file for file in chosen}
+
+
+def pins_of(
+    report: Report, folder: Path, scripts: Sequence[CheckScript], given: Tests
+) -> tuple[Pins | None, Tests]:
+    """The dependencies of a set that has been built, and the tests that it was built with."""
+    urls = urls_in(folder)
+    files = tuple(Artifact(other.file, other.sha256) for other in report.dependencies or ())
+    found = {file.project: urls.get(file.file) for file in files}
+    packages = []
+    for text in report.packages:
+        project = Tests.project_of(text)
+        url = found.get(project)
+        if HIDDEN in text and not url:
+            does_not_apply = report.dependencies is not None and project not in found
+            if does_not_apply or project in map(Tests.project_of, given.packages):
+                continue
+            raise BadInput(
+                f"The set was built with '{text}', and it has no {PYLOCK} with that URL.",
+                "Give the requirement again with --with.",
+            )
+        packages.append(text.replace(HIDDEN, url or ""))
+    tests = Tests(tuple(packages), tuple(scripts), as_of=report.as_of)
+    return None if report.dependencies is None else Pins(files, tests), tests
+
+
+def with_dependencies(report: Report, plan: SmokePlan, installer: Installer) -> Report:
+    """A set that has passed is not lost if they cannot be looked up."""
+    tested: dict[str, str] = {}
+    for check in reversed(report.checks):
+        if check.status == "passed":
+            tested |= check.packages
+    try:
+        found = _dependencies(plan, tested, installer)
+    except (DownloadFailed, NotInstallable) as error:
+        installer.progress.warn(f"The set gets no pylock.toml. {error.message}")
+        return report
+    if unlocated := ", ".join(other.file for other in found if not other.url):
+        installer.progress.warn(
+            f"The set gets no pylock.toml, because these have no permanent URL: {unlocated}"
+        )
+    return report.model_copy(update={"dependencies": found})
+
+
+def _dependencies(
+    plan: SmokePlan, tested: Mapping[str, str], installer: Installer
+) -> tuple[Dependency, ...]:
+    """`tested` has the version of each package that the checks ran with."""
+    if plan.pins:
+        return _described(_located(plan, plan.pins.files, installer), tested)
+    settings = installer.settings
+    key = key_of(
+        [sorted(plan.wheels.values()), str(plan.recipe.platform), str(plan.python), tested],
+        [plan.contents(device=True, requires=plan.tests.packages).requires, plan.recipe.extra],
+        [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
+        [settings.mirrors, str(plan.tests.as_of)],
+    )
+    # Like an environment, a result serves for the day, or at any age when offline.
+    day, rows = installer.cache.recall("dependencies", key) or (None, None)
+    if rows is None or not (settings.offline or day == str(date.today())):
+        files = resolve_dependencies(plan, tested, installer)
+        hashed = in_parallel(lambda file: installer.fetcher.with_hash(file)[0], files)
+        rows = [record.as_json() for record in _described(hashed, tested)]
+        installer.cache.remember("dependencies", key, [str(date.today()), rows])
+    return tuple(map(Dependency.model_validate, rows))
+
+
+def _located(plan: SmokePlan, files: Sequence[Artifact], installer: Installer) -> list[Artifact]:
+    indexes = plan.contents(device=True).indexes
+    direct: dict[str, tuple[str]] = {}
+    for wanted in map(Requirement, plan.tests.packages):
+        if wanted.url:
+            direct[canonicalize_name(wanted.name)] = (wanted.url,)
+    files = [replace(f, urls=direct.get(f.project, ()), indexes=indexes) for f in files]
+    return in_parallel(installer.fetcher.located, files)
+
+
+def _described(files: Sequence[Artifact], tested: Mapping[str, str]) -> tuple[Dependency, ...]:
+    return tuple(_describe(file, tested) for file in sorted(files, key=lambda file: file.project))
+
+
+def _describe(file: Artifact, tested: Mapping[str, str]) -> Dependency:
+    # Without its signature, which is a secret, a signed URL is a dead link.
+    url = next((url for url in file.urls if "?" not in url), None)
+    return Dependency(
+        name=file.project,
+        version=str(file.version),
+        file=file.file,
+        sha256=file.sha256,
+        url=url and public_url(url),
+        public=url is not None and file.is_public_at(url),
+        tested=tested.get(file.project) == str(file.version),
+    )

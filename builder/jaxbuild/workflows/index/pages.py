@@ -1,0 +1,190 @@
+"""The index's HTML: the pages that installers read, and the front page for people."""
+
+import base64
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from html import escape
+from importlib.resources import files
+from itertools import chain
+from pathlib import Path
+from string import Template
+
+from jaxbuild.formats.index_records import File, SetSummary, version_of
+
+Page = Callable[[], Iterable[str]]
+"""Gives a page's text in pieces, since a large index's pages do not fit in memory together."""
+
+OLDER_SETS = "older-sets.js"
+PAGE_PATTERNS = tuple(
+    f"{channel}{page}"
+    for channel in ("", "nightly/")
+    for page in ("simple/index.html", "simple/*/index.html", "links.html")
+)
+"""Every page under a platform's folder."""
+
+# About 600 kB of the front page.
+_MOST_SETS_AT_FIRST = 1500
+
+
+def render_pages(root: Path, entries: Iterable[SetSummary]) -> Iterator[tuple[str, Page]]:
+    """Each page with its path. No page comes before one that it links to."""
+    shown = sorted((e for e in entries if not e.pruned), key=lambda e: (e.added, e.name))
+    channels = defaultdict(list)
+    for entry in shown:
+        record = f"records/{entry.name}"
+        yield f"{record}.js", partial(_record_script, root / f"{record}.json")
+        if entry.status == "passed":
+            channels[entry.channel].append(entry)
+    for channel, members in channels.items():
+        yield from _channel_pages(channel, members)
+    shown.sort(key=lambda entry: (version_of(entry.release), entry.added), reverse=True)
+    depth, recent, older = _split_by_age(shown)
+    if older:
+        yield OLDER_SETS, lambda: chain(["addOlderSets("], _summaries(older), [");\n"])
+    yield "index.html", lambda: [_front_page(recent, depth if older else 0, sorted(channels))]
+
+
+def _record_script(record: Path) -> list[str]:
+    """A page that is opened as a file may load a script, but not JSON."""
+    return ["addRecord(", record.read_text(encoding="utf-8"), ");\n"]
+
+
+def _split_by_age(entries: list[SetSummary]) -> tuple[int, list[SetSummary], list[SetSummary]]:
+    """How many of each channel's newest releases fit on the front page, their sets, and the rest.
+
+    `entries` has the newest first.
+    """
+    releases: dict[str, dict[str, int]] = defaultdict(dict)
+    ages = [
+        releases[entry.channel].setdefault(entry.release, len(releases[entry.channel]))
+        for entry in entries
+    ]
+    if len(ages) <= _MOST_SETS_AT_FIRST:
+        return len(ages), entries, []
+    depth = max(sorted(ages)[_MOST_SETS_AT_FIRST], 1)
+    recent = [entry for entry, age in zip(entries, ages, strict=True) if age < depth]
+    return depth, recent, [entry for entry, age in zip(entries, ages, strict=True) if age >= depth]
+
+
+def _front_page(entries: list[SetSummary], depth: int, channels: list[str]) -> str:
+    style, script = _asset("front.css"), _asset("operations.js") + _asset("front.js")
+    return Template(_asset("front.html")).substitute(
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        data="".join(_summaries(entries)),
+        depth=depth,
+        indexes="\n".join(
+            f'<li><a href="{channel}/simple/">{channel}/simple/</a>'
+            f' · <a href="{channel}/links.html">flat page</a></li>'
+            for channel in channels
+        ),
+    )
+
+
+def _summaries(entries: list[SetSummary]) -> Iterator[str]:
+    """A JSON array. One set a line keeps diffs small, and nothing in it can close a <script>."""
+    yield "["
+    for number, entry in enumerate(entries):
+        text = json.dumps(_summary(entry), separators=(",", ":")).replace("<", "\\u003c")
+        yield f",\n{text}" if number else text
+    yield "]"
+
+
+def _summary(entry: SetSummary) -> dict[str, object]:
+    return {
+        "name": entry.name,
+        "platform": entry.platform,
+        "release": entry.release,
+        "python": entry.python,
+        "state": entry.status if entry.yanked is None else "yanked",
+        "evidence": entry.evidence,
+        "conformance": entry.conformance,
+        "night": entry.night.isoformat() if entry.is_nightly else None,
+        "pins": entry.pins,
+        "ours": [file.name for file in entry.files if _only_here(file)],
+    }
+
+
+def _only_here(file: File) -> bool:
+    """Whether a lock file must take it from this index.
+
+    The rest come from the default index, which has them for every Python and system.
+    """
+    version = version_of(file.version)
+    return bool(file.stored_as or (file.url and (version.is_devrelease or version.local)))
+
+
+def _asset(name: str) -> str:
+    return (files(__package__) / "assets" / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    """For the page's Content-Security-Policy, which lets nothing else run or load."""
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _channel_pages(channel: str, entries: list[SetSummary]) -> Iterator[tuple[str, Page]]:
+    files, yanked = _listed(entries)
+    projects = defaultdict(list)
+    for file in files:
+        projects[file.name].append(file)
+
+    def links(title: str, root: str, names: Iterable[str]) -> Page:
+        return lambda: _page(
+            title, (_link(file, root, yanked[file.file]) for n in names for file in projects[n])
+        )
+
+    up = "../" * (channel.count("/") + 1)
+    # jax is a set's first wheel. Its page goes last, so that what it requires is there before it.
+    for project in reversed(projects):
+        yield f"{channel}/simple/{project}/index.html", links(project, f"{up}../../", [project])
+    names = [f'<a href="{project}/">{project}</a>' for project in sorted(projects)]
+    yield f"{channel}/simple/index.html", partial(_page, channel, names)
+    yield f"{channel}/links.html", links(channel, up, projects)
+
+
+def _listed(entries: list[SetSummary]) -> tuple[Iterable[File], dict[str, str | None]]:
+    """Each file once, and by its name the reason why it is yanked."""
+    files: dict[str, File] = {}
+    yanked: dict[str, str | None] = {}
+    for entry in entries:
+        for file in entry.files:
+            known = files.get(file.file)
+            if file.url and (not known or (file.stored_as and not known.stored_as)):
+                files[file.file] = file
+            # A file is yanked only when every set that has it is.
+            if yanked.get(file.file, "") is not None:
+                yanked[file.file] = entry.yanked
+    return files.values(), yanked
+
+
+def _link(file: File, root: str, yanked: str | None) -> str:
+    url = file.url if "://" in (file.url or "") else f"{root}{file.url}"
+    metadata = file.metadata_sha256 and f"sha256={file.metadata_sha256}"
+    attributes = {
+        "href": f"{url}#sha256={file.sha256}",
+        "data-requires-python": file.requires_python or None,
+        # PEP 714 renamed the attribute; installers from before it know only the second.
+        "data-core-metadata": metadata,
+        "data-dist-info-metadata": metadata,
+        "data-yanked": yanked,
+        "data-upload-time": file.uploaded,
+    }
+    written = (f'{key}="{escape(text)}"' for key, text in attributes.items() if text is not None)
+    return f"<a {' '.join(written)}>{file.file}</a>"
+
+
+def _page(title: str, links: Iterable[str]) -> Iterator[str]:
+    yield (
+        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="pypi:repository-version" content="1.0">\n'
+        f"<title>{title}</title>\n</head>\n<body>\n"
+    )
+    for number, link in enumerate(links):
+        yield f"<br>\n{link}" if number else link
+    yield "\n</body>\n</html>\n"

@@ -1,0 +1,270 @@
+"""Taking patches over their releases, and proving each by running its reproducer."""
+
+import hashlib
+import itertools
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from jaxbuild.checking.grading import BugState, Reproduction
+from jaxbuild.checking.suite import reproduce
+from jaxbuild.checking.testbeds import SmokePlan
+from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Edit, Patch
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.selection import Catalog, dependents_of
+from jaxbuild.formats.plan import Plan
+from jaxbuild.making.pairing import Gap
+from jaxbuild.making.planner import plan_for
+from jaxbuild.making.registry import make_wheels
+from jaxbuild.making.releases import Request
+from jaxbuild.support.errors import BadInput, BuildFailed
+from jaxbuild.support.files import key_of
+from jaxbuild.support.host import Host, Python
+from jaxbuild.support.parallel import in_parallel
+from jaxbuild.support.progress import Progress
+from jaxbuild.tools.cache import code_version
+from jaxbuild.tools.patching.file_trees import Folder
+from jaxbuild.tools.venvs import Installer
+from jaxbuild.workflows.patch.published import Published, home_platform
+from jaxbuild.workflows.patch.quick_check import (
+    PatchResult,
+    PatchStatus,
+    PatchVerdict,
+    edits_at,
+    fit,
+    nearest_in_range,
+    with_edits,
+)
+
+# A proof also rests on the newest NumPy and SciPy, so it is kept only to resume a sweep.
+_SECONDS_KEPT = 24 * 60 * 60
+_NEEDS_BUILD = "a proof would take a build from source"
+
+
+@dataclass(frozen=True)
+class PatchTrial:
+    """One patch on one release of one platform."""
+
+    patch: Patch
+    release: Version
+    published: Published
+
+    @property
+    def edits(self) -> list[Edit]:
+        """Empty if the release is outside the patch's range."""
+        return edits_at(self.patch, self.release, self.published)
+
+    @property
+    def edits_source(self) -> bool:
+        return any(edit.target.startswith(SOURCE_PREFIX) for edit in self.edits)
+
+    def quick(self, sources: Mapping[str, Path]) -> PatchResult:
+        """Whether the edits fit. Nothing is run."""
+        patch, release, published = self.patch, self.release, self.published
+        finding = fit(patch, release, published, sources) if self.edits else self._beyond()
+        return PatchResult(patch.name, release, published.platform.name, bool(self.edits), finding)
+
+    def proven(self, quick: PatchResult) -> PatchResult:
+        """Run the reproducer in a set without the patch, and then in a set with it."""
+        # A converted wheel does not exist before its set is built, so only a proof can judge it.
+        recipe = self.published.recipe(self.release)
+        converted = any(recipe.converts(edit.target) for edit in self.edits)
+        unseen = converted and quick.finding.verdict == PatchVerdict.UNAVAILABLE
+        if quick.in_range and quick.finding.verdict != PatchVerdict.APPLIES and not unseen:
+            return quick
+        finding = self._prove()
+        if unseen and finding.verdict == PatchVerdict.APPLIES:
+            finding = replace(finding, verdict=PatchVerdict.UNAVAILABLE)
+        self.published.progress.note(f"{quick.patch} {quick.release}: {finding.verdict}")
+        return replace(quick, finding=finding)
+
+    def _beyond(self) -> PatchStatus:
+        """Edits cannot show whether a bug is there, only whether the range could be widened."""
+        patch, published = self.patch, self.published
+        verdict, detail = PatchVerdict.UNAVAILABLE, "outside its range"
+        if inside := nearest_in_range(patch, self.release, published):
+            widened = with_edits(patch, edits_at(patch, inside, published))
+            match fit(widened, self.release, published, {}).verdict:
+                case PatchVerdict.OBSOLETE:
+                    verdict = PatchVerdict.OBSOLETE
+                    detail += ", where its edits would change nothing"
+                case PatchVerdict.APPLIES:
+                    detail += ", where its edits would fit"
+                case PatchVerdict.CONFLICT:
+                    detail += ", where its edits would not fit"
+        return PatchStatus(verdict, detail)
+
+    def _prove(self) -> PatchStatus:
+        if not self.patch.spec.reproducer:
+            return self._stopped("it has no reproducer")
+        if self.edits_source:
+            return self._stopped(_NEEDS_BUILD)
+        found = self.published.set_of(self.release)
+        if isinstance(found, Gap):
+            return self._stopped(f"there is no {self.published.platform} set to run: {found}")
+        try:
+            before = self._plan(found[0], patched=False)
+            after = self._plan(found[0], patched=True) if self.edits else None
+            if any(wheel.route == "source" for wheel in (after or before).wheels):
+                return self._stopped(_NEEDS_BUILD)
+            return self._remembered(before, after)
+        except (BadInput, BuildFailed) as error:  # Such as another patch's conflict.
+            return self._stopped(f"its set cannot be made: {error.message.splitlines()[0]}")
+
+    def _plan(self, python: Python, *, patched: bool) -> Plan:
+        patch, release, published = self.patch, self.release, self.published
+        # A patch that no recipe lists yet can still be proven.
+        everywhere = replace(patch, spec=patch.spec.model_copy(update={"platforms": ("*",)}))
+        patches = {**published.catalog.patches, patch.name: everywhere}
+        # Those that require it are left out of both sets, so that they differ by this patch alone.
+        versions = {w: published.version(w, release) for w in published.recipe(release).wheels}
+        dependents = dependents_of(patch.name, patches.values(), versions)
+        request = Request(
+            published.platform,
+            str(release),
+            python,
+            skip_patches=frozenset(dependents if patched else {*dependents, patch.name}),
+            nightly_index=published.nightly_index,
+        )
+        catalog = replace(published.catalog, patches=patches)
+        return plan_for(request, catalog, published.fetcher, published.cache, published.host)
+
+    def _remembered(self, before: Plan, after: Plan | None) -> PatchStatus:
+        cache, folder = self.published.cache, Folder(self.patch.folder)
+        files = [path for path in folder if path != "patch.toml" and "__pycache__" not in path]
+        key = key_of(
+            code_version("workflows/patch"),
+            [[wheel.file, wheel.inputs[0].sha256] for wheel in before.wheels],
+            after and [wheel.file for wheel in after.wheels],
+            {path: hashlib.sha256(folder.read(path)).hexdigest() for path in files},
+            self.patch.spec.model_dump(mode="json", include={"reproducer"}),
+            [str(self.published.host), str(self.published.platform), str(before.python)],
+        )
+        match cache.recall("proofs", key):
+            case [made, known] if 0 <= time.time() - made < _SECONDS_KEPT:
+                return PatchStatus.from_json(known)
+        finding = self._judge(before, after)
+        if finding.verdict in (PatchVerdict.PROVEN, PatchVerdict.OBSOLETE):
+            cache.remember("proofs", key, [time.time(), asdict(finding)])
+        return finding
+
+    def _judge(self, before: Plan, after: Plan | None) -> PatchStatus:
+        without = self._run(before)
+        where = f"{self.published.platform}, Python {before.python}"
+        if without.verdict == BugState.ABSENT:
+            detail = f"the reproducer passes without the patch ({where})"
+            return PatchStatus(PatchVerdict.OBSOLETE, detail)
+        if without.verdict != BugState.PRESENT:
+            return self._stopped(without.detail, broken=without.verdict == BugState.BROKEN)
+        if not after:
+            return PatchStatus(PatchVerdict.NEEDED, f"the bug is there too: {without.detail}")
+        patched = self._run(after)
+        if patched.verdict == BugState.ABSENT:
+            return PatchStatus(PatchVerdict.PROVEN, where)
+        if patched.verdict == BugState.CANNOT_RUN:
+            return self._stopped(patched.detail)
+        return PatchStatus(PatchVerdict.INEFFECTIVE, f"with the patch: {patched.detail}")
+
+    def _run(self, plan: Plan) -> Reproduction:
+        installer = self.published.installer
+        wheels = {made.path: made.sha256 for made in make_wheels(plan, installer)}
+        trial = SmokePlan(plan.recipe, plan.release, plan.python, wheels)
+        return reproduce(self.patch, trial, installer, self.published.host)
+
+    def _stopped(self, reason: str, *, broken: bool = False) -> PatchStatus:
+        """Where nothing could be run, all that is known is whether the edits fit."""
+        verdict = PatchVerdict.APPLIES if self.edits else PatchVerdict.UNAVAILABLE
+        detail = f"{'not proven' if self.edits else 'outside its range'}: {reason}"
+        return PatchStatus(verdict, detail, broken_reproducer=broken)
+
+
+def plan_trials(
+    patches: Sequence[Patch],
+    releases: Sequence[str],
+    catalog: Catalog,
+    installer: Installer,
+    nightly_index: str | None,
+) -> list[PatchTrial]:
+    """By patch, then oldest first. With no `releases`, each patch's range and its neighbours."""
+    host = Host.current()
+    homes = [home_platform(patch, catalog, host) for patch in patches]
+    published = {home: Published(home, catalog, installer, host, nightly_index) for home in homes}
+    named = _releases_named(releases, published.values())
+    trials = [
+        PatchTrial(patch, release, published[home])
+        for patch, home in zip(patches, homes, strict=True)
+        for release in (sorted(named[home]) if releases else _range_of(patch, published[home]))
+    ]
+    if releases:
+        _refuse_unknown(trials)
+    return trials
+
+
+def check_patches(
+    trials: Sequence[PatchTrial], sources: Mapping[str, Path], progress: Progress, *, prove: bool
+) -> list[PatchResult]:
+    done = itertools.count(1)
+    with progress.task("Applying edits") as advance:
+
+        def counted(trial: PatchTrial) -> PatchResult:
+            result = trial.quick(sources)
+            advance(next(done), len(trials))
+            return result
+
+        results = in_parallel(counted, trials)
+    return list(map(PatchTrial.proven, trials, results)) if prove else results
+
+
+def _releases_named(
+    texts: Sequence[str], sources: Collection[Published]
+) -> dict[Platform, set[Version]]:
+    """Some platforms have no nightlies. That is an error only if none of these has any."""
+    named: dict[Platform, set[Version]] = {source.platform: set() for source in sources}
+    for text in texts:
+        refusals = []
+        for source in sources:
+            try:
+                named[source.platform].add(source.release_named(text))
+            except BadInput as refusal:
+                refusals.append(refusal)
+        if refusals and len(refusals) == len(sources):
+            raise refusals[0]
+    return named
+
+
+def _range_of(patch: Patch, published: Published) -> list[Version]:
+    if not published.releases:
+        raise BadInput(
+            f"The index has no release of {published.project}, so {patch.name} cannot be checked.",
+            "Check --index-url and pip's settings.",
+        )
+    covered = in_parallel(lambda release: edits_at(patch, release, published), published.releases)
+    inside = set(itertools.compress(published.releases, covered)) or _bounds(patch)
+    order = sorted(inside | {r for r in published.releases if not published.is_yanked(r)})
+    beside = (pair for pair in itertools.pairwise(order) if inside.intersection(pair))
+    return sorted(inside.union(*beside))
+
+
+def _bounds(patch: Patch) -> set[Version]:
+    """A range that holds nothing published is still shown, by the versions that it names."""
+    found = set()
+    for edit in patch.spec.edits:
+        for specifier in itertools.chain(*edit.versions.alternatives):
+            with suppress(InvalidVersion):
+                found.add(Version(specifier.version.removesuffix(".*")))
+    return found
+
+
+def _refuse_unknown(trials: list[PatchTrial]) -> None:
+    known = {
+        trial.release
+        for trial in trials
+        if trial.edits_source or trial.published.file(trial.published.project, trial.release)
+    }
+    for trial in trials:
+        if trial.release not in known:
+            raise trial.published.no_such(trial.release)

@@ -1,0 +1,289 @@
+"""The quick check: whether a patch's edits fit a release, and how far a new edit reaches."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, Self
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Edit, Patch
+from jaxbuild.formats.catalog.ranges import VersionRange, release_of
+from jaxbuild.support.errors import BadInput
+from jaxbuild.support.files import key_of
+from jaxbuild.support.parallel import in_parallel
+from jaxbuild.tools.cache import code_version
+from jaxbuild.tools.patching.edits import PatchConflict, apply_patches, paths_named
+from jaxbuild.tools.patching.file_trees import Draft, Folder, Installed, Tree
+from jaxbuild.workflows.patch.published import Members, Published
+
+_BATCH = 8
+
+
+class PatchVerdict(StrEnum):
+    APPLIES = "applies"
+    PROVEN = "proven"
+    OBSOLETE = "obsolete"
+    CONFLICT = "conflict"
+    INEFFECTIVE = "ineffective"
+    NEEDED = "needed"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class PatchStatus:
+    """Plain data, so that it can be cached."""
+
+    verdict: PatchVerdict
+    detail: str = ""
+    hunk: str = ""
+    """With `found`, for a conflict: what did not fit, and the code that is there now."""
+    found: str = ""
+    broken_reproducer: bool = False
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return replace(cls(**data), verdict=PatchVerdict(data["verdict"]))
+
+
+@dataclass(frozen=True)
+class PatchResult:
+    patch: str
+    release: Version
+    platform: str
+    in_range: bool
+    finding: PatchStatus
+
+    @property
+    def needs_action(self) -> bool:
+        """Just outside its range, a patch is meant to be obsolete."""
+        verdict = self.finding.verdict
+        if verdict in (PatchVerdict.CONFLICT, PatchVerdict.INEFFECTIVE, PatchVerdict.NEEDED):
+            return True
+        return self.in_range and (
+            verdict == PatchVerdict.OBSOLETE or self.finding.broken_reproducer
+        )
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "patch": self.patch,
+            "release": str(self.release),
+            **asdict(self.finding),
+            "platform": self.platform,
+            "in_range": self.in_range,
+            "needs_action": self.needs_action,
+        }
+
+
+_WORST_FIRST = ("conflict", "obsolete", "unavailable", "applies")
+
+
+def edits_at(patch: Patch, release: Version, published: Published) -> list[Edit]:
+    return [e for e in patch.spec.edits if published.version(e.target, release) in e.versions]
+
+
+def nearest_in_range(patch: Patch, release: Version, published: Published) -> Version | None:
+    """The last release before this one that the patch covers, or else the first after it."""
+    covered = [other for other in published.releases if edits_at(patch, other, published)]
+    return max((other for other in covered if other < release), default=min(covered, default=None))
+
+
+def with_edits(patch: Patch, edits: Sequence[Edit]) -> Patch:
+    """The patch with just these edits, each for any version."""
+    unbound = tuple(e.model_copy(update={"versions": VersionRange.parse("*")}) for e in edits)
+    return replace(patch, spec=patch.spec.model_copy(update={"edits": unbound}))
+
+
+def fit(
+    patch: Patch, release: Version, published: Published, sources: Mapping[str, Path]
+) -> PatchStatus:
+    """The worst finding among the patch's targets. `sources` has trees for `source:` targets."""
+    if unmet := _unmet_requirement(patch, release, published):
+        return PatchStatus(PatchVerdict.CONFLICT, unmet)
+    findings = []
+    for target in dict.fromkeys(edit.target for edit in edits_at(patch, release, published)):
+        earlier = published.patches_before(patch.name, release)
+        if target in sources:
+            findings.append(_fit_tree(Folder(sources[target]), earlier, patch, target, release))
+        elif target.startswith(SOURCE_PREFIX):
+            option = f"--source {target.removeprefix(SOURCE_PREFIX)}=DIR"
+            findings.append(
+                PatchStatus(PatchVerdict.UNAVAILABLE, f"it edits a source tree: give {option}")
+            )
+        else:
+            findings.append(_fit_file(earlier, patch, target, release, published))
+    return min(findings, key=lambda finding: _WORST_FIRST.index(finding.verdict))
+
+
+def _unmet_requirement(patch: Patch, release: Version, published: Published) -> str | None:
+    if not patch.spec.requires:
+        return None
+    targets = {edit.target for edit in patch.spec.edits} | {r.target for r in patch.spec.requires}
+    versions = {target: published.version(target, release) for target in targets}
+    others = published.catalog.patches_for(published.recipe(release))
+    lacking = patch.lacks(others, versions)
+    return f"it requires {lacking.patch}, which does not cover this release" if lacking else None
+
+
+def after_patches(tree: Tree, patches: Sequence[Patch], target: str, version: Version) -> Draft:
+    """The tree by its installed paths, with those of the patches that fit."""
+    draft = Draft(tree if target.startswith(SOURCE_PREFIX) else Installed(tree))
+    for patch in patches:
+        with suppress(PatchConflict):  # It gets a verdict of its own.
+            draft.take(apply_patches(draft, [patch], target, version).changes)
+    return draft
+
+
+def as_found_by(
+    patches: Sequence[Patch], tree: Tree, earlier: list[Patch], target: str, version: Version
+) -> Draft:
+    """The tree after those earlier patches that share a file with these. No other can matter."""
+    stock = after_patches(tree, [], target, version)
+
+    def paths(of: Patch) -> set[str]:
+        return {p for edit in of.edits_for(target, version) for p in paths_named(stock, of, edit)}
+
+    shared = {path for patch in patches for path in paths(patch)}
+    in_the_way: list[Patch] = []
+    for other in reversed(earlier):
+        if shared & (theirs := paths(other)):
+            shared |= theirs
+            in_the_way.insert(0, other)
+    return after_patches(stock, in_the_way, target, version)
+
+
+def _fit_file(
+    earlier: list[Patch], patch: Patch, target: str, release: Version, published: Published
+) -> PatchStatus:
+    file = published.file(target, release)
+    if not file:
+        return PatchStatus(
+            PatchVerdict.UNAVAILABLE, f"the index has no {target} for {published.platform}"
+        )
+    file, sha256 = published.fetcher.with_hash(file)
+    patches = [p for p in (*earlier, patch) if p.edits_for(target, file.version)]
+    fingerprints = [p.fingerprint(target, file.version) for p in patches]
+    key = key_of(code_version("tools/patching", "workflows/patch"), sha256, fingerprints)
+    if known := published.cache.recall("fits", key):
+        return PatchStatus.from_json(known)
+    with Members(file, published.fetcher, published.cache) as tree:
+        finding = _fit_tree(tree, earlier, patch, target, file.version)
+    published.cache.remember("fits", key, asdict(finding))
+    return finding
+
+
+def _fit_tree(
+    tree: Tree, earlier: list[Patch], patch: Patch, target: str, version: Version
+) -> PatchStatus:
+    base = as_found_by([patch], tree, earlier, target, version)
+    try:
+        outcome = apply_patches(base, [patch], target, version)
+    except PatchConflict as conflict:
+        return PatchStatus(PatchVerdict.CONFLICT, conflict.reason, conflict.hunk, conflict.found)
+    if outcome.obsolete:
+        return PatchStatus(PatchVerdict.OBSOLETE, f"its edits change nothing in {target}")
+    return PatchStatus(PatchVerdict.APPLIES)
+
+
+class _Unfit(BadInput):
+    pass
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Positions among the patch's edits."""
+
+    fitting: tuple[int, ...] = ()
+    failing: tuple[int, ...] = ()
+
+
+def apply_fitting(tree: Draft, patch: Patch | None, target: str, version: Version) -> Standing:
+    """Apply, one at a time, those of the patch's edits for this version that fit."""
+    fitting: list[int] = []
+    failing: list[int] = []
+    for position, edit in enumerate(patch.spec.edits if patch else ()):
+        if patch and edit in patch.edits_for(target, version):
+            (fitting if _changes(tree, patch, edit, version) else failing).append(position)
+    return Standing(tuple(fitting), tuple(failing))
+
+
+@dataclass(frozen=True)
+class EditTrial:
+    """New edits, tried after those of `present` that fit."""
+
+    new: Patch
+    present: Patch | None
+    target: str
+    published: Published
+
+    def standing_at(self, release: Version) -> Standing:
+        """How the present edits stand there. Raises BadInput if the new ones do not fit."""
+        target, file = self.target, self.published.file(self.target, release)
+        if not file:
+            raise self.published.no_such(release)
+        own = [patch for patch in (self.present, self.new) if patch]
+        earlier = self.published.patches_before(self.new.name, release)
+        with Members(file, self.published.fetcher, self.published.cache) as members:
+            tree = as_found_by(own, members, earlier, target, file.version)
+            standing = apply_fitting(tree, self.present, target, file.version)
+            try:
+                if apply_patches(tree, [self.new], target, file.version).applied:
+                    return standing
+                reason = "they are already applied"
+            except PatchConflict as conflict:
+                reason = conflict.reason
+        raise _Unfit(
+            f"The edits cannot be made in {target} {file.version}: {reason}.",
+            "Fix them, then run this command again.",
+        )
+
+    def reach(self, release: Version, standing: Standing) -> SpecifierSet:
+        """The target's versions in the unbroken run of like releases around this one.
+
+        If the run reaches the newest release it has no end, so that a later release gives a
+        conflict, and never a wheel that silently lacks the patch.
+        """
+        published = self.published
+        older = [other for other in reversed(published.releases) if other < release]
+        newer = [other for other in published.releases if other > release]
+        first = self._walk(older, standing)[0] or release
+        end = self._walk(newer, standing)[1]
+        bounds = [(">=", first), *([("<", end)] if end else [])]
+        return SpecifierSet(
+            ",".join(f"{sign}{release_of(published.version(self.target, r))}" for sign, r in bounds)
+        )
+
+    def _walk(
+        self, releases: list[Version], standing: Standing
+    ) -> tuple[Version | None, Version | None]:
+        """The last of `releases` in the run, and the first that ends it."""
+        published, last = self.published, None
+
+        def is_like(release: Version) -> bool | None:
+            if not published.file(self.target, release):
+                return None
+            try:
+                return self.standing_at(release) == standing
+            except _Unfit:
+                return False
+
+        covered = [r for r in releases if published.catalog.recipe_for(published.platform, r)]
+        for start in range(0, len(covered), _BATCH):
+            batch = covered[start : start + _BATCH]
+            for release, like in zip(batch, in_parallel(is_like, batch), strict=True):
+                if like is False:
+                    return last, release
+                last = release if like else last
+        return last, None
+
+
+def _changes(tree: Draft, patch: Patch, edit: Edit, version: Version) -> bool:
+    try:
+        outcome = apply_patches(tree, [with_edits(patch, [edit])], edit.target, version)
+    except PatchConflict:
+        return False
+    tree.take(outcome.changes)
+    return bool(outcome.applied)

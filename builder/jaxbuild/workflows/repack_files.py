@@ -1,0 +1,158 @@
+"""Patching wheels that the user already has."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.patches import Patch
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.selection import Catalog, refuse_incomplete
+from jaxbuild.formats.plan import PlannedWheel, describe_wheel
+from jaxbuild.formats.report import WheelRecord
+from jaxbuild.formats.set_folder import check_writable
+from jaxbuild.making.planner import refuse_closed, stale_pins
+from jaxbuild.making.repack import plan_change, write_planned
+from jaxbuild.support.errors import BadInput
+from jaxbuild.support.files import remove_leftovers, replacing
+from jaxbuild.support.progress import Progress
+from jaxbuild.tools.patching.diff_paths import (
+    is_for_developers,
+    places_in,
+    refuse_compiled,
+    relocated,
+)
+from jaxbuild.tools.patching.diffs import FileDiff, parse_diff
+from jaxbuild.tools.patching.edits import Patched, apply_patches
+from jaxbuild.tools.patching.file_trees import Draft, Installed
+from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
+
+
+@dataclass(frozen=True)
+class Repacking:
+    catalog: Catalog
+    diffs: Sequence[Path] = ()
+    platform: Platform | None = None
+    """Brings in the patches for this platform alone, which a wheel's tags cannot ask for."""
+    skip_patches: Collection[str] = ()
+    revision: int | None = None
+
+
+@dataclass(frozen=True)
+class Repacked:
+    written: list[WheelRecord]
+    notes: list[str]
+    """Why a wheel or a patch was passed over."""
+
+
+def repack_wheels(
+    wheels: Sequence[Wheel], out: Path, how: Repacking, progress: Progress
+) -> Repacked:
+    """Write each wheel that changes into `out`. If any cannot be patched, none is written."""
+    check_writable(out)
+    remove_leftovers(out)
+    patches = {wheel: _catalog_patches(wheel, how) for wheel in wheels}
+    for wheel in wheels:
+        refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, how.skip_patches)
+    notes = [note for diff in how.diffs for note in _share_out(diff, patches)]
+    outcomes = {w: apply_patches(w, patches[w], w.name, w.version) for w in wheels}
+    plans = _plan(patches, outcomes, how)
+    written = []
+    with ExitStack() as renames:
+        for wheel in wheels:
+            if not (planned := plans.get(wheel)):
+                wheel.verify()
+                continue
+            with progress.task(f"Making {planned.file}"):
+                temporary = renames.enter_context(replacing(out / planned.file))
+                sha256 = write_planned(planned, wheel, outcomes[wheel].changes, temporary)
+            written.append(describe_wheel(planned, sha256))
+    return Repacked(written, notes + _notes(outcomes, plans))
+
+
+def _catalog_patches(wheel: Wheel, how: Repacking) -> list[Patch]:
+    """The patches that the wheel would get on every platform on which it can be installed."""
+    platforms = [
+        platform
+        for platform in ([how.platform] if how.platform else how.catalog.platforms)
+        if any(platform.accepts(tag.platform) for tag in wheel.tags)
+    ]
+    if how.platform and not platforms:
+        raise BadInput(
+            f"{wheel.path.name} is not a wheel for {how.platform}.", "Leave out --platform."
+        )
+    patches = how.catalog.patches_for_wheel(wheel.name, wheel.version, platforms)
+    return [patch for patch in patches if patch.name not in how.skip_patches]
+
+
+def _share_out(diff: Path, patches: dict[Wheel, list[Patch]]) -> list[str]:
+    """Add to each wheel's patches its part of a diff. Returns notes on what no wheel takes."""
+    wheels = list(patches)
+    files = parse_diff(Patch.from_diff(diff, wheels[0].name).read(diff.name), str(diff))
+    trees = {wheel: Draft(Installed(wheel)) for wheel in wheels}
+    places = {wheel: places_in(trees[wheel], files) for wheel in wheels}
+
+    def holders(file: FileDiff) -> list[Wheel]:
+        placed = {wheel: relocated(file, places[wheel]) for wheel in wheels}
+        return [w for w, at in placed.items() if at and any(p in trees[w] for p in _named(at))]
+
+    refuse_compiled([file for file in files if not file.creates and not holders(file)])
+    targets = [wheel for wheel in wheels if any(wheel in holders(file) for file in files)]
+    if not targets and len(wheels) > 1:
+        raise BadInput(
+            f"{diff} names no file of these wheels, so it is not clear which it is for.",
+            "Check its paths. If it only adds files, repack that wheel alone.",
+        )
+    targets, notes = targets or wheels, []
+    for file in files:
+        path = file.paths[0]
+        if any(relocated(file, places[wheel]) for wheel in targets):
+            continue
+        if is_for_developers(path):
+            notes.append(f"{path} of {diff.name} was left out, as no wheel holds such a file.")
+        else:  # It is added as it stands, or gives the error that the file is missing.
+            places[targets[0]].pop(path, None)
+    for wheel in targets:
+        patch = replace(Patch.from_diff(diff, wheel.name), places=tuple(places[wheel].items()))
+        while patch.name in {other.name for other in patches[wheel]}:
+            patch = replace(patch, name=f"{patch.name}-{len(patches[wheel])}")
+        patches[wheel].append(patch)
+    return notes
+
+
+def _named(file: FileDiff) -> tuple[str, ...]:
+    return (*file.paths, file.source) if file.source else file.paths
+
+
+def _plan(
+    patches: dict[Wheel, list[Patch]], outcomes: dict[Wheel, Patched], how: Repacking
+) -> dict[Wheel, PlannedWheel]:
+    changed = {wheel for wheel in outcomes if outcomes[wheel].applied or wheel.mislabelled}
+    requirements = {wheel.name: requirements_in(wheel.metadata) for wheel in outcomes}
+    peers = stale_pins(requirements, {wheel.name for wheel in changed})
+    closed = {n for r in how.catalog.recipes for n, rule in r.wheels.items() if rule.closed}
+    revision = how.catalog.revision if how.revision is None else how.revision
+    plans = {}
+    for wheel, outcome in outcomes.items():
+        if wheel in changed or peers[wheel.name]:
+            applied = [patch for patch in patches[wheel] if patch.name in outcome.applied]
+            if wheel.name in closed:
+                raise refuse_closed(wheel.name, applied)
+            artifact = Artifact.local(wheel.path)
+            plans[wheel] = plan_change(artifact, applied, peers[wheel.name], revision)
+    return plans
+
+
+def _notes(outcomes: dict[Wheel, Patched], plans: dict[Wheel, PlannedWheel]) -> list[str]:
+    notes = []
+    for wheel, outcome in outcomes.items():
+        name = wheel.path.name
+        notes += [
+            f"{patch} is obsolete for {name}: it changes nothing." for patch in outcome.obsolete
+        ]
+        if wheel.mislabelled:
+            notes.append(f"{name} had a different local version in its metadata. They now match.")
+        if wheel not in plans:
+            notes.append(f"No patch applies to {name}, so nothing was written for it.")
+    return notes

@@ -1,0 +1,176 @@
+import re
+
+import pytest
+
+from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.tools.known_failures import PIP, Diagnosis, diagnose_log, load_failures
+from jaxbuild.tools.logs import Log
+from tests.checking.diagnosis.samples import (
+    ACTION,
+    DIRENT,
+    KNOWN,
+    MIRROR_404,
+    START,
+    SUCCEEDED,
+    WHOLE_LOGS,
+    failed,
+    traceback,
+)
+
+UNKNOWN = "a.cc:3:1: error: expected ';' before '}' token"
+
+
+@pytest.mark.parametrize(("name", "line"), KNOWN)
+def test_a_known_failure_is_named_with_its_remedy(explain, name, line):
+    found, failure = explain(failed(ACTION, line)), load_failures()[name]
+    assert (found.name, found.source) == (name, failure.source)
+    assert not re.search(r"\{\w+\}", found.cause + found.remedy)
+    assert found.line == line
+    assert explain(line).name == name
+
+
+@pytest.mark.parametrize(("name", "log"), WHOLE_LOGS)
+def test_a_failure_is_told_from_its_context(explain, name, log):
+    assert explain(log).name == name
+
+
+def test_every_failure_has_a_sample():
+    in_logs = {name for name, failure in load_failures().items() if failure.phrases}
+    assert {name for name, _ in KNOWN + WHOLE_LOGS} == in_logs
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("old-upb", "-Wno-gnu-offsetof-extensions"),
+        ("local-cuda-layout", "LOCAL_CUDA_PATH"),
+        ("local-cudnn-layout", "LOCAL_CUDNN_PATH"),
+        ("cusparse-not-loaded", "unset LD_LIBRARY_PATH"),
+        ("jaxlib-too-new", "`pip install jax==0.4.30`"),
+        ("jaxlib-too-old", "`pip install jaxlib==0.4.27`"),
+        ("plugin-version", "`pip install jax_cuda12_plugin==0.7.1`"),
+        ("unknown-xla-flag", "Take --xla_gone out"),
+    ],
+)
+def test_the_remedy_names_what_to_change(explain, name, words):
+    assert words in explain(dict(KNOWN)[name]).remedy
+
+
+def test_an_x86_python_on_a_mac_is_not_sent_to_a_linux_build(explain):
+    remedy = explain(dict(WHOLE_LOGS)["rosetta"]).remedy
+    assert "arm64 Python" in remedy
+    assert "noavx" not in remedy
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        '  File "/venv/lib/python3.11/site-packages/{}", line 3, in <module>',
+        '  File "C:\\My Venv\\Lib\\site-packages\\{}", line 3, in <module>',
+        "File ~/venv/lib/python3.11/site-packages/{}:3, in getattr(name)",
+        "[/usr/lib/python3/dist-packages/{}](https://localhost:8080/#) in <module>",
+        "venv/lib/python3.11/site-packages/{}:3: in <module>",
+        "│ /venv/lib/python3.11/site-packages/{}:3 in <module>   │",
+    ],
+)
+def test_the_package_at_fault_is_read_from_the_traceback(explain, frame):
+    files = ("flax/core.py", "chex/types.py", "jax/_src/deprecations.py")
+    error = "AttributeError: module 'jax.random' has no attribute 'KeyArray'"
+    found = explain("\n".join([*map(frame.format, files), error]))
+    assert found.cause.startswith("chex uses `KeyArray`")
+    assert "--upgrade chex`" in found.remedy
+
+
+def test_a_fall_back_to_the_cpu_does_not_explain_another_error(explain):
+    log = dict(WHOLE_LOGS)["cpu-only"] + traceback("KeyError: 'loss'", "flax/core.py")
+    assert explain(log) == Diagnosis(first_error="KeyError: 'loss'", package="flax")
+
+
+def test_source_code_in_a_traceback_is_not_its_error(explain):
+    log = "     53 except ModuleNotFoundError:\n" + traceback("KeyError: 1")
+    assert explain(log).first_error == "KeyError: 1"
+
+
+def test_an_unknown_failure_shows_its_first_error_and_guesses_nothing(explain):
+    found = explain(failed(ACTION, UNKNOWN, "a.cc:9:1: error: a later one"))
+    assert found == Diagnosis(first_error=f"{ACTION}\n{UNKNOWN}")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "a.cc(1): fatal error C1083: Cannot open include file: 'zlib.h': No such file or directory",
+        "a.dll : fatal error LNK1120: 3 unresolved externals",
+        "a.obj : error LNK2019: unresolved external symbol deflate",
+        "pjit.cc(12): error C2059: syntax error: '#'",
+        "ERROR: digest 9fc1060a2c2026 does not match",
+        "ModuleNotFoundError: No module named 'numpy'",
+        "ModuleNotFoundError: No module named 'jaxopt'",
+        "AttributeError: module 'jaxtyping' has no attribute 'Array'",
+    ],
+)
+def test_a_near_miss_is_not_taken_for_a_known_failure(explain, line):
+    assert explain(failed(line)) == Diagnosis(first_error=line)
+
+
+@pytest.mark.parametrize(
+    "remark",
+    [
+        MIRROR_404,
+        "WARNING: Download from https://a.example/b failed: Checksum was 1f but wanted 2e",
+        "WARNING: Disk cache: error: No space left on device",
+        "DEBUG: rules.bzl:5:10: this feature requires Bazel 7",
+        "C:/jb/a.cc(5): warning C4996: error: STL1000: is deprecated",
+        "a.cc:5:1: note: Illegal instruction",
+        '   12 |   LOG("error: DLL load failed");',
+    ],
+)
+def test_a_warning_is_neither_the_cause_nor_the_first_error(explain, remark):
+    assert explain(failed(remark, UNKNOWN)) == Diagnosis(first_error=UNKNOWN)
+
+
+def test_a_successful_build_has_no_cause(explain):
+    log = START + "error: retrying: No space left on device\n" + SUCCEEDED
+    assert explain(log) == Diagnosis(succeeded=True)
+
+
+def test_a_failure_after_bazels_success_is_found(explain):
+    found = explain(START + SUCCEEDED + "ValueError: underlying buffer has been detached\n")
+    assert (found.name, found.succeeded) == ("old-setuptools", False)
+
+
+def test_of_several_builds_the_last_is_diagnosed(explain):
+    first = failed(ACTION, DIRENT)
+    assert explain(first + START + SUCCEEDED).succeeded
+    assert explain(first + failed(UNKNOWN)) == Diagnosis(first_error=UNKNOWN)
+
+
+def test_the_first_cause_wins_over_its_consequences(explain):
+    log = failed("gcc: error: No space left on device", "Server terminated abruptly", DIRENT)
+    assert explain(log).name == "disk-full"
+
+
+def test_a_log_with_no_error_is_neither_a_success_nor_a_failure(explain):
+    assert explain(START) == explain("") == Diagnosis()
+
+
+def test_credentials_are_not_quoted(explain):
+    line = "ERROR: Error downloading [https://me:hunter2@a.example/b.zip?token=hunter2] to c"
+    found = explain(failed(line))
+    assert "a.example/b.zip" in found.line
+    assert "hunter2" not in repr(found)
+
+
+def test_one_range_of_a_patch_is_not_given_as_its_whole_range():
+    found = diagnose_log(Log.of("jax 0.4.13 refuses jaxlib"), load_catalog().patches.values())
+    assert (found.name, "0.3.5" in found.cause) == ("source-set-pins", False)
+
+
+@pytest.mark.parametrize(("name", "text"), KNOWN + WHOLE_LOGS)
+def test_an_examined_environment_gets_a_whole_remedy_that_does_not_lead_back(name, text):
+    remedy = diagnose_log(Log.of(text), commands=PIP).remedy
+    assert "smoke --env" not in remedy
+    assert not remedy.endswith((",", " or", " run"))
+    assert (
+        diagnose_log(Log.of(text)).remedy == f"{remedy} {load_failures()[name].for_a_log}".strip()
+    )

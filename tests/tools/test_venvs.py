@@ -1,0 +1,87 @@
+import base64
+import os
+import time
+from pathlib import Path
+
+from jaxbuild.tools import processes, venvs
+from tests.helpers.commands import current_cache
+
+
+def test_dependencies_are_resolved_and_recorded_and_then_serve_offline(lab, server):
+    for version in ("1.0", "2.0", "3.0"):
+        lab.wheel(name="helper", version=version, folder=server.files)
+    arguments = (lab.wheel(requires=["helper<3"]), "--index-url", server.index)
+    assert lab.smoke(*arguments).checks["install"]["detail"] == "with helper 2.0"
+    server.requests.clear()
+    assert lab.smoke(*arguments, "--offline").json["evidence"] == "hardware"
+    assert not server.requests
+
+
+def test_a_damaged_environment_is_made_again(lab, fetcher):
+    lab.recipe("import gadget\nfor name in ORDER['reports']: report(name)")
+    wheel = lab.wheel()
+    lab.smoke(wheel)
+    for module in current_cache().root.glob("environments/*/**/site-packages/*/__init__.py"):
+        module.write_text("damaged(")
+    assert lab.smoke(wheel).json["status"] == "passed"
+
+
+def test_after_a_day_dependencies_are_resolved_again_unless_offline(lab, server, monkeypatch):
+    lab.wheel(name="helper", folder=server.files)
+    arguments = (lab.wheel(requires=["helper"]), "--index-url", server.index)
+    lab.smoke(*arguments)
+    lab.wheel(name="helper", version="2.0", folder=server.files)
+    assert lab.smoke(*arguments).checks["install"]["detail"] == "with helper 1.0"
+    tomorrow = time.time() + 25 * 60 * 60
+    monkeypatch.setattr(venvs.time, "time", lambda: tomorrow)
+    assert lab.smoke(*arguments, "--offline").checks["install"]["detail"] == "with helper 1.0"
+    assert lab.smoke(*arguments).checks["install"]["detail"] == "with helper 2.0"
+
+
+def test_wheels_that_cannot_be_installed_fail_a_check(lab, server):
+    lab.wheel(name="helper", folder=server.files)
+    result = lab.smoke(lab.wheel(requires=["helper>=2"]), "--index-url", server.index)
+    assert (result.code, result.checks["install"]["status"]) == (1, "failed")
+    assert "helper>=2" in result.checks["install"]["detail"]
+    assert result.checks["solve"]["status"] == "not-run"
+
+
+def test_an_index_that_is_down_is_an_error_and_no_failed_check(lab, monkeypatch):
+    monkeypatch.setenv("PIP_RETRIES", "0")
+    result = lab.smoke(lab.wheel(requires=["helper"]))
+    assert (result.code, result.json["error"]["code"]) == (4, 4)
+
+
+def test_a_refused_login_is_an_error_and_no_failed_check(lab, server):
+    server.faults += [lambda handler: handler.answer(401)] * 5
+    assert lab.smoke(lab.wheel(requires=["helper"]), "--index-url", server.index).code == 4
+
+
+def test_offline_with_an_empty_cache_says_what_to_do(lab):
+    result = lab.smoke(lab.wheel(requires=["helper"]), "--offline")
+    assert result.code == 4
+    assert "without --offline" in result.json["error"]["remedy"]
+
+
+def test_pips_settings_reach_uv_and_its_password_reaches_nothing_else(lab, server, monkeypatch):
+    lab.wheel(name="helper", folder=server.files)
+    lab.wheel(name="local", folder=(links := lab.folder / "links, with spaces"))
+    monkeypatch.setenv("PIP_INDEX_URL", server.index.replace("//", "//me:s3cret@"))
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", (lab.folder / "absent").as_uri())
+    monkeypatch.setenv("UV_INDEX", "http://127.0.0.1:9/")
+    commands, start = [], processes._start
+    monkeypatch.setattr(processes, "_start", lambda *a: commands.append(a[0]) or start(*a))
+    result = lab.smoke(lab.wheel(requires=["helper", "local"]), "--find-links", links)
+    assert result.checks["install"]["detail"] == "with helper 1.0, local 1.0"
+    login = "Basic " + base64.b64encode(b"me:s3cret").decode()
+    assert any(login in headers.values() for _, headers in server.requests)
+    assert "s3cret" not in str(commands) + result.out + result.err
+    for file in Path(os.environ["JAXBUILD_CACHE"]).rglob("*"):
+        assert file.is_symlink() or file.is_dir() or b"s3cret" not in file.read_bytes(), file
+
+
+def test_a_cache_with_spaces_and_accents_works(lab, server, monkeypatch):
+    monkeypatch.setenv("JAXBUILD_CACHE", str(lab.folder / "mon caché #1"))
+    lab.recipe(checks="device = { name = 'card' }\ndevice_packages = ['big']")
+    result = lab.smoke(lab.wheel(requires=["big"]), "--index-url", server.index)
+    assert (result.code, result.checks["solve"]["status"]) == (0, "passed")
