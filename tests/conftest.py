@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools.cache import Cache
-from jaxbuild.tools.venvs import open_installer
+from jaxbuild.tools.context import open_context
 from tests.helpers.commands import run_jaxbuild
 from tests.helpers.demo import Demo
 from tests.helpers.servers import Server
@@ -93,14 +93,19 @@ def _isolated(request, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def installer(_isolated):
-    with open_installer(Progress(), None, (), offline=False) as installer:
-        yield installer
+def context(_isolated):
+    with open_context(Progress(), None, (), offline=False) as context:
+        yield context
 
 
 @pytest.fixture
-def fetcher(installer):
-    return installer.fetcher
+def installer(context):
+    return context.installer
+
+
+@pytest.fixture
+def fetcher(context):
+    return context.fetcher
 
 
 @pytest.fixture

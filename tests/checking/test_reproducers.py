@@ -10,15 +10,14 @@ from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
 from tests.helpers.commands import current_cache
-from tests.helpers.environments import installer_for
 
 pytestmark = pytest.mark.slow
 
 
-def reproduce(lab, fetcher, wheel):
+def reproduce(lab, context, wheel):
     catalog, host = load_catalog([lab.recipes], [lab.patches]), Host.current()
     plan = SmokePlan(catalog.recipes[0], Version("1.0"), host.python, {wheel: sha256_of(wheel)})
-    return suite.reproduce(catalog.patch("answer"), plan, installer_for(fetcher), host)
+    return suite.reproduce(catalog.patch("answer"), plan, context, host)
 
 
 @pytest.mark.parametrize(
@@ -36,16 +35,16 @@ def reproduce(lab, fetcher, wheel):
         ("print('needs a GPU'); sys.exit(77)", BugState.CANNOT_RUN, "needs a GPU"),
     ],
 )
-def test_a_fault_is_told_from_any_other_failure(lab, fetcher, script, verdict, detail):
+def test_a_fault_is_told_from_any_other_failure(lab, context, script, verdict, detail):
     lab.patch(script)
-    outcome = reproduce(lab, fetcher, lab.wheel())
+    outcome = reproduce(lab, context, lab.wheel())
     assert outcome.verdict is verdict
     assert detail in outcome.detail
 
 
-def test_a_discarded_environment_leaves_no_unpacked_copy(lab, fetcher):
+def test_a_discarded_environment_leaves_no_unpacked_copy(lab, context):
     lab.patch()
-    assert reproduce(lab, fetcher, lab.wheel({"gadget/big.bin": "x"})).verdict is BugState.PRESENT
+    assert reproduce(lab, context, lab.wheel({"gadget/big.bin": "x"})).verdict is BugState.PRESENT
     assert not list(current_cache().root.rglob("big.bin"))
 
 

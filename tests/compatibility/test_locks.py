@@ -246,12 +246,12 @@ def test_the_same_inputs_still_give_the_locked_names(name):
 @pytest.mark.parametrize(
     "name", [SHIPPED[0], *(pytest.param(name, marks=pytest.mark.optin) for name in SHIPPED[1:])]
 )
-def test_the_locks_of_built_in_recipes_give_the_same_bytes(name, installer):
+def test_the_locks_of_built_in_recipes_give_the_same_bytes(name, context):
     locker, wanted = locker_of(STORED / "shipped" / name / "jaxbuild.toml")
     entry = locker.held(wanted)
     plan = locker.plan_of(entry, wanted.options)
     wheels = tuple(with_conda_urls(wheel) for wheel in plan.wheels if wheel.route != "source")
-    made = make_wheels(located(replace(plan, wheels=wheels), installer.fetcher, None), installer)
+    made = make_wheels(located(replace(plan, wheels=wheels), context.fetcher, None), context)
     assert {wheel.path.name: wheel.sha256 for wheel in made} == entry.outputs
 
 

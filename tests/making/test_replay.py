@@ -20,9 +20,9 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.download.settings import read_settings
-from jaxbuild.tools.venvs import Installer
 from tests.helpers.demo import DIFF, PLATFORM
 
 
@@ -50,8 +50,8 @@ class Run:
 
     def build(self, plan):
         with self.fetcher() as fetcher:
-            installer = Installer(fetcher, self.settings, self.cache, Progress())
-            return [wheel.sha256 for wheel in make_wheels(plan, installer)]
+            context = Context.of(fetcher, self.settings, self.cache, Progress())
+            return [wheel.sha256 for wheel in make_wheels(plan, context)]
 
 
 def saved(plan):

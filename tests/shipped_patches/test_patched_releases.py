@@ -13,7 +13,6 @@ from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.set_folder import read_set
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
-from tests.helpers.environments import installer_for
 
 CASES = Path(__file__).parent / "cases"
 HOST = Host.current()
@@ -28,7 +27,7 @@ pytestmark = [
 
 
 @pytest.fixture
-def passed_cases(jaxbuild, fetcher, tmp_path):
+def passed_cases(jaxbuild, context, tmp_path):
     """Builds a set, runs one script of cases in it, and gives the names if none of them failed."""
 
     def run(script, platform, release, python="3.11"):
@@ -41,7 +40,7 @@ def passed_cases(jaxbuild, fetcher, tmp_path):
         runner = runner_for(recipe, HOST)
         bed = Testbed(plan, runner.capabilities)
         job = bed.job("cases", CASES / script, PYTHONDONTWRITEBYTECODE="1")
-        finished = run_jobs(bed, [job], runner, installer_for(fetcher)).results["cases"]
+        finished = run_jobs(bed, [job], runner, context).results["cases"]
         assert finished.ok, finished.tail
         failures = json.loads(finished.tail.splitlines()[-1])
         assert not any(failures.values()), "\n".join(filter(None, failures.values()))

@@ -8,9 +8,9 @@ import pytest
 from jaxbuild.support.errors import DownloadFailed, MachineLacks
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.progress import Progress
+from jaxbuild.tools.context import open_context
 from jaxbuild.tools.download.conda_forge import subdir_of
 from jaxbuild.tools.interpreters import identify
-from jaxbuild.tools.venvs import open_installer
 from tests.helpers.environments import installer_for
 
 HOST = Host.current()
@@ -62,10 +62,10 @@ def test_a_package_that_the_channel_lacks_is_named(server, monkeypatch):
 
     monkeypatch.setenv("JAXBUILD_MIRRORS", f"{Channel('conda-forge').base_url}={server.url}/")
     with (
-        open_installer(Progress(), None, (), offline=False) as installer,
+        open_context(Progress(), None, (), offline=False) as context,
         pytest.raises(MachineLacks, match="conda-forge has no widget for win-64"),
     ):
-        installer.conda(["widget"], "win-64")
+        context.installer.conda(["widget"], "win-64")
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,9 @@ from jaxbuild.formats.report import (
 )
 from jaxbuild.support.errors import BadInput, CheckFailed, DownloadFailed, MachineLacks, NotFound
 from jaxbuild.target.driver import Job, JobResult, Outcome
-from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.context import Context
 
-ComputeExpected = Callable[[SmokePlan, ConformanceLevel, Installer], Path]
+ComputeExpected = Callable[[SmokePlan, ConformanceLevel, Context], Path]
 """Gives a folder with what the stock wheels compute. Only a workflow can make those wheels."""
 
 _WEEK = 7 * 24 * 3600  # The probe stops a case that hangs, so the job needs no limit of its own.
@@ -63,7 +63,7 @@ class ConformanceCases:
     """The folder of expected values."""
 
     @classmethod
-    def find(cls, plan: SmokePlan, installer: Installer, compute: ComputeExpected) -> Self:
+    def find(cls, plan: SmokePlan, context: Context, compute: ComputeExpected) -> Self:
         level, table = plan.conformance, plan.recipe.checks.conformance
         if level == "none":
             return cls()
@@ -72,7 +72,7 @@ class ConformanceCases:
         if table.releases and plan.release not in table.releases:
             return cls(level, f"Only the releases {table.releases} have upstream's test cases.")
         try:
-            return cls(level, expected=compute(plan, level, installer))
+            return cls(level, expected=compute(plan, level, context))
         except (BadInput, CheckFailed, DownloadFailed, MachineLacks) as error:
             network = isinstance(error, DownloadFailed) and not isinstance(error, NotFound)
             if network and plan.tests.conformance:  # The user asked, and a second try may work.

@@ -15,13 +15,14 @@ from jaxbuild.checking.grading import last_line
 from jaxbuild.checking.runners import Runner, this_machine
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import with_home
 from jaxbuild.support.host import Host, Python
 from jaxbuild.target.driver import Interpreter, distributions_in
 from jaxbuild.tools import processes, variables
 from jaxbuild.tools.interpreters import identify
-from jaxbuild.tools.venvs import Contents, Installer
+from jaxbuild.tools.venvs import Installer
 from jaxbuild.tools.wheels.provenance import SBOM_GLOB, patches_in
 
 _INSIDE = ("bin/python", "Scripts/python.exe", "python.exe")
@@ -79,7 +80,9 @@ class _InPlace(Runner):
 
     environment: InstalledEnvironment
 
-    def interpreter(self, contents: Contents, python: Python, installer: Installer) -> Interpreter:
+    def interpreter(
+        self, contents: EnvironmentSpec, python: Python, installer: Installer
+    ) -> Interpreter:
         found = self.environment
         env = {**_user_site(), "PYTHONDONTWRITEBYTECODE": "1"}
         return Interpreter([found.interpreter], found.sites, env)

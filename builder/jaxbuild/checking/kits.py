@@ -25,6 +25,7 @@ from jaxbuild.formats.catalog.fields import PythonField, RelativePath
 from jaxbuild.formats.check_scripts import CheckScript, files_in, files_of
 from jaxbuild.formats.report import Check
 from jaxbuild.formats.set_folder import check_writable
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.files import TEMPORARY, key_of, remove_leftovers, replacing, sha256_of
 from jaxbuild.support.host import Host
@@ -34,7 +35,8 @@ from jaxbuild.target.driver import SET, Job, Outcome
 from jaxbuild.target.kit_driver import MANIFEST, remove_abandoned_work
 from jaxbuild.tools import variables
 from jaxbuild.tools.compatibility import Target
-from jaxbuild.tools.venvs import Contents, Installer, InstallTarget, NotInstallable
+from jaxbuild.tools.context import Context
+from jaxbuild.tools.venvs import InstallTarget, NotInstallable
 from jaxbuild.tools.wheels.wheel import Wheel
 
 # It runs on any Python, even 2.7, so that one which is too old gets a plain message.
@@ -99,14 +101,14 @@ class Kit:
     def of(
         cls,
         plan: SmokePlan,
-        installer: Installer,
+        context: Context,
         host: Host,
         compute: ComputeExpected,
         *,
         changed_only: bool,
     ) -> Self:
         """Raises NotInstallable if the set's dependencies cannot be met."""
-        return cls(_Packer(plan, installer, host, changed_only).pack(compute))
+        return cls(_Packer(plan, context, host, changed_only).pack(compute))
 
     @property
     def size(self) -> int:
@@ -146,7 +148,7 @@ def earlier_kit_in(folder: Path) -> list[str]:
 @dataclass(frozen=True)
 class _Packer:
     plan: SmokePlan
-    installer: Installer
+    context: Context
     host: Host
     changed_only: bool
     files: dict[str, Path | bytes] = field(default_factory=dict)
@@ -157,9 +159,9 @@ class _Packer:
         plan, recipe = self.plan, self.plan.recipe
         for script in plan.tests.scripts:
             self._announce(script)
-        suite, device = Suite.find(plan, self.installer, compute), recipe.checks.device
+        suite, device = Suite.find(plan, self.context, compute), recipe.checks.device
         if obstacle := suite.conformance.obstacle:
-            self.installer.progress.warn(f"The check conformance will be not-run: {obstacle}")
+            self.context.progress.warn(f"The check conformance will be not-run: {obstacle}")
         kinds = {"device": True, "no-device": False} if device else {"no-device": False}
         variants = {name: self._variant(suite, present) for name, present in kinds.items()}
         environments = next(iter(variants.values()))["environments"]
@@ -194,7 +196,7 @@ class _Packer:
         if script.files is None:
             raise script.too_large()
         if not script.data:
-            self.installer.progress.note(f"For {script.path}, the kit takes {some(script.files)}.")
+            self.context.progress.note(f"For {script.path}, the kit takes {some(script.files)}.")
 
     def _to_install(self, environments: dict[str, list[str] | str]) -> list[str]:
         """The wheels of the set, with those of its own packages."""
@@ -228,7 +230,7 @@ class _Packer:
                 environments[name] = refusal.message
         return {"environments": environments, "jobs": [asdict(self._add_job(j)) for j in jobs]}
 
-    def _choose(self, contents: Contents) -> list[Artifact]:
+    def _choose(self, contents: EnvironmentSpec) -> list[Artifact]:
         if self.changed_only:
             given = {wheel.project for wheel in contents.wheels}
             if built := sorted(self.plan.stock.keys() - given):
@@ -238,29 +240,29 @@ class _Packer:
                 )
             return [wheel for wheel in contents.wheels if wheel.project in self.plan.stock]
         platform = self.plan.recipe.platform
-        target = self.installer.foreign_target(platform, self.plan.python, self.host)
-        with self.installer.progress.task("Choosing the dependencies for the kit"):
+        target = self.context.installer.foreign_target(platform, self.plan.python, self.host)
+        with self.context.progress.task("Choosing the dependencies for the kit"):
             files = self._resolve(contents, target)
         return [file if file.is_wheel else self._build(file, contents) for file in files]
 
-    def _resolve(self, contents: Contents, target: InstallTarget) -> list[Artifact]:
+    def _resolve(self, contents: EnvironmentSpec, target: InstallTarget) -> list[Artifact]:
         is_linux = self.plan.recipe.platform.os == "linux"
         if contents.preferred or not is_linux:  # An older glibc would rule out those versions.
-            return self.installer.resolve(
+            return self.context.installer.resolve(
                 contents, replace(target, glibc=self.plan.recipe.checks.glibc)
             )
         for glibc in _GLIBCS[:-1]:
             with suppress(NotInstallable):
-                files = self.installer.resolve(contents, replace(target, glibc=glibc))
+                files = self.context.installer.resolve(contents, replace(target, glibc=glibc))
                 if all(file.is_wheel for file in files):
                     return files
-        return self.installer.resolve(contents, replace(target, glibc=_GLIBCS[-1]))
+        return self.context.installer.resolve(contents, replace(target, glibc=_GLIBCS[-1]))
 
-    def _build(self, sdist: Artifact, contents: Contents) -> Artifact:
+    def _build(self, sdist: Artifact, contents: EnvironmentSpec) -> Artifact:
         """The other machine has no network, so it could not get the tools to build it."""
         plan = self.plan
-        python = self.installer.interpreter(plan.python, self.host)
-        wheel = self.installer.wheel_from(sdist, python, contents.before)
+        python = self.context.installer.interpreter(plan.python, self.host)
+        wheel = self.context.installer.wheel_from(sdist, python, contents.before)
         if not Target(plan.recipe.platform, plan.python).best_file([wheel]):
             raise NotInstallable(
                 f"{sdist.project} has no wheel for {plan.recipe.platform}, and its sdist gives "
@@ -270,7 +272,7 @@ class _Packer:
         return wheel
 
     def _add_wheels(self, wheels: list[Artifact]) -> list[str]:
-        paths = {f"wheels/{path.name}": path for path in self.installer.fetcher.fetch_all(wheels)}
+        paths = {f"wheels/{path.name}": path for path in self.context.fetcher.fetch_all(wheels)}
         self.files.update(paths)
         return list(paths)
 

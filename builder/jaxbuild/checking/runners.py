@@ -14,6 +14,7 @@ from jaxbuild.formats.catalog.documents import RECIPES, read_toml, validate
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.report import Evidence
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.progress import Advance
@@ -24,7 +25,7 @@ from jaxbuild.target.fitness import Storage
 from jaxbuild.tools import processes, variables
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.download.conda_forge import subdir_of
-from jaxbuild.tools.venvs import Contents, Installer, InstallTarget, venv_python, venv_site
+from jaxbuild.tools.venvs import Installer, InstallTarget, venv_python, venv_site
 
 _WINE_SETTINGS = {
     "WINEDEBUG": "-all",
@@ -76,7 +77,9 @@ class Runner(ABC):
         return None
 
     @abstractmethod
-    def interpreter(self, contents: Contents, python: Python, installer: Installer) -> Interpreter:
+    def interpreter(
+        self, contents: EnvironmentSpec, python: Python, installer: Installer
+    ) -> Interpreter:
         """Install `contents`. Raises CannotRun, or NotInstallable if the wheels are at fault."""
 
 
@@ -89,7 +92,9 @@ class Local(Runner):
         native = recipe.platform.runs_natively_on(host)
         return cls(this_machine(recipe, host), host) if native else None
 
-    def interpreter(self, contents: Contents, python: Python, installer: Installer) -> Interpreter:
+    def interpreter(
+        self, contents: EnvironmentSpec, python: Python, installer: Installer
+    ) -> Interpreter:
         target = InstallTarget(installer.interpreter(python, self.host), python)
         folder = installer.environment(contents, target)
         return Interpreter([venv_python(folder)], [venv_site(folder, python)])
@@ -165,7 +170,9 @@ class Emulator(Runner):
     def executable(self, python: Python, installer: Installer) -> Path:
         return installer.conda_python(python, self.platform.os, self.platform.arch, self.glibc)
 
-    def interpreter(self, contents: Contents, python: Python, installer: Installer) -> Interpreter:
+    def interpreter(
+        self, contents: EnvironmentSpec, python: Python, installer: Installer
+    ) -> Interpreter:
         try:
             interpreter = self.executable(python, installer)
         except MachineLacks as error:

@@ -22,6 +22,7 @@ from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host
 from jaxbuild.target.devices import CannotRun
 from jaxbuild.target.driver import SET, Interpreter, Job, Outcome
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.known_failures import machine_fault_in
 from jaxbuild.tools.venvs import Installer, NotInstallable
 
@@ -38,11 +39,11 @@ class Suite(BaseModel):
     conformance: ConformanceCases
 
     @classmethod
-    def find(cls, plan: SmokePlan, installer: Installer, compute: ComputeExpected) -> Self:
+    def find(cls, plan: SmokePlan, context: Context, compute: ComputeExpected) -> Self:
         return cls(
-            patched_modules=PatchedModules.find(plan, installer.fetcher),
-            user_tests=UserTests.find(plan, installer),
-            conformance=ConformanceCases.find(plan, installer, compute),
+            patched_modules=PatchedModules.find(plan, context.fetcher),
+            user_tests=UserTests.find(plan, context),
+            conformance=ConformanceCases.find(plan, context, compute),
         )
 
     @property
@@ -100,20 +101,22 @@ class _Reproducers:
         return ", ".join(bed.lacking(patch.spec.reproducer.requires))
 
 
-def smoke(bed: Testbed, suite: Suite, runner: Runner, installer: Installer) -> list[Check]:
+def smoke(bed: Testbed, suite: Suite, runner: Runner, context: Context) -> list[Check]:
     """Run the suite on this machine, and grade it. Raises CannotRun or NotInstallable."""
     # The conformance cases are slow, so they run apart, and a repair does not repeat them.
     others = suite.model_copy(update={"conformance": ConformanceCases()})
 
     def attempt(using: Installer) -> list[Check]:
-        return others.grade(bed, run_jobs(bed, others.jobs(bed), runner, using))
+        return others.grade(
+            bed, run_jobs(bed, others.jobs(bed), runner, replace(context, installer=using))
+        )
 
-    checks = installer.confirmed(attempt, _has_failed)
-    return checks + _conform(bed, suite.conformance, runner, installer)
+    checks = context.installer.confirmed(attempt, _has_failed)
+    return checks + _conform(bed, suite.conformance, runner, context)
 
 
 def _conform(
-    bed: Testbed, cases: ConformanceCases, runner: Runner, installer: Installer
+    bed: Testbed, cases: ConformanceCases, runner: Runner, context: Context
 ) -> list[Check]:
     plan, host = bed.plan, Host.current()
     if runner.capabilities.behind_emulator and plan.recipe.platform.runs_natively_on(host):
@@ -125,11 +128,11 @@ def _conform(
 
     def attempt(using: Installer) -> list[Check]:
         title = f"Running the conformance cases ({cases.level})"
-        outcome = run_jobs(bed, jobs, runner, using, title)
+        outcome = run_jobs(bed, jobs, runner, replace(context, installer=using), title)
         return _unless_unfit(cases.grade(bed, outcome), outcome)
 
     try:
-        return installer.confirmed(attempt, _has_failed)
+        return context.installer.confirmed(attempt, _has_failed)
     except CannotRun as error:
         return [Check.not_run("conformance", error.message, error.remedy, kind="conformance")]
 
@@ -163,26 +166,26 @@ def run_jobs(
     bed: Testbed,
     jobs: Sequence[Job],
     runner: Runner,
-    installer: Installer,
+    context: Context,
     title: str = "Running the checks",
 ) -> Outcome:
     """Raises CannotRun or NotInstallable if the set's own environment cannot be made."""
-    usual = runner.interpreter(bed.contents(SET), bed.plan.python, installer)
+    usual = runner.interpreter(bed.contents(SET), bed.plan.python, context.installer)
 
     def enter(name: str) -> Interpreter:
         if bed.is_served_by(name, usual.installed):
             return usual
         try:
-            return runner.interpreter(bed.contents(name), bed.plan.python, installer)
+            return runner.interpreter(bed.contents(name), bed.plan.python, context.installer)
         except (NotInstallable, DownloadFailed) as error:
             raise bed.refusal(name, error) from error
 
     key = key_of(sorted(bed.plan.wheels.values()), usual.installed, str(runner.capabilities))
-    with installer.progress.task(title) as advance:
-        return drive(jobs, enter, runner.capabilities, installer.cache, key, advance)
+    with context.progress.task(title) as advance:
+        return drive(jobs, enter, runner.capabilities, context.cache, key, advance)
 
 
-def reproduce(patch: Patch, plan: SmokePlan, installer: Installer, host: Host) -> Reproduction:
+def reproduce(patch: Patch, plan: SmokePlan, context: Context, host: Host) -> Reproduction:
     """Run one reproducer and its control, in an environment that is deleted afterwards."""
     assert patch.spec.reproducer
     requires = patch.spec.reproducer.requires
@@ -192,14 +195,20 @@ def reproduce(patch: Patch, plan: SmokePlan, installer: Installer, host: Host) -
             runner = runner_for(plan.recipe, host)
             bed = Testbed(plan, runner.capabilities, requires=requires)
             jobs = bed.reproducer_jobs(patch, always_control=True)
-            outcome = run_jobs(bed, jobs, runner, using, f"Running the reproducer of {patch.name}")
+            outcome = run_jobs(
+                bed,
+                jobs,
+                runner,
+                replace(context, installer=using),
+                f"Running the reproducer of {patch.name}",
+            )
             return reproduction_of(patch, outcome.results)
         except CannotRun as error:
             return Reproduction(BugState.CANNOT_RUN, f"{error.message} {error.remedy}")
         except NotInstallable as error:
             return Reproduction(BugState.BROKEN, f"The set does not install: {error.message}")
 
-    with installer.disposable([wheel.project for wheel in plan.artifacts]) as once:
+    with context.installer.disposable([wheel.project for wheel in plan.artifacts]) as once:
         return once.confirmed(attempt, lambda seen: seen.verdict is BugState.BROKEN)
 
 

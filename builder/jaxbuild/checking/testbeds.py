@@ -25,13 +25,14 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.privacy import hide_private
 from jaxbuild.formats.report import Check, ConformanceLevel
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.errors import BadInput, DownloadFailed, JaxbuildError, MachineLacks
 from jaxbuild.support.host import Python
 from jaxbuild.support.text import parse_json
 from jaxbuild.target.devices import CannotRun
 from jaxbuild.target.driver import SET, Job, Outcome
 from jaxbuild.tools.compatibility import Target, parse_requirements
-from jaxbuild.tools.venvs import Contents, Installer
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.wheels.provenance import is_ours, sbom_path
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
 
@@ -89,11 +90,11 @@ class Tests:
             as_of=self.as_of or own.as_of,
         )
 
-    def check_packages(self, installer: Installer) -> None:
+    def check_packages(self, context: Context) -> None:
         """A misspelt name is bad input, and should not wait for the end of a long build."""
-        for wanted in map(Requirement, () if installer.settings.offline else self.packages):
+        for wanted in map(Requirement, () if context.settings.offline else self.packages):
             name = canonicalize_name(wanted.name)
-            if not wanted.url and not installer.fetcher.indexes.files(name):
+            if not wanted.url and not context.fetcher.indexes.files(name):
                 raise BadInput(
                     f"--with: no index has a project named {wanted.name}.",
                     "Check the name, or say where it is with --index-url or --find-links.",
@@ -168,13 +169,15 @@ class SmokePlan:
         kinds |= {f"check:{script.stem}": "user" for script in self.tests.scripts}
         return [Check.not_run(name, reason, remedy, kind=kind) for name, kind in kinds.items()]
 
-    def contents(self, device: bool, requires: Sequence[str] = ()) -> Contents:
+    def contents(self, device: bool, requires: Sequence[str] = ()) -> EnvironmentSpec:
         recipe, wheels = self.recipe, self.artifacts
         wanted = {*requires, *(text for p in self.probes(device).values() for text in p.requires)}
         rules = [(rule, w.version) for w in wheels if (rule := recipe.wheels.get(w.project))]
         # A vendor's wheel may depend on others that only its index has. A placeholder does not.
         indexes = {r.index for r, found in rules if r.index and found in (r.versions or [found])}
-        contents = Contents(wheels, recipe.extra, tuple(sorted(wanted)), tuple(sorted(indexes)))
+        contents = EnvironmentSpec(
+            wheels, recipe.extra, tuple(sorted(wanted)), tuple(sorted(indexes))
+        )
         if self.tests.packages:
             # Like pip, it builds a user's package that has no wheel. It never compiles NumPy.
             contents = replace(contents, only_binary=tuple(sorted(self.dependencies())))
@@ -241,7 +244,7 @@ class Testbed:
         self._variants.setdefault(name, _Variant(tuple(requires), stock, before))
         return name
 
-    def contents(self, name: str) -> Contents:
+    def contents(self, name: str) -> EnvironmentSpec:
         variant, stock = self._variants[name], self.plan.stock
         requires = [*self.requires, *variant.requires]
         contents = self.plan.contents(self.capabilities.has_device, requires)
@@ -260,7 +263,7 @@ class Testbed:
             contents = replace(contents, before=variant.before)
         return self._with_versions(contents, variant)
 
-    def _with_versions(self, contents: Contents, variant: _Variant) -> Contents:
+    def _with_versions(self, contents: EnvironmentSpec, variant: _Variant) -> EnvironmentSpec:
         """So that every check runs with the versions that the set's install files will have."""
         pins = self.plan.pins
         if not pins:

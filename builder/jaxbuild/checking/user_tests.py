@@ -20,9 +20,9 @@ from jaxbuild.formats.report import ELSEWHERE, Blame, Check, Option
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.text import some
 from jaxbuild.target.driver import SKIPPED, Job, JobResult, Outcome
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.known_failures import machine_fault_in
-from jaxbuild.tools.venvs import Installer
 
 _OUR_FAULT = (
     "Leave the patches out one at a time with --skip-patch, to find the one that causes it."
@@ -59,10 +59,10 @@ class UserTests:
     """By the check's name. The first kits had none."""
 
     @classmethod
-    def find(cls, plan: SmokePlan, installer: Installer) -> Self:
+    def find(cls, plan: SmokePlan, context: Context) -> Self:
         tests, released = plan.tests, None
         if tests.packages and plan.wheels:
-            released = release_date(plan.recipe.project, plan.release, installer.fetcher)
+            released = release_date(plan.recipe.project, plan.release, context.fetcher)
         for script, wheel in product(tests.scripts, plan.artifacts):
             if (script.folder / wheel.project.replace("-", "_") / "__init__.py").is_file():
                 raise BadInput(

@@ -23,7 +23,7 @@ from jaxbuild.making.releases import Request
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.text import quote
 from jaxbuild.tools import variables
-from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.context import Context
 from jaxbuild.workflows.bisection.backport import (
     MOST_TRIES,
     Backport,
@@ -99,7 +99,7 @@ def bisect_command(
     nightly_index: str | None,
     as_json: bool,
     catalog: Catalog,
-    installer: Installer,
+    context: Context,
 ) -> None:
     """Find the two releases between which the result of a Python script changes.
 
@@ -111,13 +111,13 @@ def bisect_command(
     chosen = catalog.platform(platform or Platform.cpu_of(host).name)
     request = Request(chosen, None, Python.parse(python) if python else None)
     request = replace(request, nightly_index=nightly_index)
-    Tests(packages).check_packages(installer)
+    Tests(packages).check_packages(context)
     if out:
         check_replaceable(out)
     if unset := sorted(os.environ.keys() - variables.for_scripts(os.environ).keys()):
-        installer.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
+        context.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
     tested = catalog if patched else replace(catalog, patches={})
-    bench = Bench(script, request, tested, installer, host, packages, timeout)
+    bench = Bench(script, request, tested, context, host, packages, timeout)
     boundary = find_boundary(bench, good, bad, nightlies=nightlies)
     if not as_json:
         _print_boundary(boundary)

@@ -177,11 +177,11 @@ def open_catalog(recipes: tuple[Path, ...], patches: tuple[Path, ...]) -> Catalo
 def fetch_options(callback: Callback) -> Callback:
     """Add the options that say where files come from.
 
-    The command is given each of these that it names as a parameter: `fetcher`, `installer`,
+    The command is given each of these that it names as a parameter: `fetcher`, `context`,
     `settings`, `cache` and `progress`.
     """
     # Only the commands that download pay for importing this.
-    from jaxbuild.tools.venvs import open_installer
+    from jaxbuild.tools.context import open_context
 
     wanted = inspect.signature(callback).parameters
 
@@ -195,8 +195,8 @@ def fetch_options(callback: Callback) -> Callback:
         **rest: Any,
     ) -> int | None:
         progress = stderr_progress()
-        with open_installer(progress, index_url, find_links, offline, allow_unhashed) as installer:
-            offered = {"installer": installer, **vars(installer)}
+        with open_context(progress, index_url, find_links, offline, allow_unhashed) as context:
+            offered = {"context": context, **vars(context)}
             return callback(**{name: offered[name] for name in offered if name in wanted}, **rest)
 
     return wrapper

@@ -28,8 +28,8 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.support.errors import BadInput, ExitCode
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import inert, quote, suggest
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.edits import SOURCE_REMEDY
-from jaxbuild.tools.venvs import Installer
 from jaxbuild.workflows.patch.checker import PatchTrial, check_patches, plan_trials
 from jaxbuild.workflows.patch.checkout import Start, Started, choose_platform, start_patch
 from jaxbuild.workflows.patch.export import Saved, save_patch
@@ -117,7 +117,7 @@ def check(
     nightly_index: str | None,
     as_json: bool,
     catalog: Catalog,
-    installer: Installer,
+    context: Context,
 ) -> int:
     """Check patches against every release in their range. Exits 1 if one needs attention."""
     catalog = _without(catalog, skipped)
@@ -128,8 +128,8 @@ def check(
             "--source needs --jax, because a source checkout belongs to one release.",
             "Name that release with --jax.",
         )
-    trials = plan_trials(patches, releases, catalog, installer, nightly_index)
-    results = check_patches(trials, trees, installer.progress, prove=prove)
+    trials = plan_trials(patches, releases, catalog, context, nightly_index)
+    results = check_patches(trials, trees, context.progress, prove=prove)
     if as_json:
         print_json({"results": [result.as_json() for result in results]})
     else:
@@ -212,7 +212,7 @@ def new(
     recipes: tuple[Path, ...],
     nightly_index: str | None,
     as_json: bool,
-    installer: Installer,
+    context: Context,
 ) -> int:
     """Unpack a release to edit. Run it again to save the edits as a patch, and prove it.
 
@@ -234,7 +234,7 @@ def new(
         home = (
             catalog.platform(platform) if platform else choose_platform(name, target, catalog, host)
         )
-    published = Published(home, catalog, installer, host, nightly_index)
+    published = Published(home, catalog, context, host, nightly_index)
     started = None
     if workspace:
         version = published.release_named(release) if release else None
@@ -253,7 +253,7 @@ def new(
         return ExitCode.DONE
     saved = save_patch(workspace, published)
     whole = load_catalog(recipes, [patches], keep_going=True)
-    published = Published(home, _without(whole, skipped), installer, host, nightly_index)
+    published = Published(home, _without(whole, skipped), context, host, nightly_index)
     trial = PatchTrial(saved.patch, workspace.state.release, published)
     result = trial.proven(trial.quick({}))
     left_out = sorted(whole.patches.keys() - published.catalog.patches.keys())

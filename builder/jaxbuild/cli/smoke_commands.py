@@ -39,7 +39,7 @@ from jaxbuild.formats.report import (
 from jaxbuild.support.errors import BadInput, ExitCode
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.text import quote
-from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.context import Context
 from jaxbuild.workflows.build_options import as_catalog_options
 from jaxbuild.workflows.loose_wheels import LooseWheel
 from jaxbuild.workflows.smoke import Smoked, Smoker, Verifier
@@ -89,7 +89,7 @@ def smoke_command(
     nightly_index: str | None,
     as_json: bool,
     catalog: Catalog,
-    installer: Installer,
+    context: Context,
 ) -> int:
     """Test a set, wheel files or an installed environment.
 
@@ -101,7 +101,7 @@ def smoke_command(
     host, remote = Host.current(), Via.given(via, via_python, changed_only=changed_only)
     smoker = Smoker(
         catalog,
-        Verifier(installer, host, own),
+        Verifier(context, host, own),
         platform=None if platform is None else catalog.platform(platform),
         python=None if python is None else Python.parse(python),
         tests=Tests(
@@ -143,7 +143,7 @@ def _smoke(
         if tests.as_of:
             raise BadInput("--env installs nothing.", "Leave out --as-of.")
         return smoker.environment(env)
-    tests.check_packages(smoker.verifier.installer)
+    tests.check_packages(smoker.verifier.context)
     return smoker.folder(folders[0]) if folders else smoker.wheels(paths)
 
 
@@ -218,7 +218,7 @@ def kit_command(
     nightly_index: str | None,
     as_json: bool,
     catalog: Catalog,
-    installer: Installer,
+    context: Context,
 ) -> None:
     """Pack a set and its checks for a machine with no network.
 
@@ -226,7 +226,7 @@ def kit_command(
     `jaxbuild smoke SET_DIR --results`.
     """
     tests = Tests(with_, scripts_from(check, check_data), None, conformance, nightly_index, as_of)
-    smoker = Smoker(catalog, Verifier(installer, Host.current()), tests=tests)
+    smoker = Smoker(catalog, Verifier(context, Host.current()), tests=tests)
     plan, kit = smoker.write_kit(folder, out, changed_only=changed_only)
     platform = plan.recipe.platform.name
     if as_json:
@@ -253,7 +253,7 @@ def audit_command(
     platform: str | None,
     as_json: bool,
     catalog: Catalog,
-    installer: Installer,
+    context: Context,
 ) -> int:
     """Inspect wheels without running them.
 
@@ -265,7 +265,7 @@ def audit_command(
     if platform:
         versions = {wheel.name: wheel.version for wheel in map(LooseWheel.read, paths)}
         recipe = catalog.nearest_recipe(catalog.platform(platform), versions)
-    checks = audit_set(paths, recipe=recipe, installer=installer)
+    checks = audit_set(paths, recipe=recipe, context=context)
     checks = [check.model_copy(update={"host": str(Host.current())}) for check in checks]
     failed = any(check.status == "failed" for check in checks)
     if as_json:

@@ -12,7 +12,7 @@ from jaxbuild.making.source.source_route import SourceRoute
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.text import suggest
-from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.context import Context
 
 ROUTES: dict[str, Route[Any]] = {
     "pin": PinRoute(),
@@ -47,20 +47,20 @@ def by_route(routes: Mapping[str, str]) -> dict[Route[Any], list[str]]:
     return grouped
 
 
-def make_wheels(plan: Plan, installer: Installer) -> list[BuiltWheel]:
+def make_wheels(plan: Plan, context: Context) -> list[BuiltWheel]:
     """In the plan's order. One wheel is patched while the others download."""
     planned = {wheel.name: wheel for wheel in plan.wheels}
     groups = by_route({wheel.name: wheel.route for wheel in plan.wheels})
     for route, names in groups.items():
         try:
-            route.require(planned[names[0]].steps, plan, installer.cache, installer.settings)
+            route.require(planned[names[0]].steps, plan, context.cache, context.settings)
         except MachineLacks as error:
             ways = filter(None, (plan.recipe.prebuilt_advice(plan.release), error.remedy))
             raise MachineLacks(error.message, "\n".join(ways)) from error
 
     def build(route: Route[Any]) -> Iterable[tuple[str, BuiltWheel]]:
         wheels = [planned[name] for name in groups[route]]
-        return zip(groups[route], route.build(wheels, plan, installer), strict=True)
+        return zip(groups[route], route.build(wheels, plan, context), strict=True)
 
     made = in_parallel(build, [route for route in groups if not route.slow])
     made += [build(route) for route in groups if route.slow]

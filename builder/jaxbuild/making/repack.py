@@ -10,11 +10,11 @@ from jaxbuild.making.route import BuiltWheel, Order, Outline, ReproducibleRoute,
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
 from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.patching.edits import apply_patches
 from jaxbuild.tools.patching.file_trees import Changes, Content
 from jaxbuild.tools.patching.requirements import drop_labels
-from jaxbuild.tools.venvs import Installer
 from jaxbuild.tools.wheels.provenance import Builder, Provenance, labelled, with_version
 from jaxbuild.tools.wheels.wheel import Wheel
 from jaxbuild.tools.wheels.writer import rewrite_wheel
@@ -37,10 +37,10 @@ class PinRoute(Route[Steps]):
         )
 
     def build(
-        self, wheels: Sequence[PlannedWheel], plan: Plan, installer: Installer
+        self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
     ) -> list[BuiltWheel]:
-        pinned = [installer.fetcher.with_hash(wheel.inputs[0]) for wheel in wheels]
-        paths = installer.fetcher.fetch_all([artifact for artifact, _ in pinned])
+        pinned = [context.fetcher.with_hash(wheel.inputs[0]) for wheel in wheels]
+        paths = context.fetcher.fetch_all([artifact for artifact, _ in pinned])
         return [BuiltWheel(path, sha256) for path, (_, sha256) in zip(paths, pinned, strict=True)]
 
 

@@ -20,9 +20,9 @@ from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.download.settings import Settings
-from jaxbuild.tools.venvs import Installer
 
 S = TypeVar("S", bound=Steps)
 
@@ -128,7 +128,7 @@ class Route(ABC, Generic[S]):
 
     @abstractmethod
     def build(
-        self, wheels: Sequence[PlannedWheel], plan: Plan, installer: Installer
+        self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
     ) -> list[BuiltWheel]:
         """Make these wheels of the plan, in this order."""
 
@@ -143,12 +143,12 @@ class ReproducibleRoute(Route[S]):
         """Write the wheel to `out` from its fetched inputs, and return its sha256."""
 
     def build(
-        self, wheels: Sequence[PlannedWheel], plan: Plan, installer: Installer
+        self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
     ) -> list[BuiltWheel]:
-        return in_parallel(lambda wheel: self._once(wheel, plan.python, installer), wheels)
+        return in_parallel(lambda wheel: self._once(wheel, plan.python, context), wheels)
 
-    def _once(self, wheel: PlannedWheel, python: Python, installer: Installer) -> BuiltWheel:
-        cache = installer.cache
+    def _once(self, wheel: PlannedWheel, python: Python, context: Context) -> BuiltWheel:
+        cache = context.cache
         # The name has only the start of the digest, so the key repeats what the digest covers.
         patches = [patch.fingerprint(wheel.name, wheel.version) for patch in wheel.patches]
         steps = wheel.steps.model_dump(mode="json")
@@ -159,8 +159,8 @@ class ReproducibleRoute(Route[S]):
             known = cache.recall("built", key)
             if known and (path := cache.find(known, wheel.file)):
                 return BuiltWheel(path, known)
-            inputs = installer.fetcher.fetch_all(wheel.inputs)
-            with cache.scratch() as scratch, installer.progress.task(f"Making {wheel.file}"):
+            inputs = context.fetcher.fetch_all(wheel.inputs)
+            with cache.scratch() as scratch, context.progress.task(f"Making {wheel.file}"):
                 sha256 = self.write(wheel, inputs, scratch / wheel.file, python, cache)
                 path = cache.store(scratch / wheel.file, sha256, wheel.file)
             cache.remember("built", key, sha256)

@@ -6,7 +6,7 @@ import ssl
 import sys
 import time
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -21,6 +21,7 @@ from uv import find_uv_bin
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.errors import CheckFailed, DownloadFailed, JaxbuildError, MachineLacks
 from jaxbuild.support.files import key_of, remove, says_no_room, sha256_of
 from jaxbuild.support.host import Host, Python
@@ -30,7 +31,7 @@ from jaxbuild.tools import integrity, interpreters, processes, variables
 from jaxbuild.tools.cache import Cache, disk_is_full, is_intact, mark_used, seal
 from jaxbuild.tools.download.conda_forge import subdir_of
 from jaxbuild.tools.download.fetcher import Fetcher
-from jaxbuild.tools.download.settings import Settings, network_variables, read_settings
+from jaxbuild.tools.download.settings import Settings, network_variables
 
 T = TypeVar("T")
 
@@ -61,33 +62,6 @@ class NotInstallable(CheckFailed):
     def is_lack_of_files(self) -> bool:
         """Whether the indexes lack a project or a version, as opposed to a conflict."""
         return bool(_NOT_FOUND.search(self.message) or _UNAVAILABLE.search(self.message))
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What an environment holds."""
-
-    wheels: tuple[Artifact, ...]
-    """Local files, with their hashes."""
-    extra: str | None = None
-    """Of the first wheel."""
-    requires: tuple[str, ...] = ()
-    indexes: tuple[str, ...] = ()
-    """Searched besides the user's."""
-    without: tuple[str, ...] = ()
-    """Dependencies to leave out."""
-    before: date | None = None
-    """Dependencies that were published after this day are passed over."""
-    locked: tuple[Artifact, ...] = ()
-    """Any of these projects that is installed must be this file, by its hash."""
-    pins: tuple[str, ...] = ()
-    """Constraints, such as `numpy==2.0.2`."""
-    preferred: Mapping[str, str] = field(default_factory=dict)
-    """The version of a project to keep, unless a requirement rules it out."""
-    beside: tuple[str, ...] = ()
-    """Requirements that are not installed. The versions are chosen to fit them, if any can."""
-    only_binary: tuple[str, ...] = (":all:",)
-    """The projects that are never built from an sdist."""
 
 
 @dataclass(frozen=True)
@@ -210,7 +184,7 @@ class Installer:
             mark_used(prefix)
         return prefix
 
-    def environment(self, contents: Contents, target: InstallTarget) -> Path:
+    def environment(self, contents: EnvironmentSpec, target: InstallTarget) -> Path:
         """Online, one in the cache serves for a day, since dependencies move on."""
         settings = self.settings
         key = key_of(
@@ -238,7 +212,7 @@ class Installer:
         self._used[folder] = False
         return folder
 
-    def _pinned(self, contents: Contents, target: InstallTarget) -> Contents:
+    def _pinned(self, contents: EnvironmentSpec, target: InstallTarget) -> EnvironmentSpec:
         """With exact versions in place of `beside` and `preferred`, which uv cannot install by."""
         if not (contents.beside or contents.preferred):
             return contents
@@ -252,7 +226,7 @@ class Installer:
         pins = [f"{found['name']}=={found['version']}" for found in packages if "version" in found]
         return replace(contents, beside=(), preferred={}, pins=tuple(pins))
 
-    def _create(self, folder: Path, contents: Contents, target: InstallTarget) -> None:
+    def _create(self, folder: Path, contents: EnvironmentSpec, target: InstallTarget) -> None:
         """uv trusts its own cache, so what it installs is compared with each wheel's RECORD."""
         site = folder if target.foreign else venv_site(folder, target.python)
         with suppress(NotInstallable, MachineLacks):
@@ -268,7 +242,9 @@ class Installer:
             self.progress.warn("uv's cache was damaged, and has been emptied.")
             self._uv("cache", "clean")
 
-    def _install(self, folder: Path, contents: Contents, target: InstallTarget, *how: str) -> None:
+    def _install(
+        self, folder: Path, contents: EnvironmentSpec, target: InstallTarget, *how: str
+    ) -> None:
         wanted = self._requirements(contents)
         with self.progress.task("Installing into a clean environment"):
             if target.foreign:
@@ -293,7 +269,7 @@ class Installer:
         helper = Path(sys.executable) if usual else self.interpreter(python, host)
         return InstallTarget(helper, python, platform, glibc)
 
-    def resolve(self, contents: Contents, target: InstallTarget) -> list[Artifact]:
+    def resolve(self, contents: EnvironmentSpec, target: InstallTarget) -> list[Artifact]:
         """The files that `environment` would install, beginning with the given wheels."""
         packages = self._compile(
             self._pinned(contents, target) if contents.beside else contents, target
@@ -302,7 +278,7 @@ class Installer:
         others = [package for package in packages if package["name"] not in given]
         return [*contents.wheels, *in_parallel(lambda p: self._file_of(p, contents), others)]
 
-    def _compile(self, contents: Contents, target: InstallTarget) -> list[dict[str, Any]]:
+    def _compile(self, contents: EnvironmentSpec, target: InstallTarget) -> list[dict[str, Any]]:
         """The packages of the pylock.toml that uv writes."""
         with self.cache.scratch() as scratch:
             source, lock = scratch / "requirements.in", scratch / "pylock.toml"
@@ -324,7 +300,7 @@ class Installer:
             (wheel,) = out.glob("*.whl")
             return Artifact.local(self.cache.store(wheel, sha256_of(wheel), wheel.name))
 
-    def _file_of(self, package: dict[str, Any], contents: Contents) -> Artifact:
+    def _file_of(self, package: dict[str, Any], contents: EnvironmentSpec) -> Artifact:
         """It is looked up on our own side too, because uv leaves credentials out of URLs."""
         name = package["name"]
         if "directory" in package or "vcs" in package:
@@ -352,7 +328,7 @@ class Installer:
             )
         return found
 
-    def _requirements(self, contents: Contents) -> list[str]:
+    def _requirements(self, contents: EnvironmentSpec) -> list[str]:
         # uv knows a wheel by its path, and would unpack it again for each place that it is met in.
         paths = self.fetcher.fetch_all(contents.wheels)
         wheels = [
@@ -362,7 +338,7 @@ class Installer:
         ]
         return [*wheels, *contents.requires]
 
-    def _options(self, contents: Contents, folder: Path) -> list[str]:
+    def _options(self, contents: EnvironmentSpec, folder: Path) -> list[str]:
         """How uv is to choose dependencies. A file that it needs is written in `folder`."""
         options = [word for name in contents.only_binary for word in ("--only-binary", name)]
         if not self.fetcher.indexes.usual:
@@ -394,21 +370,6 @@ class Installer:
         if says_no_room(finished.tail):
             raise disk_is_full(self.cache.root, os.environ)
         raise _failure(finished.tail, arguments[0] in ("pip", "build"), offline)
-
-
-@contextmanager
-def open_installer(
-    progress: Progress,
-    index_url: str | None,
-    find_links: Sequence[str],
-    offline: bool,
-    allow_unhashed: bool = False,
-) -> Iterator[Installer]:
-    """With this user's settings and cache, and these options on top."""
-    settings = read_settings(os.environ, index_url, find_links, offline, allow_unhashed)
-    cache = Cache.locate(os.environ)
-    with Fetcher(settings, cache, progress) as fetcher:
-        yield Installer(fetcher, settings, cache, progress)
 
 
 def venv_python(folder: Path) -> Path:

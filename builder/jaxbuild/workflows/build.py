@@ -36,7 +36,7 @@ from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import some
 from jaxbuild.support.urls import public_url
-from jaxbuild.tools.venvs import Installer, open_installer
+from jaxbuild.tools.context import Context, open_context
 from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.dependencies import with_dependencies
 from jaxbuild.workflows.smoke import Verifier
@@ -59,45 +59,43 @@ def build(options: BuildOptions, progress: Progress) -> Report:
     request = options.request(catalog, host)
     for warning in catalog.warnings:
         progress.warn(warning)
-    with installer_for(options, progress) as installer:
-        plan = plan_for(request, catalog, installer.fetcher, installer.cache, host)
-        return build_plan(plan, options, installer, Expected())
+    with context_for(options, progress) as context:
+        plan = plan_for(request, catalog, context.fetcher, context.cache, host)
+        return build_plan(plan, options, context, Expected())
 
 
-def installer_for(options: BuildOptions, progress: Progress) -> AbstractContextManager[Installer]:
-    return open_installer(
+def context_for(options: BuildOptions, progress: Progress) -> AbstractContextManager[Context]:
+    return open_context(
         progress, options.index_url, options.find_links, options.offline, options.allow_unhashed
     )
 
 
-def build_plan(
-    plan: Plan, options: BuildOptions, installer: Installer, expected: Expected
-) -> Report:
+def build_plan(plan: Plan, options: BuildOptions, context: Context, expected: Expected) -> Report:
     """A set that fails leaves only its report in its folder; its wheels stay in the cache."""
     report = _with_origins(describe(plan), plan)
     tests = options.tests()
     if options.dry_run:
         return without_private_files(report)
     if options.analyze:
-        return without_private_files(analyze(plan, report, installer))
-    cache, out = installer.cache, folder_of(report, options)
+        return without_private_files(analyze(plan, report, context))
+    cache, out = context.cache, folder_of(report, options)
     with cache.lock(str(out.resolve())):
         check_destination(out, [wheel.file for wheel in plan.wheels])
         check_replaceable(out)
-    tests.check_packages(installer)
+    tests.check_packages(context)
     _refuse_unrecordable(tests)
-    made = make_wheels(plan, installer)
+    made = make_wheels(plan, context)
     _refuse_other_bytes(made, expected.hashes)
     pins = None if expected.dependencies is None else Pins(expected.dependencies, tests)
     trial = replace(smoke_plan(plan, made, options), tests=tests, pins=pins)
-    report = _checked(_with_outputs(report, made, expected.key), trial, options, installer)
+    report = _checked(_with_outputs(report, made, expected.key), trial, options, context)
     if report.status == "passed":
-        report = with_dependencies(report, trial, installer)
+        report = with_dependencies(report, trial, context)
     with cache.lock(str(out.resolve())):
         if report.status == "passed":
-            return _write_passed(report, trial, options, installer.progress)
+            return _write_passed(report, trial, options, context.progress)
         for wheel in made:
-            installer.progress.note(f"Kept for debugging: {wheel.path}")
+            context.progress.note(f"Kept for debugging: {wheel.path}")
         return _write_failed(report, out)
 
 
@@ -167,11 +165,9 @@ def smoke_plan(plan: Plan, made: Sequence[BuiltWheel], options: BuildOptions) ->
     return SmokePlan(plan.recipe, plan.release, plan.python, hashes, carried, tests=options.tests())
 
 
-def _checked(
-    report: Report, trial: SmokePlan, options: BuildOptions, installer: Installer
-) -> Report:
+def _checked(report: Report, trial: SmokePlan, options: BuildOptions, context: Context) -> Report:
     host, out = Host.current(), folder_of(report, options)
-    verifier = Verifier(installer, host, options.catalog_options)
+    verifier = Verifier(context, host, options.catalog_options)
     checks = verifier.settled(trial, verifier.verify(trial, run=not options.no_smoke), out)
     return report.with_checks(checks).requiring(options.require).seen_on(host)
 

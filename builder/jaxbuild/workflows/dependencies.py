@@ -19,11 +19,12 @@ from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.urls import public_url
-from jaxbuild.tools.venvs import Installer, NotInstallable
+from jaxbuild.tools.context import Context
+from jaxbuild.tools.venvs import NotInstallable
 
 
 def resolve_dependencies(
-    plan: SmokePlan, preferred: Mapping[str, str], installer: Installer
+    plan: SmokePlan, preferred: Mapping[str, str], context: Context
 ) -> list[Artifact]:
     """All that the target's own machine needs, with the `preferred` versions where they fit.
 
@@ -37,18 +38,18 @@ def resolve_dependencies(
     unmade = own - {wheel.project for wheel in contents.wheels}
     contents = replace(contents, without=tuple(sorted(unmade)), preferred=preferred)
     platform, glibc = plan.recipe.platform, plan.recipe.checks.glibc
-    target = installer.foreign_target(platform, plan.python, Host.current(), glibc)
-    return [f for f in installer.resolve(contents, target) if f.project not in own]
+    target = context.installer.foreign_target(platform, plan.python, Host.current(), glibc)
+    return [f for f in context.installer.resolve(contents, target) if f.project not in own]
 
 
-def changed_by_the_user(plan: SmokePlan, installer: Installer) -> bool:
+def changed_by_the_user(plan: SmokePlan, context: Context) -> bool:
     """Whether --with or --as-of gives the set other dependencies than it would get alone."""
     chosen_for = plan.pins.tests if plan.pins else plan.tests
     if chosen_for.as_of or not chosen_for.packages:
         return chosen_for.as_of is not None
     try:
         usual, chosen = (
-            resolve_dependencies(replace(plan, tests=tests, pins=None), {}, installer)
+            resolve_dependencies(replace(plan, tests=tests, pins=None), {}, context)
             for tests in (Tests(), chosen_for)
         )
     except NotInstallable:  # Then a build has left the packages out of its choice.
@@ -80,31 +81,31 @@ def pins_of(
     return None if report.dependencies is None else Pins(files, tests), tests
 
 
-def with_dependencies(report: Report, plan: SmokePlan, installer: Installer) -> Report:
+def with_dependencies(report: Report, plan: SmokePlan, context: Context) -> Report:
     """A set that has passed is not lost if they cannot be looked up."""
     tested: dict[str, str] = {}
     for check in reversed(report.checks):
         if check.status == "passed":
             tested |= check.packages
     try:
-        found = _dependencies(plan, tested, installer)
+        found = _dependencies(plan, tested, context)
     except (DownloadFailed, NotInstallable) as error:
-        installer.progress.warn(f"The set gets no pylock.toml. {error.message}")
+        context.progress.warn(f"The set gets no pylock.toml. {error.message}")
         return report
     if unlocated := ", ".join(other.file for other in found if not other.url):
-        installer.progress.warn(
+        context.progress.warn(
             f"The set gets no pylock.toml, because these have no permanent URL: {unlocated}"
         )
     return report.model_copy(update={"dependencies": found})
 
 
 def _dependencies(
-    plan: SmokePlan, tested: Mapping[str, str], installer: Installer
+    plan: SmokePlan, tested: Mapping[str, str], context: Context
 ) -> tuple[Dependency, ...]:
     """`tested` has the version of each package that the checks ran with."""
     if plan.pins:
-        return _described(_located(plan, plan.pins.files, installer), tested)
-    settings = installer.settings
+        return _described(_located(plan, plan.pins.files, context), tested)
+    settings = context.settings
     key = key_of(
         [sorted(plan.wheels.values()), str(plan.recipe.platform), str(plan.python), tested],
         [plan.contents(device=True, requires=plan.tests.packages).requires, plan.recipe.extra],
@@ -112,23 +113,23 @@ def _dependencies(
         [settings.mirrors, str(plan.tests.as_of)],
     )
     # Like an environment, a result serves for the day, or at any age when offline.
-    day, rows = installer.cache.recall("dependencies", key) or (None, None)
+    day, rows = context.cache.recall("dependencies", key) or (None, None)
     if rows is None or not (settings.offline or day == str(date.today())):
-        files = resolve_dependencies(plan, tested, installer)
-        hashed = in_parallel(lambda file: installer.fetcher.with_hash(file)[0], files)
+        files = resolve_dependencies(plan, tested, context)
+        hashed = in_parallel(lambda file: context.fetcher.with_hash(file)[0], files)
         rows = [record.as_json() for record in _described(hashed, tested)]
-        installer.cache.remember("dependencies", key, [str(date.today()), rows])
+        context.cache.remember("dependencies", key, [str(date.today()), rows])
     return tuple(map(Dependency.model_validate, rows))
 
 
-def _located(plan: SmokePlan, files: Sequence[Artifact], installer: Installer) -> list[Artifact]:
+def _located(plan: SmokePlan, files: Sequence[Artifact], context: Context) -> list[Artifact]:
     indexes = plan.contents(device=True).indexes
     direct: dict[str, tuple[str]] = {}
     for wanted in map(Requirement, plan.tests.packages):
         if wanted.url:
             direct[canonicalize_name(wanted.name)] = (wanted.url,)
     files = [replace(f, urls=direct.get(f.project, ()), indexes=indexes) for f in files]
-    return in_parallel(installer.fetcher.located, files)
+    return in_parallel(context.fetcher.located, files)
 
 
 def _described(files: Sequence[Artifact], tested: Mapping[str, str]) -> tuple[Dependency, ...]:

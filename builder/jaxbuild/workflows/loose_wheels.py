@@ -18,7 +18,7 @@ from jaxbuild.making.releases import Request
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host, Python
 from jaxbuild.tools.compatibility import pythons_for
-from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.wheels.provenance import SBOM_GLOB, patches_in
 from jaxbuild.tools.wheels.wheel import Wheel, headers_of
 
@@ -67,7 +67,7 @@ def companions(
     recipe: Recipe,
     python: Python,
     catalog: Catalog,
-    installer: Installer,
+    context: Context,
     host: Host,
 ) -> list[Path]:
     """Unpatched wheels for the core of the set, and for those on which the given ones rest.
@@ -84,9 +84,7 @@ def companions(
     release = release_in(versions, recipe)
     request = Request(recipe.platform, str(release) if release else None, python)
     try:
-        plan = plan_for(
-            request, replace(catalog, patches={}), installer.fetcher, installer.cache, host
-        )
+        plan = plan_for(request, replace(catalog, patches={}), context.fetcher, context.cache, host)
     except BadInput as error:
         raise BadInput(
             f"Cannot find the other wheels of the set. {error.message}", remedy
@@ -94,4 +92,4 @@ def companions(
     wanted = tuple(wheel for wheel in plan.wheels if wheel.name in missing)
     if any(wheel.route == "source" for wheel in wanted):
         raise BadInput(f"Upstream publishes no such set for {recipe.platform}.", remedy)
-    return [made.path for made in make_wheels(replace(plan, wheels=wanted), installer)]
+    return [made.path for made in make_wheels(replace(plan, wheels=wanted), context)]

@@ -39,7 +39,8 @@ from jaxbuild.support.host import Host, Python
 from jaxbuild.support.text import quote
 from jaxbuild.target.devices import CannotRun
 from jaxbuild.tools.cache import Cache
-from jaxbuild.tools.venvs import Installer, NotInstallable
+from jaxbuild.tools.context import Context
+from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.workflows.dependencies import changed_by_the_user, pins_of
 from jaxbuild.workflows.environment_checks import diagnosed
 from jaxbuild.workflows.loose_wheels import LooseWheel, companions, platforms_for, python_for
@@ -50,7 +51,7 @@ from jaxbuild.workflows.stock_values import expected_values
 class Verifier:
     """The audit and then the smoke stage, for `wheel` and `smoke` alike."""
 
-    installer: Installer
+    context: Context
     host: Host
     catalog_options: Sequence[Option] = ()
     """The user's --recipes and --patches, for the commands that remedies give."""
@@ -58,7 +59,7 @@ class Verifier:
     def settled(self, plan: SmokePlan, checks: Sequence[Check], folder: Path | None) -> list[Check]:
         """Record the checks' failures, and add the earlier ones that they did not clear."""
         platform, python = plan.recipe.platform.name, str(plan.python)
-        ledgers = ledgers_in(self.installer.cache.root)
+        ledgers = ledgers_in(self.context.cache.root)
         ledger = Ledger.inside(ledgers, platform, python, plan.wheels.values())
         subject: list[str | Path] = [*plan.wheels, "--platform", platform, "--python", python]
         if folder and holds_set(folder, checks[0].wheels):
@@ -84,7 +85,7 @@ class Verifier:
             found = [existing.installed[n] for n in recipe.wheels if n in existing.versions]
             checks = audit_installed(found, recipe=recipe)
         else:
-            checks = audit_set(wheels, recipe=recipe, installer=self.installer, hashes=plan.wheels)
+            checks = audit_set(wheels, recipe=recipe, context=self.context, hashes=plan.wheels)
         stamp = {"host": host, "wheels": {path.name: sha for path, sha in plan.wheels.items()}}
         deciding, can_rerun = recipe.checks.deciding, results is None
         later: list[Check]
@@ -103,8 +104,8 @@ class Verifier:
                 runner = (existing.runner if existing else runner_for)(recipe, self.host)
                 borrowed = {n: str(v) for n, v in existing.versions.items()} if existing else None
                 bed = Testbed(plan, runner.capabilities, borrowed)
-                suite = Suite.find(plan, self.installer, expected_values)
-                later = smoke(bed, suite, runner, self.installer)
+                suite = Suite.find(plan, self.context, expected_values)
+                later = smoke(bed, suite, runner, self.context)
                 host = runner.capabilities.host
         except CannotRun as error:
             later = plan.not_run(error.message, error.remedy)
@@ -125,7 +126,7 @@ class Verifier:
         if not (plan.wheels and failed):
             return checks
         with suppress(DownloadFailed):
-            if not changed_by_the_user(plan, self.installer):
+            if not changed_by_the_user(plan, self.context):
                 return checks
             tests = replace(plan.tests, packages=(), scripts=(), as_of=None)
             usual = self.verify(replace(plan, tests=tests, pins=None)) if can_rerun else []
@@ -140,10 +141,8 @@ class Verifier:
     def _run_remotely(self, plan: SmokePlan) -> Results | None:
         if not (via := plan.tests.via):
             return None
-        kit = Kit.of(
-            plan, self.installer, self.host, expected_values, changed_only=via.changed_only
-        )
-        text = via.run(kit.files, plan.recipe.platform.os == "win", self.installer.progress)
+        kit = Kit.of(plan, self.context, self.host, expected_values, changed_only=via.changed_only)
+        text = via.run(kit.files, plan.recipe.platform.os == "win", self.context.progress)
         results = Results.parse(text, "What the other machine sent")
         # Its clock may be wrong.
         return results.model_copy(update={"finished": datetime.now(UTC)})
@@ -182,7 +181,7 @@ class Smoker:
 
     @property
     def _cache(self) -> Cache:
-        return self.verifier.installer.cache
+        return self.verifier.context.cache
 
     def folder(self, folder: Path) -> Smoked:
         """A set, whose report this run's checks then join; or a plain folder of wheels."""
@@ -205,15 +204,13 @@ class Smoker:
 
     def write_kit(self, folder: Path, out: Path, *, changed_only: bool) -> tuple[SmokePlan, Kit]:
         report, plan = self._open_set(folder)
-        installer = self.verifier.installer
+        context = self.verifier.context
         earlier_kit_in(out)  # Refuse a bad --out before gigabytes are downloaded.
-        self.tests.check_packages(installer)
+        self.tests.check_packages(context)
         for note in _unknown(_patches_in(report), plan):
-            installer.progress.warn(note)
-        kit = Kit.of(
-            plan, installer, self.verifier.host, expected_values, changed_only=changed_only
-        )
-        with installer.progress.task(f"Writing {out}"):
+            context.progress.warn(note)
+        kit = Kit.of(plan, context, self.verifier.host, expected_values, changed_only=changed_only)
+        with context.progress.task(f"Writing {out}"):
             kit.write(out)
         return plan, kit
 
@@ -254,7 +251,7 @@ class Smoker:
         recipe = recognize(versions, platforms, self.catalog)
         python = python_for(loose, self.python, self.verifier.host)
         added = companions(
-            versions, recipe, python, self.catalog, self.verifier.installer, self.verifier.host
+            versions, recipe, python, self.catalog, self.verifier.context, self.verifier.host
         )
         every = sorted(
             [*loose, *map(LooseWheel.read, added)], key=lambda w: w.name != recipe.project

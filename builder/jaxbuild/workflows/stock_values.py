@@ -20,41 +20,39 @@ from jaxbuild.support.files import key_of, sha256_of
 from jaxbuild.support.host import Host
 from jaxbuild.target.driver import SET
 from jaxbuild.tools.cache import mark_used
-from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.context import Context
 
 
-def expected_values(plan: SmokePlan, level: ConformanceLevel, installer: Installer) -> Path:
+def expected_values(plan: SmokePlan, level: ConformanceLevel, context: Context) -> Path:
     """A folder with what the stock wheels compute. Only what the cache lacks is computed."""
-    host, cache = Host.current(), installer.cache
-    bed = _stock_testbed(plan, installer, host)
+    host, cache = Host.current(), context.cache
+    bed = _stock_testbed(plan, context, host)
     key = key_of(sorted(bed.plan.wheels.values()), sha256_of(PROBES / "conformance_cases.py"))
     folder = cache.folder("expected-values") / key
     folder.mkdir(exist_ok=True)
     mark_used(folder)
     python = Local(bed.capabilities, host).interpreter(
-        bed.contents(SET), bed.plan.python, installer
+        bed.contents(SET), bed.plan.python, context.installer
     )
     job = conformance_job(bed, level, folder, record=True)
     title = "Computing the expected values with upstream's wheels"
-    with cache.lock(str(folder)), installer.progress.task(title) as advance:
+    with cache.lock(str(folder)), context.progress.task(title) as advance:
         outcome = drive([job], lambda _: python, bed.capabilities, cache, key, advance)
     if not (result := outcome.results[NAME]).ok:
         raise MachineLacks(describe_failure(result), "")
     return folder
 
 
-def _stock_testbed(plan: SmokePlan, installer: Installer, host: Host) -> Testbed:
+def _stock_testbed(plan: SmokePlan, context: Context, host: Host) -> Testbed:
     """The release's CPU wheels for this machine. No recipe or patch of the user's changes them."""
     catalog, platform = load_catalog(), Platform.cpu_of(host)
     request = Request(
         catalog.platform(platform.name), str(plan.release), nightly_index=plan.tests.nightly_index
     )
-    stock = plan_for(
-        request, replace(catalog, patches={}), installer.fetcher, installer.cache, host
-    )
+    stock = plan_for(request, replace(catalog, patches={}), context.fetcher, context.cache, host)
     if any(wheel.route not in ("pin", "sdist") for wheel in stock.wheels):
         raise MachineLacks(f"Upstream publishes no {plan.release} for {platform}.", "")
-    wheels = {made.path: made.sha256 for made in make_wheels(stock, installer)}
+    wheels = {made.path: made.sha256 for made in make_wheels(stock, context)}
     # An old release does not start with today's NumPy, so it needs the bounds that patches add.
     bounds = [
         line

@@ -7,7 +7,7 @@ import pytest
 from jaxbuild.checking.audit.set_audit import audit_set
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.support.progress import Progress
-from jaxbuild.tools.venvs import open_installer
+from jaxbuild.tools.context import open_context
 from tests.helpers.wheels import make_wheel
 
 
@@ -35,8 +35,8 @@ def audit(_isolated):
             data = {"schema": 1, "platform": platform, "releases": "*", "wheels": {"jax": {}}}
             data["promises"] = {"wheels": {"test": {"projects": ["*"], **promises}}}
             recipe = Recipe.model_validate(data)
-        with open_installer(Progress(), None, (), offline=False) as installer:
-            return Audit(audit_set(wheels, recipe=recipe, installer=installer))
+        with open_context(Progress(), None, (), offline=False) as context:
+            return Audit(audit_set(wheels, recipe=recipe, context=context))
 
     return run
 

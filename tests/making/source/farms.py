@@ -15,8 +15,9 @@ from pathlib import Path
 
 import pytest
 
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.host import Host
-from jaxbuild.tools.venvs import Contents, InstallTarget, venv_python
+from jaxbuild.tools.venvs import InstallTarget, venv_python
 from tests.helpers.debian import private_apt
 from tests.helpers.environments import installer_for
 
@@ -81,7 +82,9 @@ def http_cache(login):
 @contextmanager
 def buildgrid(folder, fetcher):
     """Yields its address."""
-    packages = Contents((), requires=("buildgrid==0.4.4", "psycopg2-binary", "psycopg[binary]"))
+    packages = EnvironmentSpec(
+        (), requires=("buildgrid==0.4.4", "psycopg2-binary", "psycopg[binary]")
+    )
     target = InstallTarget(Path(sys.executable), Host.current().python)
     bgd = venv_python(installer_for(fetcher).environment(packages, target)).with_name("bgd")
     worker, runner = _buildbox(folder / "buildbox")

@@ -55,7 +55,7 @@ def test_a_process_that_has_an_old_servers_number_is_left_alone(tmp_path):
 
 
 def test_windows_never_copies_the_bazelisk_on_path_which_may_be_a_shim(
-    installer, tmp_path, monkeypatch
+    context, tmp_path, monkeypatch
 ):
     drive, place = Drive(tmp_path), BuildFolder(tmp_path)
     shim = drive.file("chocolatey/bin/bazelisk.exe", "shim")
@@ -63,6 +63,6 @@ def test_windows_never_copies_the_bazelisk_on_path_which_may_be_a_shim(
     source = load_catalog().recipes_for(Platform.parse("win-cuda12"))[0].source
     computer = drive.computer(PATH=shim.parent, USE_BAZEL_VERSION=tmp_path / "real.exe")
 
-    bazel.install(place, None, source, computer, installer)
+    bazel.install(place, None, source, computer, context)
 
     assert (place.programs / "bazel.exe").read_text() == "bazelisk-windows-amd64.exe"

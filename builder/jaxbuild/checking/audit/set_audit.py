@@ -25,7 +25,7 @@ from jaxbuild.support.files import key_of, sha256_of
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools.cache import Cache, code_version
-from jaxbuild.tools.venvs import Installer
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.wheels.wheel import Wheel
 
 _REBUILD = "Build the wheel again, or ask its maker for an undamaged copy."
@@ -63,12 +63,12 @@ def audit_set(
     wheels: Sequence[Path],
     *,
     recipe: Recipe | None,
-    installer: Installer,
+    context: Context,
     hashes: Mapping[Path, str] | None = None,
 ) -> list[Check]:
     """`hashes` spares a reading of the wheels whose sha256 the caller has just taken."""
     known = {path: (hashes or {}).get(path) or _sha256(path) for path in wheels}
-    findings = list(_judge(_inspect_all(known, installer), recipe, installer))
+    findings = list(_judge(_inspect_all(known, context), recipe, context))
     files = {path.name: sha256 for path, sha256 in known.items()}
     return [check.model_copy(update={"wheels": files}) for check in _checks(findings, _CHECKS)]
 
@@ -95,8 +95,8 @@ def _sha256(path: Path) -> str:
         return sha256_of(path)
 
 
-def _inspect_all(hashes: Mapping[Path, str], installer: Installer) -> list[Inspection]:
-    cache, progress = installer.cache, installer.progress
+def _inspect_all(hashes: Mapping[Path, str], context: Context) -> list[Inspection]:
+    cache, progress = context.cache, context.progress
     return in_parallel(lambda path: _inspect(path, hashes[path], cache, progress), hashes, 4)
 
 
@@ -120,7 +120,7 @@ def promises_of(recipe: Recipe | None) -> Promises:
 
 
 def _judge(
-    wheels: Sequence[Inspection], recipe: Recipe | None, installer: Installer
+    wheels: Sequence[Inspection], recipe: Recipe | None, context: Context
 ) -> Iterator[AuditIssue]:
     promises = promises_of(recipe)
     for wheel in wheels:
@@ -130,7 +130,7 @@ def _judge(
             if finding.fails and any(pattern.search(finding.text) for pattern in tolerated):
                 finding = AuditIssue(finding.check, f"{finding.text}, a known bug", fails=False)
             yield replace(finding, text=f"{wheel.project}: {finding.text}")
-    yield from library_findings(wheels, promises, recipe, installer)
+    yield from library_findings(wheels, promises, recipe, context)
     yield from fit_findings(wheels, promises, recipe)
 
 

@@ -20,14 +20,16 @@ from jaxbuild.checking.audit.findings import AuditIssue, Inspection, Need
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.promises import Libraries, Promises
 from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.errors import DownloadFailed
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.text import some
 from jaxbuild.tools.compatibility import Target
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.file_trees import installed_path
-from jaxbuild.tools.venvs import Contents, Installer, NotInstallable
+from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.tools.wheels.wheel import Wheel
 
 
@@ -39,9 +41,9 @@ class Dependencies:
     """The wheels that an installer would add to a set. No index is asked until one is needed."""
 
     def __init__(
-        self, wheels: Sequence[Inspection], recipe: Recipe | None, installer: Installer
+        self, wheels: Sequence[Inspection], recipe: Recipe | None, context: Context
     ) -> None:
-        self._wheels, self._recipe, self._installer = wheels, recipe, installer
+        self._wheels, self._recipe, self._context = wheels, recipe, context
         self.trouble = ""
         """Why they cannot be read, once that has been found."""
 
@@ -66,8 +68,10 @@ class Dependencies:
         target = target_for(self._wheels)
         if not target or not (lines := self._requirements(target)):
             return []
-        where = self._installer.foreign_target(target.platform, target.python, Host.current())
-        return self._installer.resolve(Contents((), requires=lines), where)
+        where = self._context.installer.foreign_target(
+            target.platform, target.python, Host.current()
+        )
+        return self._context.installer.resolve(EnvironmentSpec((), requires=lines), where)
 
     def _requirements(self, target: Target) -> tuple[str, ...]:
         """What the set asks of other projects, with the extras that it asks of its own."""
@@ -90,10 +94,10 @@ class Dependencies:
         return tuple(sorted(lines))
 
     def _paths_in(self, artifact: Artifact) -> list[str]:
-        cache, key = self._installer.cache, key_of(artifact.file, artifact.sha256)
+        cache, key = self._context.cache, key_of(artifact.file, artifact.sha256)
         paths: list[str] | None = cache.recall("members", key)
         if paths is None:
-            stream = self._installer.fetcher.open_remote(artifact)
+            stream = self._context.fetcher.open_remote(artifact)
             with Wheel(Path(artifact.file), stream) as wheel:
                 paths = [installed_path(path) for path in wheel.paths()]
             if artifact.sha256:
@@ -111,10 +115,10 @@ def _without_marker(line: Requirement) -> str:
 
 
 def library_findings(
-    wheels: Sequence[Inspection], promises: Promises, recipe: Recipe | None, installer: Installer
+    wheels: Sequence[Inspection], promises: Promises, recipe: Recipe | None, context: Context
 ) -> Iterator[AuditIssue]:
     bundled = {path for wheel in wheels for path in wheel.binaries}
-    dependencies = Dependencies(wheels, recipe, installer)
+    dependencies = Dependencies(wheels, recipe, context)
     # Loose wheels have no platform, and show their accelerator in a name or a label.
     labels = " ".join(wheel.project + wheel.version_text for wheel in wheels)
     purpose = recipe.platform.accelerator if recipe else labels

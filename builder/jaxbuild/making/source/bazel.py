@@ -25,8 +25,8 @@ from jaxbuild.support.files import replacing, with_home
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Advance, Progress
 from jaxbuild.tools import processes
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
-from jaxbuild.tools.venvs import Installer
 
 RELEASES = "https://github.com/bazelbuild/bazel/releases/download"
 _OWN = "name a Bazel of your own with --bazel"
@@ -58,14 +58,14 @@ def install(
     named: Path | None,
     source: Source,
     computer: HostResources,
-    installer: Installer,
+    context: Context,
 ) -> dict[str, str]:
     """Put `bazel` among the build's programs, and return the variables that it needs.
 
     That folder leads PATH, so a script can name Bazel without a path, which some cannot quote.
     jaxbuild downloads Bazel itself, since bazelisk would not check it, nor heed pip's settings.
     """
-    fetcher, settings, tree = installer.fetcher, installer.settings, place.tree
+    fetcher, settings, tree = context.fetcher, context.settings, place.tree
     wanted = computer.variable("USE_BAZEL_VERSION") or source.bazel or pins.bazel_version(tree)
     if named and not named.name.startswith("bazelisk"):
         # Many a `bazel` is bazelisk under another name, and will then download for itself.
@@ -77,9 +77,9 @@ def install(
         named = named or (None if computer.host.os == "win" else computer.which("bazelisk"))
         named = named or _program(_bazelisk(source, computer.host), fetcher)
         if not (wanted and Path(wanted).is_absolute()):
-            artifact = _bazel(wanted, tree, source, computer, installer.progress)
+            artifact = _bazel(wanted, tree, source, computer, context.progress)
             wanted = str(_program(artifact, fetcher))
-        home = installer.cache.folder("tools") / "bazelisk"
+        home = context.cache.folder("tools") / "bazelisk"
         variables = {"USE_BAZEL_VERSION": wanted, "BAZELISK_HOME": str(home)}
     with replacing(place.programs / computer.executable("bazel")) as temporary:
         if computer.host.os == "win":

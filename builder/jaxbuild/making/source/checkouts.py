@@ -17,8 +17,8 @@ from jaxbuild.support.errors import BadInput, DownloadFailed, MachineLacks
 from jaxbuild.support.files import remove, sha256_of
 from jaxbuild.support.urls import public_url
 from jaxbuild.tools import processes
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.settings import Settings
-from jaxbuild.tools.venvs import Installer
 from jaxbuild.tools.wheels.archives import unpack
 
 GET_GIT = "Install git (https://git-scm.com/downloads), and put it on PATH."
@@ -43,18 +43,18 @@ def artifact_of(name: str, origin: Origin) -> Artifact:
     return Artifact(file, origin.sha256, (origin.url,) if origin.url else ())
 
 
-def fetch_origin(name: str, origin: Origin, installer: Installer) -> Path:
+def fetch_origin(name: str, origin: Origin, context: Context) -> Path:
     """An archive of the source, in the cache."""
     if not (origin.git and origin.commit):
-        return installer.fetcher.fetch(artifact_of(name, origin))
-    cache, file = installer.cache, "commit.tar.gz"
+        return context.fetcher.fetch(artifact_of(name, origin))
+    cache, file = context.cache, "commit.tar.gz"
     with cache.lock(origin.commit):
         known = cache.recall("commits", origin.commit)
         if known and (archive := cache.find(known, file)):
             return archive
         title = f"Fetching {public_url(origin.git)} at {origin.commit[:12]}"
-        with cache.scratch() as scratch, installer.progress.task(title):
-            archive = _archive(origin.git, origin.commit, scratch, installer.settings)
+        with cache.scratch() as scratch, context.progress.task(title):
+            archive = _archive(origin.git, origin.commit, scratch, context.settings)
             sha256 = sha256_of(archive)
             cache.remember("commits", origin.commit, sha256)
             return cache.store(archive, sha256, file)

@@ -21,8 +21,8 @@ from jaxbuild.support.errors import BadInput, BuildFailed, MachineLacks
 from jaxbuild.support.files import sha256_of, with_home
 from jaxbuild.support.host import Host, Python
 from jaxbuild.tools import processes
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.settings import Settings
-from jaxbuild.tools.venvs import Installer
 from jaxbuild.tools.wheels.provenance import revision_of
 
 # jaxbuild itself needs this one, and builds for older ones from it.
@@ -64,15 +64,15 @@ def find_engine(steps: SourceSteps, settings: Settings, host: Host) -> str:
 
 
 def build_in_container(
-    wheel: PlannedWheel, steps: SourceSteps, plan: Plan, installer: Installer
+    wheel: PlannedWheel, steps: SourceSteps, plan: Plan, context: Context
 ) -> BuiltWheel:
-    engine = find_engine(steps, installer.settings, Host.current())
-    with installer.cache.scratch() as scratch:
+    engine = find_engine(steps, context.settings, Host.current())
+    with context.cache.scratch() as scratch:
         project, out = scratch / "project", scratch / "out"
         _copy_jaxbuild(project / "jaxbuild")
         pyproject = _pyproject(wheel, steps, plan, engine)
         (project / "pyproject.toml").write_text(pyproject, "utf-8")
-        _run(project, out, wheel, plan, engine, installer)
+        _run(project, out, wheel, plan, engine, context)
         built = out / wheel.file
         if not built.is_file():
             raise BuildFailed(
@@ -81,7 +81,7 @@ def build_in_container(
                 "If a recipe, a patch or the source changed meanwhile, run it again.",
             )
         sha256 = sha256_of(built)
-        return BuiltWheel(installer.cache.store(built, sha256, wheel.file), sha256)
+        return BuiltWheel(context.cache.store(built, sha256, wheel.file), sha256)
 
 
 def _pyproject(wheel: PlannedWheel, steps: SourceSteps, plan: Plan, engine: str) -> str:
@@ -113,16 +113,16 @@ def _pyproject(wheel: PlannedWheel, steps: SourceSteps, plan: Plan, engine: str)
 
 
 def _run(
-    project: Path, out: Path, wheel: PlannedWheel, plan: Plan, engine: str, installer: Installer
+    project: Path, out: Path, wheel: PlannedWheel, plan: Plan, engine: str, context: Context
 ) -> None:
     identifier = plan.recipe.platform.identifier(max(plan.python, _OLDEST_PYTHON))
     env = {name: text for name, text in os.environ.items() if not name.startswith("CIBW_")}
-    if (index := installer.settings.index_url or "").startswith("http"):
+    if (index := context.settings.index_url or "").startswith("http"):
         env["PIP_INDEX_URL"] = index
-    log = installer.cache.folder("logs") / f"{wheel.file}.log"
+    log = context.cache.folder("logs") / f"{wheel.file}.log"
     log.unlink(missing_ok=True)
-    installer.progress.note(f"The log is {log}")
-    with installer.progress.task(f"Building {wheel.name} with cibuildwheel, {identifier}"):
+    context.progress.note(f"The log is {log}")
+    with context.progress.task(f"Building {wheel.name} with cibuildwheel, {identifier}"):
         finished = processes.run(
             [sys.executable, "-m", "cibuildwheel", "--only", identifier, "--output-dir", out],
             cwd=project,

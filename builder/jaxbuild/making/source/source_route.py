@@ -17,6 +17,7 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel
 from jaxbuild.formats.report import Report
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.releases import Request
 from jaxbuild.making.repack import refuse_obsolete, write_planned
 from jaxbuild.making.route import BuiltWheel, Order, Outline, Prerequisite, Route, refuse_lacking
@@ -36,12 +37,12 @@ from jaxbuild.support.host import Host, Python
 from jaxbuild.tools import processes, venvs
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.compatibility import Target
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.download.settings import Settings
 from jaxbuild.tools.known_failures import diagnose
 from jaxbuild.tools.patching.edits import apply_patches
 from jaxbuild.tools.patching.file_trees import Content
-from jaxbuild.tools.venvs import Installer
 from jaxbuild.tools.wheels.wheel import Wheel
 
 _FOREIGN_VARIABLES = (
@@ -140,16 +141,16 @@ class SourceRoute(Route[SourceSteps]):
             find_engine(steps, settings, Host.current())
 
     def build(
-        self, wheels: Sequence[PlannedWheel], plan: Plan, installer: Installer
+        self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
     ) -> list[BuiltWheel]:
         steps = wheels[0].steps
         assert isinstance(steps, SourceSteps)
         if SourceOptions.among(plan.route_options).container is not None:
-            return [build_in_container(wheel, steps, plan, installer) for wheel in wheels]
-        return _BazelBuild(steps, plan, installer).make(wheels)
+            return [build_in_container(wheel, steps, plan, context) for wheel in wheels]
+        return _BazelBuild(steps, plan, context).make(wheels)
 
 
-def analyze(plan: Plan, report: Report, installer: Installer) -> Report:
+def analyze(plan: Plan, report: Report, context: Context) -> Report:
     """Have Bazel analyze the build. Returns the plan's `report`, with what was seen."""
     wheels = [wheel for wheel in plan.wheels if isinstance(wheel.steps, SourceSteps)]
     if not wheels:
@@ -161,7 +162,7 @@ def analyze(plan: Plan, report: Report, installer: Installer) -> Report:
         raise BadInput("--analyze runs on this machine only.", "Leave out --container.")
     steps = wheels[0].steps
     assert isinstance(steps, SourceSteps)
-    seen = _BazelBuild(steps, plan, installer).analyze(wheels)
+    seen = _BazelBuild(steps, plan, context).analyze(wheels)
     records = (w.model_copy(update=seen) if w.source else w for w in report.wheels)
     return report.model_copy(update={"wheels": tuple(records)})
 
@@ -251,11 +252,11 @@ class _Run:
 
 
 class _BazelBuild:
-    def __init__(self, steps: SourceSteps, plan: Plan, installer: Installer) -> None:
-        self._steps, self._plan, self._installer = steps, plan, installer
+    def __init__(self, steps: SourceSteps, plan: Plan, context: Context) -> None:
+        self._steps, self._plan, self._context = steps, plan, context
         self._source, self._computer = source_of(plan.recipe), HostResources.current()
         self._options = SourceOptions.among(plan.route_options)
-        self._found, self._place, self._named_bazel = _ready(steps, plan, installer.cache)
+        self._found, self._place, self._named_bazel = _ready(steps, plan, context.cache)
         self._launcher = self._place.programs / self._computer.executable("bazel")
 
     def make(self, wheels: Sequence[PlannedWheel]) -> list[BuiltWheel]:
@@ -286,7 +287,7 @@ class _BazelBuild:
     @contextmanager
     def _prepared(self, wheels: Sequence[PlannedWheel]) -> Iterator[_Run]:
         """Hold the build's folder, with the patched source and Bazel in it."""
-        steps, place, progress = self._steps, self._place, self._installer.progress
+        steps, place, progress = self._steps, self._place, self._context.progress
         for need in self._found:
             if need.status == "warning":
                 progress.warn(f"{need.name}: {need.detail}. {need.remedy}")
@@ -298,12 +299,12 @@ class _BazelBuild:
             origin = origins_of(self._plan.recipe, steps.version, self._options)[steps.repository]
             # Every wheel of the build lists all the patches to the source.
             plan, patches = self._plan, wheels[0].patches
-            layout = Layout(steps, self._source, patches, plan.python, place, self._installer)
+            layout = Layout(steps, self._source, patches, plan.python, place, self._context)
             dependencies = layout.lay_out(origin)
             python, library = self._python()
             command, options = self._filled(python, library, dependencies)
             env = self._environment(python) | bazel.install(
-                place, self._named_bazel, self._source, self._computer, self._installer
+                place, self._named_bazel, self._source, self._computer, self._context
             )
             version = bazel.check_version(self._launcher, place.tree, self._source, env, progress)
             progress.note(f"The log is {place.log}")
@@ -313,9 +314,13 @@ class _BazelBuild:
         """The interpreter that runs the command, and where its packages really are."""
         if self._steps.packages is None:
             return Path(sys.executable), Path(sys.prefix)
-        python, installer = self._plan.python, self._installer
-        target = venvs.InstallTarget(installer.interpreter(python, self._computer.host), python)
-        folder = installer.environment(venvs.Contents((), requires=self._steps.packages), target)
+        python, context = self._plan.python, self._context
+        target = venvs.InstallTarget(
+            context.installer.interpreter(python, self._computer.host), python
+        )
+        folder = context.installer.environment(
+            EnvironmentSpec((), requires=self._steps.packages), target
+        )
         return venvs.venv_python(self._place.link_python(folder)), venvs.venv_site(folder, python)
 
     def _filled(
@@ -334,7 +339,7 @@ class _BazelBuild:
         values |= {name: path.as_posix() for name, path in paths.items()}
         options = (
             *bazelrc.fill(steps.templates(self._options.site), values),
-            *bazelrc.download_options(self._installer.settings, place.folder),
+            *bazelrc.download_options(self._context.settings, place.folder),
             *dependencies.options,
             *self._options.bazel_options,
         )
@@ -360,8 +365,8 @@ class _BazelBuild:
 
     def _execute(self, run: _Run, title: str) -> tuple[processes.Finished, dict[str, int]]:
         """Returns how the command ended, and how many actions Bazel did in each way."""
-        place, progress = self._place, self._installer.progress
-        mirrors = [mirror for _, mirror in self._installer.settings.mirrors]
+        place, progress = self._place, self._context.progress
+        mirrors = [mirror for _, mirror in self._context.settings.mirrors]
         addresses = [*self._options.site.addresses, *mirrors]
         with (
             bazelrc.configured(place.tree, run.options),
@@ -384,7 +389,7 @@ class _BazelBuild:
     def _store(
         self, wheel: PlannedWheel, pinned: Sequence[Artifact], seen: Mapping[str, object]
     ) -> BuiltWheel:
-        target, cache = Target(self._plan.recipe.platform, self._plan.python), self._installer.cache
+        target, cache = Target(self._plan.recipe.platform, self._plan.python), self._context.cache
         built = find_built(wheel, self._place.wheels, target, self._place.log)
         with cache.scratch() as scratch:
             sha256 = finish(wheel, built, pinned, scratch / wheel.file, self._plan.python)

@@ -21,10 +21,10 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Python
 from jaxbuild.support.text import read_bytes
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.diffs import apply_diff, parse_diff
 from jaxbuild.tools.patching.edits import apply_patches
 from jaxbuild.tools.patching.file_trees import Draft, Folder, Misfit, write_changes
-from jaxbuild.tools.venvs import Installer
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Layout:
     patches: Sequence[Patch]
     python: Python
     place: BuildFolder
-    installer: Installer
+    context: Context
 
     def lay_out(self, origin: Origin | LocalTree) -> Dependencies:
         place, own, forks = self.place, self.steps.repository, self.source.repositories
@@ -50,7 +50,7 @@ class Layout:
         if isinstance(origin, LocalTree):
             origin.copy_to(place.tree)
         else:
-            extract(fetch_origin(own, origin, self.installer), place.tree)
+            extract(fetch_origin(own, origin, self.context), place.tree)
         self._patch(own, place.tree)
         edits = (e for patch in self.patches for e in source_edits(patch, self.steps.version))
         patched = {edit.target.removeprefix(SOURCE_PREFIX) for edit in edits}
@@ -100,13 +100,13 @@ class Layout:
         if folder.is_dir() and stamp.is_file() and stamp.read_bytes() == key:
             return
         stamp.unlink(missing_ok=True)
-        with self.installer.progress.task(f"Preparing {name}"):
+        with self.context.progress.task(f"Preparing {name}"):
             if isinstance(origin, Pin):
-                extract(self.installer.fetcher.fetch(origin.archive), folder, origin.strip_prefix)
+                extract(self.context.fetcher.fetch(origin.archive), folder, origin.strip_prefix)
                 for file in origin.patches:
                     _apply_upstreams(file, name, folder)
             else:
-                extract(fetch_origin(name, origin, self.installer), folder)
+                extract(fetch_origin(name, origin, self.context), folder)
                 if origin.build_file:
                     shutil.copyfile(self.place.tree / origin.build_file, folder / "BUILD.bazel")
             if not any((folder / marker).is_file() for marker in WORKSPACE_FILES):

@@ -42,7 +42,7 @@ def write_backport(
     """The change between the two neighbours, for the release that the user called bad."""
     bad, good, target = boundary.bad, boundary.good, boundary.named_bad
     assert target.installation
-    with bench.installer.progress.task("Comparing the functions that the script ran"):
+    with bench.context.progress.task("Comparing the functions that the script ran"):
         found = FunctionChanges.between(bench, bad, good, target)
     if not found.ranked:
         return Backport(None, (), False, (), found.absent)
@@ -56,7 +56,7 @@ def write_backport(
         f"the likeliest cause first.\n{found.diff(changes)}",
     )
     if written != path:
-        bench.installer.progress.note(f"{path} is kept as it is. The new diff is {written}.")
+        bench.context.progress.note(f"{path} is kept as it is. The new diff is {written}.")
     overlapping = _overlapping(found.diff(changes[:1]), target.installation, catalog)
     return Backport(written, changes, bool(enough), overlapping, found.absent)
 
@@ -70,7 +70,7 @@ def _smallest_fix(
         if not any(syntax_error(text.encode(), bad.plan.python) for text in texts.values()):
             step = bench.run(bad, texts)
             names = ", ".join(change.function for change in changes)
-            bench.installer.progress.note(f"With changes to {names}: {step.detail}")
+            bench.context.progress.note(f"With changes to {names}: {step.detail}")
             if step.verdict == Verdict.GOOD:
                 return changes
     return None

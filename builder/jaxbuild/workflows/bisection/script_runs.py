@@ -19,6 +19,7 @@ from jaxbuild.checking.user_tests import release_date
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import needs_pytest, refuse_unless_runnable
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
 from jaxbuild.making.releases import Request
@@ -26,7 +27,8 @@ from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
 from jaxbuild.target.driver import MARK, Interpreter, JobResult
-from jaxbuild.tools.venvs import Contents, Installer, NotInstallable
+from jaxbuild.tools.context import Context
+from jaxbuild.tools.venvs import NotInstallable
 
 ERROR_LINE = re.compile(r"(?m)^(?:\w+\.)*(\w*(?:Error|Exception))(?::.*)?$")
 """The line of a traceback that names the exception."""
@@ -137,7 +139,7 @@ class Installation:
 
     bed: Testbed
     runner: Runner
-    contents: Contents
+    contents: EnvironmentSpec
     interpreter: Interpreter
 
     @property
@@ -221,7 +223,7 @@ class Bench:
     """Without a release."""
     catalog: Catalog
     """For stock releases, it has no patches."""
-    installer: Installer
+    context: Context
     host: Host
     packages: Sequence[str]
     timeout: float
@@ -236,12 +238,12 @@ class Bench:
             step = self.run(self.install(release))
         except (BadInput, BuildFailed, NotInstallable) as error:
             step = Step(release, Verdict.SKIP, error.message.splitlines()[0])
-        self.installer.progress.note(f"{release} is {step.verdict} ({step.detail})")
+        self.context.progress.note(f"{release} is {step.verdict} ({step.detail})")
         return step
 
     def install(self, release: Version) -> Installation:
-        request, installer = replace(self.request, release=str(release)), self.installer
-        plan = plan_for(request, self.catalog, installer.fetcher, installer.cache, self.host)
+        request, context = replace(self.request, release=str(release)), self.context
+        plan = plan_for(request, self.catalog, context.fetcher, context.cache, self.host)
         if plan.compiles:
             raise BadInput(
                 f"{plan.recipe.platform} {release} needs a build from source.",
@@ -251,11 +253,11 @@ class Bench:
         has_device = runner.capabilities.has_device
         if (device := plan.recipe.checks.device) and not has_device:
             self._warn(f"There is no {device.name} here, so the script runs on the CPU.")
-        wheels = {made.path: made.sha256 for made in make_wheels(plan, installer)}
+        wheels = {made.path: made.sha256 for made in make_wheels(plan, context)}
         bed = Testbed(
             SmokePlan(plan.recipe, plan.release, plan.python, wheels), runner.capabilities
         )
-        released = release_date(plan.recipe.project, plan.release, installer.fetcher)
+        released = release_date(plan.recipe.project, plan.release, context.fetcher)
         released = released or _day_of_nightly(plan.release)
         if not released:
             self._warn("The index gives no date for some releases. They get today's dependencies.")
@@ -270,7 +272,7 @@ class Bench:
         undated = replace(_with(dated, [*self.packages, *own]), before=None)
         return self._installed(bed, runner, undated)
 
-    def varied(self, installation: Installation, contents: Contents) -> Installation:
+    def varied(self, installation: Installation, contents: EnvironmentSpec) -> Installation:
         return self._installed(installation.bed, installation.runner, contents)
 
     def run(
@@ -284,7 +286,7 @@ class Bench:
         order = {"script": str(self.script.absolute()), "folder": str(Path.cwd())}
         more = {"replaced": replaced or {}, "record": record}
         self._check_script_is_unchanged()
-        with self.installer.progress.task(f"Running {self.script} on {installation.plan.release}"):
+        with self.context.progress.task(f"Running {self.script} on {installation.plan.release}"):
             result = self._probe(installation, "script_tracer.py", order | more, self.timeout)
         step = Step.of(installation, result)
         return step.following(self.followed) if self.followed else step
@@ -307,14 +309,14 @@ class Bench:
                 "Run the command again, and leave the script as it is until the command ends.",
             )
 
-    def _installed(self, bed: Testbed, runner: Runner, contents: Contents) -> Installation:
-        interpreter = runner.interpreter(contents, bed.plan.python, self.installer)
+    def _installed(self, bed: Testbed, runner: Runner, contents: EnvironmentSpec) -> Installation:
+        interpreter = runner.interpreter(contents, bed.plan.python, self.context.installer)
         return Installation(bed, runner, contents, interpreter)
 
     def _probe(
         self, on: Installation, name: str, order: Mapping[str, object], timeout: float = 600
     ) -> JobResult:
-        cache, package = self.installer.cache, on.plan.recipe.project.replace("-", "_")
+        cache, package = self.context.cache, on.plan.recipe.project.replace("-", "_")
         with cache.scratch() as scratch:
             file = scratch / "order.json"
             file.write_text(json.dumps({"package": package, **order}), encoding="utf-8")
@@ -330,7 +332,7 @@ class Bench:
     def _warn(self, text: str) -> None:
         if text not in self._warned:
             self._warned.add(text)
-            self.installer.progress.warn(text)
+            self.context.progress.warn(text)
 
 
 def check_script(script: Path) -> None:
@@ -385,5 +387,5 @@ def _day_of_nightly(release: Version) -> date | None:
     return None
 
 
-def _with(contents: Contents, requirements: Sequence[str]) -> Contents:
+def _with(contents: EnvironmentSpec, requirements: Sequence[str]) -> EnvironmentSpec:
     return replace(contents, requires=(*contents.requires, *requirements))

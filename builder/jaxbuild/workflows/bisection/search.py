@@ -6,10 +6,11 @@ from textwrap import indent
 
 from packaging.version import Version
 
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import resolver_for
 from jaxbuild.making.releases import parse_release
 from jaxbuild.support.errors import BadInput, CheckFailed
-from jaxbuild.tools.venvs import Contents, NotInstallable
+from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.workflows.bisection.script_runs import Bench, Installation, Step, Verdict, pins
 
 _LINES_SHOWN = 8
@@ -55,9 +56,9 @@ class Cause:
 
 def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boundary:
     """Nightlies are searched if they are asked for, or if one of the ends is a nightly."""
-    installer = bench.installer
+    context = bench.context
     resolver = resolver_for(
-        bench.request, bench.catalog, installer.fetcher, installer.cache, bench.host
+        bench.request, bench.catalog, context.fetcher, context.cache, bench.host
     )
     first, second = (resolver.meant_by(parse_release(text))[0] for text in (good, bad))
     if first == second:
@@ -72,7 +73,7 @@ def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boun
     if nightlies:  # The index may not have kept a nightly from the time of each release.
         releases += resolver.listed()
     good_end, bad_end = _check_ends(bench, first, second)
-    installer.progress.note(f"Following the failure on {bad_end.release} ({bad_end.detail})")
+    context.progress.note(f"Following the failure on {bad_end.release} ({bad_end.detail})")
     return search(good_end, bad_end, releases, replace(bench, followed=bad_end.failure).step)
 
 
@@ -171,7 +172,7 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
 
 
 def _try_mixture(
-    bench: Bench, base: Installation, contents: Contents, dependencies: Installation
+    bench: Bench, base: Installation, contents: EnvironmentSpec, dependencies: Installation
 ) -> Verdict:
     exact = (*bench.packages, *pins(dependencies.dependencies))
     try:

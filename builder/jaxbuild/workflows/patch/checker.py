@@ -27,8 +27,8 @@ from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools.cache import code_version
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.file_trees import Folder
-from jaxbuild.tools.venvs import Installer
 from jaxbuild.workflows.patch.published import Published, home_platform
 from jaxbuild.workflows.patch.quick_check import (
     PatchResult,
@@ -170,10 +170,10 @@ class PatchTrial:
         return PatchStatus(PatchVerdict.INEFFECTIVE, f"with the patch: {patched.detail}")
 
     def _run(self, plan: Plan) -> Reproduction:
-        installer = self.published.installer
-        wheels = {made.path: made.sha256 for made in make_wheels(plan, installer)}
+        context = self.published.context
+        wheels = {made.path: made.sha256 for made in make_wheels(plan, context)}
         trial = SmokePlan(plan.recipe, plan.release, plan.python, wheels)
-        return reproduce(self.patch, trial, installer, self.published.host)
+        return reproduce(self.patch, trial, context, self.published.host)
 
     def _stopped(self, reason: str, *, broken: bool = False) -> PatchStatus:
         """Where nothing could be run, all that is known is whether the edits fit."""
@@ -186,13 +186,13 @@ def plan_trials(
     patches: Sequence[Patch],
     releases: Sequence[str],
     catalog: Catalog,
-    installer: Installer,
+    context: Context,
     nightly_index: str | None,
 ) -> list[PatchTrial]:
     """By patch, then oldest first. With no `releases`, each patch's range and its neighbours."""
     host = Host.current()
     homes = [home_platform(patch, catalog, host) for patch in patches]
-    published = {home: Published(home, catalog, installer, host, nightly_index) for home in homes}
+    published = {home: Published(home, catalog, context, host, nightly_index) for home in homes}
     named = _releases_named(releases, published.values())
     trials = [
         PatchTrial(patch, release, published[home])

@@ -23,9 +23,9 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.patching.file_trees import Draft, InMemory, Tree
-from jaxbuild.tools.venvs import Installer
 
 _SECTION = "members"
 
@@ -129,13 +129,13 @@ class Published:
         self,
         platform: Platform,
         catalog: Catalog,
-        installer: Installer,
+        context: Context,
         host: Host,
         nightly_index: str | None = None,
     ) -> None:
-        self.platform, self.catalog, self.installer, self.host = platform, catalog, installer, host
-        self.fetcher, self.cache = installer.fetcher, installer.cache
-        self.progress = installer.progress
+        self.platform, self.catalog, self.context, self.host = platform, catalog, context, host
+        self.fetcher, self.cache = context.fetcher, context.cache
+        self.progress = context.progress
         self.nightly_index = nightly_index
         self._recipes = sorted(catalog.recipes_for(platform), key=_needs_compiler)
         request = Request(platform, nightly_index=nightly_index)

@@ -24,8 +24,8 @@ from jaxbuild.support.errors import BadInput, ExitCode, Interrupted, JaxbuildErr
 from jaxbuild.support.files import is_readable, key_of, sha256_of
 from jaxbuild.support.text import suggest
 from jaxbuild.tools.cache import Cache, code_version
-from jaxbuild.tools.venvs import Installer
-from jaxbuild.workflows.build import Expected, build_plan, installer_for
+from jaxbuild.tools.context import Context
+from jaxbuild.workflows.build import Expected, build_plan, context_for
 from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.project.conditions import PLACES, digests_of_options
 from jaxbuild.workflows.project.locker import Locker
@@ -119,8 +119,8 @@ class Batch:
         options, key = self._claim(wanted, name, plan, pinned)
         expected = Expected(key, entry.outputs, entry.dependency_files)
 
-        def with_urls(installer: Installer) -> Plan:
-            return located(plan, installer.fetcher, options.nightly_index)
+        def with_urls(context: Context) -> Plan:
+            return located(plan, context.fetcher, options.nightly_index)
 
         result = self._build(name, options, expected, with_urls)
         return replace(result, missing_fixes=locker.missing(entry, options))
@@ -139,13 +139,13 @@ class Batch:
         name: str,
         options: BuildOptions,
         expected: Expected,
-        plan: Callable[[Installer], Plan],
+        plan: Callable[[Context], Plan],
     ) -> SetResult:
         if report := _up_to_date(options, expected.key):
             return SetResult(name, options.out, report, up_to_date=True)
         self.locker.progress.note(f"Building {name}")
-        with installer_for(options, self.locker.progress) as installer:
-            report = build_plan(plan(installer), options, installer, expected)
+        with context_for(options, self.locker.progress) as context:
+            report = build_plan(plan(context), options, context, expected)
         return SetResult(name, options.out, report)
 
     def _is_chosen(self, name: str) -> bool:

@@ -25,8 +25,8 @@ from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import suggest
 from jaxbuild.tools.cache import Cache
-from jaxbuild.tools.venvs import Installer
-from jaxbuild.workflows.build import installer_for, smoke_plan
+from jaxbuild.tools.context import Context
+from jaxbuild.workflows.build import context_for, smoke_plan
 from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.dependencies import resolve_dependencies
 from jaxbuild.workflows.project.conditions import conditions_of
@@ -120,8 +120,8 @@ class Locker:
 
     def plan_afresh(self, wanted: ProjectSet) -> Plan:
         """As `jaxbuild wheel` would, for a project that has no lock."""
-        with installer_for(wanted.options, self.progress) as installer:
-            return self._plan(wanted.options, None, wanted.options.revision, installer)
+        with context_for(wanted.options, self.progress) as context:
+            return self._plan(wanted.options, None, wanted.options.revision, context)
 
     def lock_all(self) -> list[Update]:
         """Write the lock, or nothing if any set fails."""
@@ -148,11 +148,11 @@ class Locker:
     def lock(self, wanted: ProjectSet) -> LockedSet:
         """Make the set's entry. Its wheels are made too, but for any that must be compiled."""
         old = self._old_entry(wanted)
-        with installer_for(wanted.options, self.progress) as installer:
-            if old and self._can_keep(old, wanted, installer):
+        with context_for(wanted.options, self.progress) as context:
+            if old and self._can_keep(old, wanted, context):
                 entry = self._renewed(old, wanted)
             else:
-                entry = self._resolved(wanted, old, installer)
+                entry = self._resolved(wanted, old, context)
         self._new[wanted.asked] = entry
         return entry
 
@@ -177,7 +177,7 @@ class Locker:
     def _old_entry(self, wanted: ProjectSet) -> LockedSet | None:
         return self.old.entry(wanted.asked, wanted.asked_in_schema_1) if self.old else None
 
-    def _can_keep(self, entry: LockedSet, wanted: ProjectSet, installer: Installer) -> bool:
+    def _can_keep(self, entry: LockedSet, wanted: ProjectSet, context: Context) -> bool:
         """Whether nothing asks for another plan, and the entry still gives its bytes."""
         options = wanted.options
         if self.upgrade != Upgrade() or self.differences(wanted):
@@ -185,8 +185,8 @@ class Locker:
         if is_in_doubt(entry, self.catalog(options)):
             return False
         with suppress(BadInput):
-            plan = located(self.plan_of(entry, options), installer.fetcher, options.nightly_index)
-            return _outputs(_made(plan, options, installer)) == entry.outputs
+            plan = located(self.plan_of(entry, options), context.fetcher, options.nightly_index)
+            return _outputs(_made(plan, options, context)) == entry.outputs
         return False
 
     def _renewed(self, entry: LockedSet, wanted: ProjectSet) -> LockedSet:
@@ -200,25 +200,23 @@ class Locker:
         }
         return entry.model_copy(update=update)
 
-    def _resolved(
-        self, wanted: ProjectSet, old: LockedSet | None, installer: Installer
-    ) -> LockedSet:
+    def _resolved(self, wanted: ProjectSet, old: LockedSet | None, context: Context) -> LockedSet:
         options, catalog = wanted.options, self.catalog(wanted.options)
         least = catalog.revision if options.revision is None else options.revision
         raised = max(least, self.old.revision + 1 if self.old else 0)
         # A higher built-in revision is no reason to rename wheels that stay the same.
         revision = max(options.revision or 0, old.revision) if old else raised
-        plan = self._plan(options, old, revision, installer)
-        made = _made(plan, options, installer)
+        plan = self._plan(options, old, revision, context)
+        made = _made(plan, options, context)
         if old and revision < raised and not _is_same(plan, made, old):
-            plan = self._plan(options, old, revision := raised, installer)
-            made = _made(plan, options, installer)
+            plan = self._plan(options, old, revision := raised, context)
+            made = _made(plan, options, context)
         saved = save_plan(plan)
         pins = [f for f in old.dependency_files if not self.upgrade.frees(f.project)] if old else []
-        found = resolve_dependencies(made, {f.project: str(f.version) for f in pins}, installer)
+        found = resolve_dependencies(made, {f.project: str(f.version) for f in pins}, context)
         # A file that has been replaced on the index keeps its hash, and so fails the build.
         known = {file.file: file.sha256 for file in pins}
-        hashes = {f.file: known.get(f.file) or installer.fetcher.with_hash(f)[1] for f in found}
+        hashes = {f.file: known.get(f.file) or context.fetcher.with_hash(f)[1] for f in found}
         return LockedSet(
             asked=wanted.asked,
             name=wanted.name(plan.recipe.platform, plan.release, plan.python.abi),
@@ -234,7 +232,7 @@ class Locker:
         options: BuildOptions,
         old: LockedSet | None,
         revision: int | None,
-        installer: Installer,
+        context: Context,
     ) -> Plan:
         catalog, host = self.catalog(options), Host.current()
         request = replace(options.request(catalog, host), revision=revision)
@@ -247,14 +245,14 @@ class Locker:
             pins = {f: h for f, h in old.files.items() if not self.upgrade.frees(_project_of(f))}
             with suppress(BadInput):  # The recipe may no longer accept those files.
                 pinned = replace(request, pins=pins)
-                return plan_for(pinned, catalog, installer.fetcher, installer.cache, host)
-        return plan_for(request, catalog, installer.fetcher, installer.cache, host)
+                return plan_for(pinned, catalog, context.fetcher, context.cache, host)
+        return plan_for(request, catalog, context.fetcher, context.cache, host)
 
 
-def _made(plan: Plan, options: BuildOptions, installer: Installer) -> SmokePlan:
+def _made(plan: Plan, options: BuildOptions, context: Context) -> SmokePlan:
     """The wheels that need no compiler."""
     wheels = tuple(wheel for wheel in plan.wheels if wheel.route != "source")
-    made = make_wheels(replace(plan, wheels=wheels), installer)
+    made = make_wheels(replace(plan, wheels=wheels), context)
     return smoke_plan(plan, made, options)
 
 

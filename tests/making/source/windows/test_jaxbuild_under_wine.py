@@ -9,11 +9,12 @@ import pytest
 
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.releases import Request
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
-from jaxbuild.tools.venvs import Contents, InstallTarget
+from jaxbuild.tools.venvs import InstallTarget
 from tests.checking.diagnosis.samples import ACTION, DIRENT, failed
 from tests.helpers.commands import current_cache
 from tests.helpers.environments import installer_for
@@ -50,7 +51,7 @@ def libraries(tmp_path_factory):
 def windows_jaxbuild(wine, runner, libraries, fetcher, tmp_path):
     """Runs this checkout with its dependencies for Windows, a cache of its own, and no index."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    contents = Contents((), requires=tuple(project["dependencies"]))
+    contents = EnvironmentSpec((), requires=tuple(project["dependencies"]))
     target = InstallTarget(Path(sys.executable), Python(3, 11), WIN_CPU)
     site = installer_for(fetcher).environment(contents, target)
     env = {
