@@ -59,3 +59,26 @@ def test_a_command_is_quoted_for_its_own_shell():
     words = ["pip", r"dist\win", "my sets", "jax[cpu]==1+jb.1"]
     assert quote(words, windows=False) == r"pip 'dist\win' 'my sets' 'jax[cpu]==1+jb.1'"
     assert quote(words, windows=True) == r'pip dist\win "my sets" "jax[cpu]==1+jb.1"'
+
+
+def test_a_process_that_is_stopped_has_time_to_say_its_last_words(tmp_path):
+    if sys.platform == "win32":
+        pytest.skip("There the console sends Ctrl-C, and jaxbuild sends nothing.")
+    code = (
+        "import signal, time\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "try:\n print('ready', flush=True); time.sleep(600)\n"
+        "except KeyboardInterrupt:\n print('tidied')"
+    )
+    cancel = threading.Event()
+    finished = python(code, tmp_path, on_line=lambda _: cancel.set(), cancel=cancel, grace=60)
+    assert (finished.timed_out, finished.returncode, finished.tail) == (True, 0, "ready\ntidied")
+
+
+def test_an_error_in_reading_a_line_is_raised_once_the_process_has_ended(tmp_path):
+    def refuse(line):
+        raise LookupError(line)
+
+    code = "for n in range(20000): print(n)\nopen('ended', 'w').close()"
+    with pytest.raises(LookupError, match=r"^0$"):
+        python(code, tmp_path, on_line=refuse)
+    assert (tmp_path / "ended").exists()

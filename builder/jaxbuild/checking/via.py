@@ -32,7 +32,7 @@ from jaxbuild.support.errors import (
 from jaxbuild.support.progress import Advance, Progress
 from jaxbuild.support.urls import redact
 from jaxbuild.target import receiver
-from jaxbuild.target.driver import read_lines
+from jaxbuild.target.child_process import read_lines
 from jaxbuild.target.fitness import require_not_killed
 
 LONGEST_SILENCE = 120

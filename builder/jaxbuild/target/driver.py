@@ -10,23 +10,19 @@ import json
 import os
 import re
 import shutil
-import signal
-import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from jaxbuild.support.errors import MachineLacks
-from jaxbuild.target import devices, fitness
+from jaxbuild.target import child_process, devices, fitness
 from jaxbuild.target.devices import CannotRun, Enclosure, enclosure_for
 
 MARK = "jaxbuild-check "
@@ -39,8 +35,6 @@ SET = "set"
 _PROGRESS = re.compile(r"jaxbuild-progress (\d+) (\d+)$")
 _FAILED = re.compile(r'"status":\s*"failed"')
 _MOST_AT_ONCE = 4  # Each takes half a gigabyte.
-_TAIL_LINES = 200
-_LONGEST_LINE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -151,32 +145,35 @@ class Driver:
             raise fitness.too_few_threads("no more threads") from error
 
     def _run_in_order(self, jobs: Sequence[Job]) -> Outcome:
-        outcome, waiting = Outcome(), list(jobs)
+        outcome = Outcome()
         self._storage.require_room()
-        places: dict[str, _Place | CannotRun] = {SET: self._place(SET, jobs, outcome)}
+        places: dict[str, _Place | CannotRun] = {SET: self._prepare_place(SET, jobs, outcome)}
         # A TPU serves one process at a time, and a GPU may be small.
         wanted = 1 if self.has_device else min(os.cpu_count() or 1, _MOST_AT_ONCE)
         at_once = fitness.jobs_that_fit(wanted, has_xla="jaxlib" in outcome.installed[SET])
+        waiting = list(jobs)
         while waiting:
             unfinished = {job.name for job in waiting}
             ready = [job for job in waiting if job.unless_passed not in unfinished]
             waiting = [job for job in waiting if job.unless_passed in unfinished]
             due = [job for job in ready if _is_due(job, outcome.results)]
-            for name in sorted({job.environment for job in due} - places.keys()):
+            needed = {job.environment for job in due}
+            for name in sorted(needed - places.keys()):
                 try:
-                    places[name] = self._place(name, jobs, outcome)
+                    places[name] = self._prepare_place(name, jobs, outcome)
                 except CannotRun as refusal:
                     places[name] = refusal
-            for alone, threads in ((False, at_once), (True, 1)):
-                batch = [job for job in due if job.alone == alone]
-                outcome.results.update(self._run_all(batch, places, threads))
+            side_by_side = [job for job in due if not job.alone]
+            outcome.results.update(self._run_all(side_by_side, places, at_once))
+            one_by_one = [job for job in due if job.alone]
+            outcome.results.update(self._run_all(one_by_one, places, 1))
         return outcome
 
     @property
     def _storage(self) -> fitness.Storage:
         return self.storage or fitness.Storage(self.scratch, "use")
 
-    def _place(self, name: str, jobs: Sequence[Job], outcome: Outcome) -> _Place:
+    def _prepare_place(self, name: str, jobs: Sequence[Job], outcome: Outcome) -> _Place:
         interpreter = self.enter(name)
         fitness.require_loadable(interpreter.sites, self._storage)
         outcome.installed[name] = interpreter.installed
@@ -228,9 +225,8 @@ class Driver:
     def _run(self, job: Job, place: _Place, cancel: threading.Event) -> JobResult:
         with self._working_folder() as folder:
             result = self._run_in(folder, job, place, cancel)
-            if (
-                _has_failed(result) and not cancel.is_set()
-            ):  # While its files still take their room.
+            if _has_failed(result) and not cancel.is_set():
+                # This is done while the job's files still take their room.
                 self._require_still_fit(job, result, place)
         return result
 
@@ -256,38 +252,48 @@ class Driver:
 
     def _run_in(self, folder: str, job: Job, place: _Place, cancel: threading.Event) -> JobResult:
         python = [str(word) for word in place.interpreter.command]
-        env = {**self.env, **place.interpreter.env, **job.env, **job.inputs}
-        if self.device:
-            for variable, flags in devices.kept_flags(self.device).items():
-                env[variable] = f"{flags} {env.get(variable, '')}".strip()
+        env = self._variables_for(job, place)
         env["JAXBUILD_PROBE_PYTHON"] = json.dumps(python)
         order = json.dumps([job.name, job.arguments, job.env], sort_keys=True)
         state = self.state / hashlib.sha256(order.encode()).hexdigest()[:16]
         if job.resumable:
             state.mkdir(parents=True, exist_ok=True)
             env["JAXBUILD_STATE"] = str(state)
-        tail: deque[str] = deque(maxlen=_TAIL_LINES)
-        reported: list[str] = []
         reads = Path(f"{folder}.reads")
         env["JAXBUILD_READS"] = str(reads)
+        tail: deque[str] = deque(maxlen=child_process.TAIL_LINES)
+        reported: list[str] = []
 
         def on_line(line: str) -> None:
-            if progress := _PROGRESS.search(line):
+            progress = _PROGRESS.search(line)
+            if progress:
                 self.on_progress(job, int(progress[1]), int(progress[2]))
-            else:
-                tail.append(line)
-                reported.extend(line.split(MARK, 1)[1:])
+                return
+            tail.append(line)
+            if MARK in line:
+                reported.append(line.partition(MARK)[2])
 
         script = ["-X", "faulthandler", job.script, *job.arguments]
         command = [*place.enclosure.command, *python, *script]
-        process = _start(command, folder, {**env, **place.enclosure.env})
-        ended = _follow(process, on_line, job.timeout, cancel)
+        process = child_process.start(command, folder, {**env, **place.enclosure.env})
+        ended = child_process.follow(
+            process, on_line, timeout=job.timeout, cancel=cancel, stop=child_process.kill_group
+        )
         if ended and process.returncode >= 0:
             shutil.rmtree(state, ignore_errors=True)
         stopped_after = None if ended else job.timeout
         output = "\n".join(tail.copy())
-        read = reads.read_text("utf-8", "replace").splitlines() if reads.exists() else []
+        read = []
+        if reads.exists():
+            read = reads.read_text("utf-8", "replace").splitlines()
         return JobResult(process.returncode, output, reported, stopped_after, read=read)
+
+    def _variables_for(self, job: Job, place: _Place) -> dict[str, str]:
+        env = {**self.env, **place.interpreter.env, **job.env, **job.inputs}
+        if self.device:
+            for variable, flags in devices.kept_flags(self.device).items():
+                env[variable] = f"{flags} {env.get(variable, '')}".strip()
+        return env
 
 
 def _is_probe(job: Job) -> bool:
@@ -297,73 +303,17 @@ def _is_probe(job: Job) -> bool:
 
 def _has_failed(result: JobResult) -> bool:
     """A probe that reports a failed check still exits with 0."""
-    if any(map(_FAILED.search, result.reported)):
+    if any(_FAILED.search(line) for line in result.reported):
         return True
     return not result.ok and result.returncode != SKIPPED
 
 
 def _is_due(job: Job, results: Mapping[str, JobResult]) -> bool:
-    earlier = results.get(job.unless_passed or "")
-    return not job.unless_passed or bool(earlier and not earlier.ok)
-
-
-def _start(command: list[str], folder: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
-    try:
-        # Python under Wine cannot start if a standard stream is a regular file.
-        return subprocess.Popen(
-            command,
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except BlockingIOError:
-        raise
-    except OSError as error:
-        raise MachineLacks(
-            f"Cannot start {command[0]}: {error.strerror}.",
-            "Check that it is installed, executable and made for this machine.",
-        ) from error
-
-
-def _follow(
-    process: subprocess.Popen[bytes],
-    on_line: Callable[[str], None],
-    timeout: float,
-    cancel: threading.Event,
-) -> bool:
-    """Whether the process ended by itself. If not, it is killed with all that it started."""
-    reader = threading.Thread(target=read_lines, args=(process.stdout, on_line), daemon=True)
-    deadline = time.monotonic() + timeout
-    try:
-        reader.start()
-        while process.poll() is None and time.monotonic() < deadline and not cancel.is_set():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(0.05)
-    finally:
-        ended = process.poll() is not None
-        if not ended:
-            _kill(process)
-    reader.join(5)  # A daemon that the process left behind may hold the pipe open for ever.
-    return ended
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with suppress(OSError):
-        if sys.platform == "win32":
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-        else:
-            os.killpg(process.pid, signal.SIGKILL)
-    process.kill()
-    process.wait()
-
-
-def read_lines(pipe: IO[bytes], on_line: Callable[[str], None]) -> None:
-    with pipe:
-        while raw := pipe.readline(_LONGEST_LINE):
-            on_line(raw.decode(errors="replace").rstrip("\r\n"))
+    if not job.unless_passed:
+        return True
+    if job.unless_passed not in results:  # That job was left out too.
+        return False
+    return not results[job.unless_passed].ok
 
 
 def distributions_in(sites: Sequence[Path]) -> dict[str, metadata.Distribution]:

@@ -1,25 +1,21 @@
-"""The one place where jaxbuild starts a process."""
+"""Running a command with a log, with secrets hidden, and with time to stop gently."""
 
-import math
 import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO
 
 import psutil
 
-from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.urls import redact
-
-_TAIL_LINES = 200
-_LONGEST_LINE = 1 << 20
+from jaxbuild.target import child_process
 
 
 @dataclass(frozen=True)
@@ -57,77 +53,45 @@ def run(
     killed with all that it started. Ctrl-C reaches only the main thread, so a call on another
     needs `cancel`, which acts as a timeout when it is set.
     """
-    tail: deque[str] = deque(maxlen=_TAIL_LINES)
-    sinks: list[Callable[[str], object]] = [tail.append, *([on_line] if on_line else [])]
+    tail: deque[str] = deque(maxlen=child_process.TAIL_LINES)
+    log_stream: IO[str] | None = None
+    faults: list[Exception] = []
+
+    def take_line(line: str) -> None:
+        line = redact(line)
+        tail.append(line)
+        try:
+            if on_line:
+                on_line(line)
+            if log_stream:
+                log_stream.write(line + "\n")
+        except Exception as error:  # Reading goes on: a full pipe would block the process for ever.
+            if not faults:
+                faults.append(error)
+
     with ExitStack() as stack:
         if log:
             log.parent.mkdir(parents=True, exist_ok=True)
-            stream = stack.enter_context(log.open("a", encoding="utf-8", buffering=1))
-            sinks.append(lambda line: stream.write(line + "\n"))
+            log_stream = stack.enter_context(log.open("a", encoding="utf-8", buffering=1))
         process = _start(command, cwd, env)
-        faults: list[Exception] = []
-        reader = threading.Thread(target=_drain, args=(process.stdout, sinks, faults), daemon=True)
-        reader.start()
-        try:
-            timed_out = not _wait(process, timeout, cancel)
-        finally:
-            if process.poll() is None:
-                _stop(process, grace)
-            # A daemon that the process left behind may hold the pipe open for ever.
-            reader.join(5)
+        stop = partial(_stop_gently, grace=grace)
+        ended = child_process.follow(process, take_line, timeout=timeout, cancel=cancel, stop=stop)
     if faults:
         raise faults[0]
-    return Finished(process.returncode, "\n".join(tail.copy()), timed_out)
+    return Finished(process.returncode, "\n".join(tail.copy()), timed_out=not ended)
 
 
 def _start(
     command: Sequence[str | Path], cwd: Path, env: Mapping[str, str]
 ) -> subprocess.Popen[bytes]:
     try:
-        # Python under Wine cannot start if a standard stream is a regular file.
-        return subprocess.Popen(
-            [str(word) for word in command],
-            cwd=cwd,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise MachineLacks(
-            f"Cannot start {command[0]}: {error.strerror}.",
-            "Check that it is installed, executable and made for this machine.",
-        ) from error
+        return child_process.start(command, cwd, env)
+    except BlockingIOError as error:
+        raise child_process.cannot_start(command[0], error) from error
 
 
-def _wait(
-    process: subprocess.Popen[bytes], timeout: float | None, cancel: threading.Event | None
-) -> bool:
-    """Whether the process ended by itself."""
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    while time.monotonic() < deadline and not (cancel and cancel.is_set()):
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(0.05)
-            return True
-    return False
-
-
-def _drain(
-    pipe: IO[bytes], sinks: Sequence[Callable[[str], object]], faults: list[Exception]
-) -> None:
-    with pipe:
-        while raw := pipe.readline(_LONGEST_LINE):
-            line = redact(raw.decode(errors="replace").rstrip("\r\n"))
-            try:
-                for sink in sinks:
-                    sink(line)
-            except Exception as error:
-                # Keep reading: a full pipe would block the process for ever.
-                faults[:] = faults or [error]
-
-
-def _stop(process: subprocess.Popen[bytes], grace: float) -> None:
+def _stop_gently(process: subprocess.Popen[bytes], grace: float) -> None:
+    """It goes by descent, and so also kills a child that has left the process group."""
     descendants = []
     with suppress(psutil.Error):
         descendants = psutil.Process(process.pid).children(recursive=True)
