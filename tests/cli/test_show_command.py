@@ -16,6 +16,75 @@ def names(recipe):
     return [patch["name"] for patch in recipe["patches"]]
 
 
+def sections(text):
+    """The words under each title of a summary. Those of several recipes are joined."""
+    found = {}
+    for line in text.splitlines():
+        if line.startswith("--"):
+            break
+        if line[:14].strip():
+            words = found.setdefault(line[:14].strip(), [])
+        words += line[14:].split()
+    return {title: " ".join(words) for title, words in found.items()}
+
+
+def test_the_summary_of_every_shipped_platform_fits_one_screen(jaxbuild):
+    for platform in jaxbuild("list", "--json").json["platforms"]:
+        result = jaxbuild("show", platform["name"])
+        lines = result.out.splitlines()
+        assert result.code == 0
+        assert len(lines) <= 40, platform["name"]
+        assert max(map(len, lines)) <= 100, platform["name"]
+        shown = sections(result.out)
+        for recipe in platform["recipes"]:
+            assert recipe["summary"] in shown["Platform"]
+            assert recipe["releases"] in shown["Releases"]
+            assert recipe["proof"]["level"] in shown["Proof"]
+            assert set(recipe["wheels"]) <= set(shown["Wheels"].split())
+
+
+@pytest.mark.parametrize(
+    ("platform", "origin"),
+    [
+        ("linux-cpu", "jaxlib the published wheel"),
+        ("linux-noavx-cpu", "jaxlib made from conda-forge's packages"),
+        ("win-cuda11", "jaxlib compiled from source; --prebuilt"),
+        ("mac-arm64-mps", "jax-mps a third party's wheel"),
+        ("linux-tpu", "libtpu the published wheel (closed source)"),
+    ],
+)
+def test_the_summary_says_where_a_wheel_comes_from(jaxbuild, platform, origin):
+    assert origin in sections(jaxbuild("show", platform).out)["Wheels"]
+
+
+def test_the_summary_has_only_the_patches_and_issues_of_the_releases_that_it_is_for(jaxbuild):
+    every = sections(jaxbuild("show", "linux-cuda12").out)
+    assert "nvcc-namespace" in every["Patches"]
+    assert "ml-dtypes-bound" not in every["Patches"]  # It is for a release before the recipe's.
+    assert "jaxlib-with-executable-stack" in every["Known issues"]
+    assert "before-batched-tridiagonal" not in every["Known issues"]
+    one = sections(jaxbuild("show", "linux-cuda12", "--jax", "0.7.2").out)
+    assert "cusparse-gtsv" in one["Patches"]
+    assert "nvcc-namespace" not in one["Patches"]
+    assert "jaxlib-with-executable-stack" not in one["Known issues"]
+    assert "with the NVIDIA GPU solve, random, tridiagonal" in one["Checks"]
+
+
+def test_the_summary_of_a_users_recipe_names_its_files_and_hides_credentials(jaxbuild, tmp_path):
+    mine = write(tmp_path / "mine.toml", MINE)
+    text = jaxbuild("show", "linux-cuda12", "--jax", "0.7.2", "--recipes", tmp_path).out
+    shown = sections(text)
+    assert shown["Files"].startswith(str(mine))
+    assert "accelerators/cuda" in shown["Files"]
+    assert "https://****@example.com/simple" in shown["Wheels"]
+    assert "secret" not in text
+
+
+def test_all_does_not_change_the_json(jaxbuild):
+    command = ("show", "linux-cpu", "--json")
+    assert jaxbuild(*command, "--all").json == jaxbuild(*command).json
+
+
 def test_each_value_comes_with_the_file_that_set_it_last(jaxbuild, tmp_path):
     mine = write(tmp_path / "mine.toml", MINE)
     command = ("show", "linux-cuda12", "--jax", "0.7.2", "--recipes", tmp_path)
@@ -27,7 +96,7 @@ def test_each_value_comes_with_the_file_that_set_it_last(jaxbuild, tmp_path):
     assert values["checks.device.name"] == ("NVIDIA GPU", "recipes/accelerators/cuda.toml")
     assert values["wheels.jax"] == ({}, "recipes/parts/jax.toml")
     assert [v["version"] for key, (v, _) in values.items() if "trees" in key] == ["0.7.2"]
-    text = jaxbuild(*command).out
+    text = jaxbuild(*command, "--all").out
     assert '  # from recipes/accelerators/cuda.toml\n  name = "NVIDIA GPU"' in text
     assert "secret" not in text
 
@@ -43,8 +112,8 @@ def test_a_release_narrows_the_recipes_and_patches_and_applies_the_rules(jaxbuil
 
 
 @pytest.mark.parametrize("platform", ["linux-cuda12", "linux-iree", "win-cuda12", "win-cuda13"])
-def test_a_platform_is_shown_within_80_columns(jaxbuild, platform):
-    text = jaxbuild("show", platform).out
+def test_every_value_is_shown_within_80_columns(jaxbuild, platform):
+    text = jaxbuild("show", platform, "--all").out
     assert f'platform = "{platform}"' in text
     assert max(map(len, text.splitlines())) <= 80
 

@@ -31,7 +31,7 @@ _COMMANDS = {
     "kit": ("smoke_commands", "Pack a set and its checks for a machine with no network."),
     "audit": ("smoke_commands", "Inspect wheels without running them."),
     "list": ("catalog_commands", "List the platforms and how far each is proven."),
-    "show": ("catalog_commands", "Print a platform's merged recipe, with its patches and checks."),
+    "show": ("catalog_commands", "Print a summary of a platform's recipe."),
     "doctor": ("diagnosis_commands", "List what this machine lacks for a build."),
     "explain": ("diagnosis_commands", "Name the cause of a failure from its log."),
     "bisect": ("bisect_command", "Find the release that changed the result of a script."),
