@@ -22,9 +22,9 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.request import Request
 from jaxbuild.making.pairing import Gap
 from jaxbuild.making.planner import resolver_for
-from jaxbuild.making.releases import Request
 from jaxbuild.support.files import remove
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress

@@ -7,7 +7,7 @@ import pytest
 
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.ranges import VersionRange
-from jaxbuild.making.releases import parse_release
+from jaxbuild.formats.request import parse_release
 from jaxbuild.support.files import key_of
 
 PINS = Path(__file__).with_name("patch-digests.txt")

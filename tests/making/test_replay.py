@@ -9,13 +9,11 @@ import pytest
 
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.plan import describe
+from jaxbuild.formats.request import Request, SourceOptions
 from jaxbuild.formats.saved_plan import SavedPlan
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import ROUTES, make_wheels
-from jaxbuild.making.releases import Request
 from jaxbuild.making.replay import located, read_plan, save_plan
-from jaxbuild.making.source.bazelrc import BazelSettings
-from jaxbuild.making.source.source_build import SourceOptions
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
@@ -30,14 +28,14 @@ class Run:
     """One run of jaxbuild, with a cache of its own."""
 
     def __init__(self, cache, catalog, index=None, source=None):
-        self.catalog, self.cache, self.options = catalog, Cache(cache), {"source": source}
+        self.catalog, self.cache, self.options = catalog, Cache(cache), source or SourceOptions()
         self.settings = read_settings({**os.environ, **({"PIP_INDEX_URL": index} if index else {})})
 
     def fetcher(self):
         return Fetcher(self.settings, self.cache, Progress())
 
     def plan(self, name, release=None):
-        request = Request(self.catalog.platform(name), release, route_options=self.options)
+        request = Request(self.catalog.platform(name), release, source=self.options)
         with self.fetcher() as fetcher:
             return plan_for(request, self.catalog, fetcher, self.cache, Host.current())
 
@@ -119,9 +117,9 @@ def private_options(tmp_path, monkeypatch):
         cpu_baseline="native",
         gpu_architectures=("sm_86",),
         bazel_options=("--remote_header=key=hunter2", "--copt=-I/home/anna/include"),
-        site=BazelSettings(
-            Path("/home/anna/bazel"), tmp_path, "https://anna:hunter2@cache.invalid"
-        ),
+        bazel=Path("/home/anna/bazel"),
+        output_root=tmp_path,
+        remote_cache="https://anna:hunter2@cache.invalid",
     )
 
 

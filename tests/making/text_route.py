@@ -32,7 +32,7 @@ class TextRoute(ReproducibleRoute):
         file = f"{order.name}-{version}-py3-none-any.whl"
         return PlannedWheel(order.name, version, file, "text", (text,), steps=steps)
 
-    def prerequisites(self, steps, platform, route_options, cache):
+    def prerequisites(self, steps, platform, source, cache):
         return [Prerequisite("ink", self.ink, f"for {steps.module}", "Refill it.")]
 
     def write(self, wheel, inputs, out, python, cache):

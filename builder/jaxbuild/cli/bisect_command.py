@@ -19,7 +19,7 @@ from jaxbuild.cli.options import (
 from jaxbuild.cli.output import echo, print_json, print_table
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
-from jaxbuild.making.releases import Request
+from jaxbuild.formats.request import PatchChoice, Request
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.text import quote
 from jaxbuild.tools import variables
@@ -110,14 +110,13 @@ def bisect_command(
     host = Host.current()
     chosen = catalog.platform(platform or Platform.cpu_of(host).name)
     request = Request(chosen, None, Python.parse(python) if python else None)
-    request = replace(request, nightly_index=nightly_index)
+    request = replace(request, patches=PatchChoice(usual=patched), nightly_index=nightly_index)
     Tests(packages).check_packages(context)
     if out:
         check_replaceable(out)
     if unset := sorted(os.environ.keys() - variables.for_scripts(os.environ).keys()):
         context.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
-    tested = catalog if patched else replace(catalog, patches={})
-    bench = Bench(script, request, tested, context, host, packages, timeout)
+    bench = Bench(script, request, catalog, context, host, packages, timeout)
     boundary = find_boundary(bench, good, bad, nightlies=nightlies)
     if not as_json:
         _print_boundary(boundary)

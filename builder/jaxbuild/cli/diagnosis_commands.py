@@ -12,10 +12,8 @@ from jaxbuild.cli.options import FOLDER, catalog_options, json_option, platform_
 from jaxbuild.cli.output import echo, print_json, print_table
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
-from jaxbuild.making.releases import Request
-from jaxbuild.making.source.bazelrc import BazelSettings
+from jaxbuild.formats.request import Request, SourceOptions
 from jaxbuild.making.source.machine import HostResources
-from jaxbuild.making.source.source_build import SourceOptions
 from jaxbuild.support.errors import ExitCode
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.known_failures import Diagnosis, diagnose, diagnose_stream
@@ -54,8 +52,8 @@ def doctor_command(
     """
     computer = HostResources.current()
     chosen = catalog.platform(Platform.cpu_of(computer.host).name if platform is None else platform)
-    source = SourceOptions(from_source=from_source, site=BazelSettings(output_root=root))
-    request = Request(chosen, release, route_options={"source": source})
+    source = SourceOptions(from_source=from_source, output_root=root)
+    request = Request(chosen, release, source=source)
     found = examine(request, catalog, Cache.locate(os.environ), computer.host)
     lacking = [finding.name for finding in found.findings if finding.status == "lacking"]
     if as_json:

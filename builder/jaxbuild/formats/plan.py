@@ -17,6 +17,7 @@ from jaxbuild.formats.report import (
     origins,
     skipped_patches,
 )
+from jaxbuild.formats.request import SourceOptions
 from jaxbuild.support.host import Python
 from jaxbuild.support.urls import public_url
 
@@ -59,7 +60,7 @@ class Plan:
     """Choices that the user should know of, such as another Python than the running one."""
     skipped: tuple[Patch, ...] = ()
     """The recipe's patches that the user left out, or that a lock lacks."""
-    route_options: Mapping[str, object] = field(default_factory=dict, repr=False)
+    source: SourceOptions = field(default_factory=SourceOptions, repr=False)
     """The request's. They belong to this machine and this run, and are never saved."""
 
     @property

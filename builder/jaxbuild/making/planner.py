@@ -11,10 +11,11 @@ from jaxbuild.formats.catalog.patches import Patch, PatchFile
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog, refuse_incomplete
 from jaxbuild.formats.plan import Plan, PlannedWheel
+from jaxbuild.formats.request import Request
 from jaxbuild.making.candidates import Candidates
 from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.registry import ROUTES, assign_routes, by_route, route_named
-from jaxbuild.making.releases import Request, Resolution, Resolver
+from jaxbuild.making.releases import Resolution, Resolver
 from jaxbuild.making.route import Order, Outline
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host, Python
@@ -36,15 +37,15 @@ def plan_for(
         patches=(*found.patches, *(_override(recipe, wheel) for wheel in overridden)),
         versions={wheel.name: wheel.version for wheel in found.wheels},
     )
-    refuse_incomplete(outline.patches, outline.versions, request.skip_patches)
+    refuse_incomplete(outline.patches, outline.versions, request.patches.skipped)
     if request.prebuilt:
         _refuse_compiling(outline)
     wheels = _plan_wheels(outline, found, fetcher)
     notes = [*found.notes, *(_override_note(recipe, wheel) for wheel in overridden)]
     for name, route in ROUTES.items():
         notes += route.notes(outline, [wheel.name for wheel in wheels if wheel.route == name])
-    skipped = tuple(p for p in catalog.patches_for(recipe) if p.name in request.skip_patches)
-    recipe, options = amended(recipe, wheels), request.route_options
+    skipped = request.patches.left_out(recipe, catalog)
+    recipe, options = amended(recipe, wheels), request.source
     return Plan(recipe, found.release, found.python, wheels, tuple(notes), skipped, options)
 
 
@@ -64,7 +65,7 @@ def _as_requested(recipe: Recipe, request: Request, host: Host) -> Recipe:
     """A wheel that the user asks to compile is not limited to the releases of conda-forge."""
     if not (recipe.conda and recipe.source and recipe.platform == request.platform):
         return recipe
-    routes = assign_routes(Outline(recipe, None, host.python, (), 0, request.route_options))
+    routes = assign_routes(Outline(recipe, None, host.python, (), 0, request.source))
     wheels = {
         name: rule.model_copy(update={"route": None}) if routes.get(name) == "source" else rule
         for name, rule in recipe.wheels.items()
@@ -82,8 +83,8 @@ def outline_of(
     request: Request, catalog: Catalog, recipe: Recipe, release: Version | None, python: Python
 ) -> Outline:
     revision = catalog.revision if request.revision is None else request.revision
-    patches = request.patches_for(recipe, catalog)
-    return Outline(recipe, release, python, patches, revision, request.route_options)
+    patches = request.patches.applied(recipe, catalog)
+    return Outline(recipe, release, python, patches, revision, request.source)
 
 
 def amended(recipe: Recipe, wheels: Sequence[PlannedWheel]) -> Recipe:

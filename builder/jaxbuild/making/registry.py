@@ -1,6 +1,6 @@
 """The routes by name: which of them makes each wheel of a set, and making the wheels."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from jaxbuild.formats.plan import Plan
@@ -47,10 +47,15 @@ def by_route(routes: Mapping[str, str]) -> dict[Route[Any], list[str]]:
     return grouped
 
 
-def make_wheels(plan: Plan, context: Context) -> list[BuiltWheel]:
-    """In the plan's order. One wheel is patched while the others download."""
-    planned = {wheel.name: wheel for wheel in plan.wheels}
-    groups = by_route({wheel.name: wheel.route for wheel in plan.wheels})
+def make_wheels(
+    plan: Plan, context: Context, only: Collection[str] | None = None
+) -> list[BuiltWheel]:
+    """The plan's wheels, or those that `only` names, in the plan's order.
+
+    One wheel is patched while the others download.
+    """
+    planned = {wheel.name: wheel for wheel in plan.wheels if only is None or wheel.name in only}
+    groups = by_route({name: wheel.route for name, wheel in planned.items()})
     for route, names in groups.items():
         try:
             route.require(planned[names[0]].steps, plan, context.cache, context.settings)

@@ -1,18 +1,17 @@
 """From a request to one release, one Python and their wheels."""
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.request import Moving, Request
 from jaxbuild.making.candidates import Candidates, is_offered
 from jaxbuild.making.pairing import Chosen, Gap, Pairing
 from jaxbuild.support.errors import BadInput, DownloadFailed
@@ -24,42 +23,6 @@ from jaxbuild.tools.compatibility import Target
 _OLDEST_PYTHON = 7
 _PYTHONS_AHEAD = 8
 _BATCH = 8
-
-
-class Moving(StrEnum):
-    """A release that only an index can name."""
-
-    LATEST = "latest"
-    """The newest that a recipe covers, and that is neither yanked nor a pre-release."""
-    NIGHTLY = "nightly"
-    """The newest development release that a recipe covers."""
-
-
-@dataclass(frozen=True)
-class Request:
-    platform: Platform
-    release: str | None = None
-    """A version, `latest` or `nightly`; None for the recipe's default."""
-    python: Python | None = None
-    """None for the running Python, or the nearest that has wheels."""
-    revision: int | None = None
-    skip_patches: frozenset[str] = frozenset()
-    nightly_index: str | None = None
-    prebuilt: bool = False
-    """Whether to take a third party's builds of the wheels that would be compiled."""
-    pins: Mapping[str, str | None] = field(default_factory=dict)
-    """Files to choose again, with their hashes, even if there are newer ones."""
-    route_options: Mapping[str, object] = field(default_factory=dict, repr=False)
-    """By the name of a route, that route's own options."""
-
-    def wanted(self, catalog: Catalog) -> Version | Moving:
-        if text := (self.release or "").strip():
-            return parse_release(text)
-        defaults = (recipe.default_release for recipe in catalog.recipes_for(self.platform))
-        return next(filter(None, defaults), Moving.LATEST)
-
-    def patches_for(self, recipe: Recipe, catalog: Catalog) -> tuple[Patch, ...]:
-        return tuple(p for p in catalog.patches_for(recipe) if p.name not in self.skip_patches)
 
 
 @dataclass(frozen=True)
@@ -91,8 +54,7 @@ class Resolver:
         self.candidates = candidates
         self._recipes = catalog.recipes_for(request.platform)
         self._python = request.python or host.python
-        for name in request.skip_patches:
-            catalog.patch(name)
+        request.patches.refuse_unknown(catalog)
 
     def resolve(self) -> Resolution:
         releases = self.meant_by(self._request.wanted(self._catalog))
@@ -166,7 +128,7 @@ class Resolver:
             return Gap(f"its recipe is for Python {_listed(recipe.pythons)}")
         self.candidates.prefetch(recipe, nightly=release.is_devrelease)
         target = Target(recipe.platform, python)
-        patches = self._request.patches_for(recipe, self._catalog)
+        patches = self._request.patches.applied(recipe, self._catalog)
         try:
             return Pairing(recipe, release, target, patches, self.candidates, reads_sdists).choose()
         except Gap as gap:
@@ -217,7 +179,7 @@ class Resolver:
     def _complete(self, release: Version, wheels: tuple[Chosen, ...], python: Python) -> Resolution:
         recipe = self._catalog.recipe_for(self._request.platform, release)
         assert recipe
-        patches = self._request.patches_for(recipe, self._catalog)
+        patches = self._request.patches.applied(recipe, self._catalog)
         self._check_targets(patches)
         if wheels[0].version == release:
             release = wheels[0].version  # As upstream spells it: 0.7.0, though 0.7 was asked for.
@@ -284,22 +246,6 @@ def recipe_for(catalog: Catalog, platform: Platform, release: Version | Moving) 
     if isinstance(release, Version):
         return catalog.recipe_for(platform, release)
     return next((r for r in catalog.recipes_for(platform) if r.releases.is_endless), None)
-
-
-def parse_release(text: str) -> Version | Moving:
-    with suppress(ValueError):
-        return Moving(text.strip().lower())
-    try:
-        version = Version(text.strip())
-    except InvalidVersion as error:
-        raise BadInput(
-            f"'{text}' is not a release.", "Give a version such as 0.7.2, `latest` or `nightly`."
-        ) from error
-    if version.local:
-        raise BadInput(
-            f"'{text}' has a local version.", f"Name upstream's release: {version.public}."
-        )
-    return version
 
 
 def _by_nearness(releases: Iterable[Version], wanted: Version) -> list[Version]:

@@ -4,7 +4,6 @@ Reading finds the recipe and the patches in the catalog, and refuses a patch tha
 that could be private is not saved; `located` finds it again.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel
 from jaxbuild.formats.privacy import is_public
+from jaxbuild.formats.request import Request, SourceOptions
 from jaxbuild.formats.saved_plan import (
     SavedInput,
     SavedPatch,
@@ -25,7 +25,6 @@ from jaxbuild.formats.saved_plan import (
 )
 from jaxbuild.making.planner import amended, prepared
 from jaxbuild.making.registry import route_named
-from jaxbuild.making.releases import Request
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.tools.cache import Cache
@@ -46,10 +45,8 @@ def save_plan(plan: Plan) -> SavedPlan:
     )
 
 
-def read_plan(
-    saved: SavedPlan, catalog: Catalog, cache: Cache, route_options: Mapping[str, object]
-) -> Plan:
-    """`route_options` are those of this run, as in a request."""
+def read_plan(saved: SavedPlan, catalog: Catalog, cache: Cache, source: SourceOptions) -> Plan:
+    """`source` has the options of this run, as in a request."""
     recipe = recipe_of(saved, catalog)
     if not recipe:
         names = ", ".join(wheel.name for wheel in saved.wheels)
@@ -60,7 +57,7 @@ def read_plan(
         )
     if changed := changed_patches(saved, catalog):
         raise BadInput(f"The patch {changed[0]} has changed since it was locked.", _AGAIN)
-    request = Request(saved.platform, str(saved.release), route_options=route_options)
+    request = Request(saved.platform, str(saved.release), source=source)
     wheels = tuple(_read_wheel(wheel, catalog) for wheel in saved.wheels)
     return Plan(
         amended(_with_only(recipe, saved), wheels),
@@ -69,7 +66,7 @@ def read_plan(
         wheels,
         saved.notes,
         tuple(catalog.patches[name] for name in saved.skipped if name in catalog.patches),
-        prepared(request, catalog, cache).route_options,
+        prepared(request, catalog, cache).source,
     )
 
 

@@ -14,7 +14,7 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel, Steps
-from jaxbuild.making.releases import Request
+from jaxbuild.formats.request import Request, SourceOptions
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Python
@@ -37,7 +37,7 @@ class Outline:
     python: Python
     patches: tuple[Patch, ...]
     revision: int
-    route_options: Mapping[str, object]
+    source: SourceOptions
     versions: Mapping[str, Version] = field(default_factory=dict)
     """Of each wheel. Empty where no index was asked."""
 
@@ -115,7 +115,7 @@ class Route(ABC, Generic[S]):
         return recipe
 
     def prerequisites(
-        self, steps: S, platform: Platform, route_options: Mapping[str, object], cache: Cache
+        self, steps: S, platform: Platform, source: SourceOptions, cache: Cache
     ) -> list[Prerequisite]:
         """What the steps need of this machine, and whether each is there."""
         return []
@@ -123,7 +123,7 @@ class Route(ABC, Generic[S]):
     def require(self, steps: S, plan: Plan, cache: Cache, settings: Settings) -> None:
         """Say all that the machine lacks, before anything is downloaded."""
         platform = plan.recipe.platform
-        found = self.prerequisites(steps, platform, plan.route_options, cache)
+        found = self.prerequisites(steps, platform, plan.source, cache)
         refuse_lacking(found, f"build {platform}")
 
     @abstractmethod

@@ -27,9 +27,7 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.catalog.source_table import CpuBaseline, bazel_option
 from jaxbuild.formats.check_scripts import scripts_from
 from jaxbuild.formats.report import ConformanceLevel, Evidence, Option
-from jaxbuild.making.releases import Request
-from jaxbuild.making.source.bazelrc import BazelSettings
-from jaxbuild.making.source.source_build import SourceOptions
+from jaxbuild.formats.request import PatchChoice, Request, SourceOptions
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import with_home
 from jaxbuild.support.host import Host, Python
@@ -208,12 +206,10 @@ class BuildOptions(BaseModel):
             gpu_architectures=self.gpu_arch,
             cpu_baseline=self.cpu_baseline,
             bazel_options=self.bazel_option,
-            site=BazelSettings(
-                self.bazel,
-                self.output_root,
-                self.remote_cache or None,
-                self.remote_executor or None,
-            ),
+            bazel=self.bazel,
+            output_root=self.output_root,
+            remote_cache=self.remote_cache or None,
+            remote_executor=self.remote_executor or None,
             container=self.portable() if self.container else None,
             in_container=self.in_container,
         )
@@ -222,8 +218,8 @@ class BuildOptions(BaseModel):
             release=self.jax,
             python=self.python,
             revision=self.revision,
-            skip_patches=frozenset(self.skip_patch),
+            patches=PatchChoice(skipped=frozenset(self.skip_patch)),
             nightly_index=self.nightly_index,
             prebuilt=self.prebuilt,
-            route_options={"source": source},
+            source=source,
         )

@@ -16,9 +16,10 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.privacy import hide_private, without_private_urls
 from jaxbuild.formats.report import Blame, Check, Report
+from jaxbuild.formats.request import Moving, Request, parse_release
 from jaxbuild.formats.set_folder import FAILED_REPORT, PYLOCK, REPORT, pylock, write_report
 from jaxbuild.making.planner import plan_for
-from jaxbuild.making.releases import Moving, Request, parse_release, recipe_for
+from jaxbuild.making.releases import recipe_for
 from jaxbuild.making.replay import save_plan
 from jaxbuild.support.errors import BadInput, DownloadFailed, ExitCode, JaxbuildError
 from jaxbuild.support.files import write_text

@@ -8,9 +8,10 @@ from packaging.version import Version
 from jaxbuild.checking.runners import load_isolation, runner_for
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.request import Moving, Request
 from jaxbuild.making.planner import outline_of, prepared
 from jaxbuild.making.registry import assign_routes, by_route
-from jaxbuild.making.releases import Moving, Request, recipe_for
+from jaxbuild.making.releases import recipe_for
 from jaxbuild.making.route import Prerequisite
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.host import Host
@@ -37,7 +38,7 @@ def examine(request: Request, catalog: Catalog, cache: Cache, host: Host) -> Exa
     for route, names in by_route(routes).items():
         steps = route.steps(outline, names)
         notes += route.notes(outline, names)
-        findings += route.prerequisites(steps, recipe.platform, request.route_options, cache)
+        findings += route.prerequisites(steps, recipe.platform, request.source, cache)
     advice = recipe.prebuilt_advice(release)
     if advice and any(found.status == "lacking" for found in findings):
         notes.insert(0, advice)

@@ -1,7 +1,7 @@
 """Wheels that came without a report: what they are for, and what they need beside them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
@@ -12,9 +12,9 @@ from packaging.version import Version
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog, release_in
+from jaxbuild.formats.request import NO_PATCHES, Request
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
-from jaxbuild.making.releases import Request
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host, Python
 from jaxbuild.tools.compatibility import pythons_for
@@ -82,14 +82,15 @@ def companions(
 
     remedy = f"Name the wheel of {' and '.join(missing)} too."
     release = release_in(versions, recipe)
-    request = Request(recipe.platform, str(release) if release else None, python)
+    request = Request(
+        recipe.platform, str(release) if release else None, python, patches=NO_PATCHES
+    )
     try:
-        plan = plan_for(request, replace(catalog, patches={}), context.fetcher, context.cache, host)
+        plan = plan_for(request, catalog, context.fetcher, context.cache, host)
     except BadInput as error:
         raise BadInput(
             f"Cannot find the other wheels of the set. {error.message}", remedy
         ) from error
-    wanted = tuple(wheel for wheel in plan.wheels if wheel.name in missing)
-    if any(wheel.route == "source" for wheel in wanted):
+    if any(wheel.route == "source" for wheel in plan.wheels if wheel.name in missing):
         raise BadInput(f"Upstream publishes no such set for {recipe.platform}.", remedy)
-    return [made.path for made in make_wheels(replace(plan, wheels=wanted), context)]
+    return [made.path for made in make_wheels(plan, context, only=missing)]

@@ -1,6 +1,5 @@
 """The values that the conformance check expects, computed with upstream's stock CPU wheels."""
 
-from dataclasses import replace
 from pathlib import Path
 
 from jaxbuild.checking.conformance import NAME, conformance_job
@@ -12,9 +11,9 @@ from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.patches import RequirementsEdit
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.report import ConformanceLevel
+from jaxbuild.formats.request import NO_PATCHES, Request
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
-from jaxbuild.making.releases import Request
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.files import key_of, sha256_of
 from jaxbuild.support.host import Host
@@ -47,9 +46,12 @@ def _stock_testbed(plan: SmokePlan, context: Context, host: Host) -> Testbed:
     """The release's CPU wheels for this machine. No recipe or patch of the user's changes them."""
     catalog, platform = load_catalog(), Platform.cpu_of(host)
     request = Request(
-        catalog.platform(platform.name), str(plan.release), nightly_index=plan.tests.nightly_index
+        catalog.platform(platform.name),
+        str(plan.release),
+        patches=NO_PATCHES,
+        nightly_index=plan.tests.nightly_index,
     )
-    stock = plan_for(request, replace(catalog, patches={}), context.fetcher, context.cache, host)
+    stock = plan_for(request, catalog, context.fetcher, context.cache, host)
     if any(wheel.route not in ("pin", "sdist") for wheel in stock.wheels):
         raise MachineLacks(f"Upstream publishes no {plan.release} for {platform}.", "")
     wheels = {made.path: made.sha256 for made in make_wheels(stock, context)}

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from jaxbuild.making.source.checkouts import LocalTree
+from jaxbuild.making.source.checkouts import copy_local_tree, read_local_tree
 from jaxbuild.support.errors import BadInput
 
 SHA256 = "ab" * 32
@@ -24,12 +24,12 @@ def test_a_copy_keeps_modes_and_inner_links_and_notices_a_change(tmp_path):
     (tree / "a/run.sh").chmod(0o700)
     (tree / "inner").symlink_to(tree / "a/run.sh")
     (tree / "outer").symlink_to(tmp_path)
-    local = LocalTree.read(tree)
+    local = read_local_tree(tree)
 
-    local.copy_to(copy)
+    copy_local_tree(local, copy)
 
     assert local.left_out == ("outer",) and not (copy / "outer").exists()
     assert (copy / "inner").resolve() == copy / "a/run.sh" and os.access(copy / "inner", os.X_OK)
     (tree / "WORKSPACE").write_text("changed")
     with pytest.raises(BadInput, match="changed while"):
-        local.copy_to(copy)
+        copy_local_tree(local, copy)

@@ -11,8 +11,8 @@ from packaging.version import Version
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.request import Request
 from jaxbuild.making.planner import plan_for
-from jaxbuild.making.releases import Request
 from jaxbuild.making.sdist import SdistRoute
 from jaxbuild.support.host import Host
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in

@@ -192,7 +192,7 @@ def test_a_compiled_set_survives_the_lock_file(tmp_path, platform, jax):
     entry = LockedSet(asked="a", name="a", revision=1, plan=save_plan(plan), **empty)
     Lock(schema=2, jaxbuild="1", revision=1, sets=[entry]).write(project.lock_path)
     saved = Lock.read(project.lock_path).sets[0].plan
-    again = read_plan(saved, load_catalog(), current_cache(), plan.route_options)
+    again = read_plan(saved, load_catalog(), current_cache(), plan.source)
     assert [wheel.steps for wheel in again.wheels] == [wheel.steps for wheel in plan.wheels]
     assert describe(again).wheels[1].command == describe(plan).wheels[1].command
 

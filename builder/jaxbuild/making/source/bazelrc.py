@@ -4,14 +4,13 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from jaxbuild.formats.catalog.source_table import Era, Source
+from jaxbuild.formats.request import SourceOptions, netrc_entry
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.text import suggest
-from jaxbuild.support.urls import check_address, public_url, redact
+from jaxbuild.support.urls import public_url, redact
 from jaxbuild.tools.download.settings import Settings
 
 _LEAVES_OUTPUT_ALONE = re.compile(
@@ -43,37 +42,26 @@ BASE_OPTIONS = (
 _STARTUP = re.compile(r"--(output_user_root|output_base|max_idle_secs|host_jvm_args)=")
 
 
-@dataclass(frozen=True)
-class BazelSettings:
-    bazel: Path | None = None
-    """The user's own Bazel or bazelisk."""
-    output_root: Path | None = None
-    remote_cache: str | None = field(default=None, repr=False)
-    remote_executor: str | None = field(default=None, repr=False)
+def job_options(source: SourceOptions) -> list[str]:
+    """Where Bazel does its work. No logins, since Bazel copies its options into its own logs."""
+    options = []
+    if source.remote_cache:
+        options.append(f"--remote_cache={public_url(source.remote_cache)}")
+    if not source.remote_executor:
+        return [*options, "--jobs={jobs}"]
+    return [
+        *options,
+        f"--remote_executor={public_url(source.remote_executor)}",
+        f"--jobs={_REMOTE_JOBS}",
+        # JAX's own settings keep every action on this machine.
+        "--spawn_strategy=remote,local",
+        "--strategy=Genrule=remote,local",
+    ]
 
-    def __post_init__(self) -> None:
-        _check_remote("--remote-cache", self.remote_cache, ("grpc", "grpcs", "http", "https"))
-        _check_remote("--remote-executor", self.remote_executor, ("grpc", "grpcs"))
 
-    @property
-    def addresses(self) -> list[str]:
-        """With their logins."""
-        return [address for address in (self.remote_cache, self.remote_executor) if address]
-
-    @property
-    def options(self) -> list[str]:
-        """Without logins, since Bazel copies its options into logs of its own."""
-        options = [f"--remote_cache={public_url(self.remote_cache)}"] if self.remote_cache else []
-        if not self.remote_executor:
-            return [*options, "--jobs={jobs}"]
-        return [
-            *options,
-            f"--remote_executor={public_url(self.remote_executor)}",
-            f"--jobs={_REMOTE_JOBS}",
-            # JAX's own settings keep every action on this machine.
-            "--spawn_strategy=remote,local",
-            "--strategy=Genrule=remote,local",
-        ]
+def output_options(source: SourceOptions) -> list[str]:
+    """The user's Bazel options that can change the wheels, without their secrets."""
+    return [shown(option) for option in source.bazel_options if changes_output(option)]
 
 
 def changes_output(option: str) -> bool:
@@ -84,27 +72,6 @@ def shown(option: str) -> str:
     """A user's Bazel option without its secrets."""
     header = _HEADER.fullmatch(option)
     return f"{header[1]}****" if header else redact(option)
-
-
-def netrc_entry(address: str) -> str | None:
-    """The address's login as Bazel reads logins, if it has one that can be written so."""
-    parts = urlsplit(address)
-    user, password = (unquote(word or "") for word in (parts.username, parts.password))
-    if all(re.fullmatch(r"[^\s#]\S*", word) for word in (user, password)):
-        return f"machine {parts.hostname} login {user} password {password}"
-    return None
-
-
-def _check_remote(option: str, address: str | None, schemes: tuple[str, ...]) -> None:
-    if address is None:
-        return
-    check_address(address, f"The URL given to {option}", schemes, plain=True)
-    if urlsplit(address).username is not None and not netrc_entry(address):
-        raise BadInput(
-            f"Bazel cannot use the credentials in {option}.",
-            "Give both a user and a password, with no spaces. A token can go in "
-            "--bazel-option=--remote_header=NAME=VALUE.",
-        )
 
 
 def command_for(source: Source, era: Era | None, facts: Mapping[str, bool]) -> list[str]:

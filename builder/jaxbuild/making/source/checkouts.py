@@ -1,18 +1,16 @@
 """Getting source into a folder: an archive by its sha256, a git commit, or a user's own tree."""
 
-import hashlib
 import os
 import re
 import shutil
 import stat
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
 from urllib.parse import unquote, urlsplit
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.source_table import Origin
+from jaxbuild.formats.request import LocalTree
 from jaxbuild.support.errors import BadInput, DownloadFailed, MachineLacks
 from jaxbuild.support.files import remove, sha256_of
 from jaxbuild.support.urls import public_url
@@ -124,48 +122,35 @@ def _environment(url: str, repository: Path, settings: Settings) -> dict[str, st
     return env | quiet | {"GIT_CONFIG_COUNT": str(count), "GIT_DIR": str(repository)}
 
 
-@dataclass(frozen=True)
-class LocalTree:
-    root: Path
-    entries: tuple[tuple[str, str], ...] = field(repr=False)
-    """Each path, with its hash and executable bit, or with where it links to."""
-    left_out: tuple[str, ...]
-    """Links that lead out of the folder, to content that the label would not cover."""
+def read_local_tree(folder: Path, skipped: Collection[Path] = ()) -> LocalTree:
+    root = folder.resolve()
+    if not any((root / name).is_file() for name in WORKSPACE_FILES):
+        raise BadInput(
+            f"{folder} has no WORKSPACE or MODULE.bazel, so Bazel cannot build it.",
+            "Give --source the top folder of a checkout.",
+        )
+    entries, left_out = [], []
+    for path in _walk(root, {root / "dist", *skipped}):
+        name = path.relative_to(root).as_posix()
+        if not path.is_symlink() or Path(os.path.realpath(path)).is_relative_to(root):
+            entries.append((name, _content(path)))
+        elif not name.startswith("bazel-"):
+            left_out.append(name)
+    return LocalTree(root, tuple(sorted(entries)), tuple(left_out))
 
-    @classmethod
-    def read(cls, folder: Path, skipped: Collection[Path] = ()) -> Self:
-        root = folder.resolve()
-        if not any((root / name).is_file() for name in WORKSPACE_FILES):
-            raise BadInput(
-                f"{folder} has no WORKSPACE or MODULE.bazel, so Bazel cannot build it.",
-                "Give --source the top folder of a checkout.",
-            )
-        entries, left_out = [], []
-        for path in _walk(root, {root / "dist", *skipped}):
-            name = path.relative_to(root).as_posix()
-            if not path.is_symlink() or Path(os.path.realpath(path)).is_relative_to(root):
-                entries.append((name, _content(path)))
-            elif not name.startswith("bazel-"):
-                left_out.append(name)
-        return cls(root, tuple(sorted(entries)), tuple(left_out))
 
-    @property
-    def sha256(self) -> str:
-        listing = "".join(f"{path}\0{content}\0" for path, content in self.entries)
-        return hashlib.sha256(os.fsencode(listing)).hexdigest()
-
-    def copy_to(self, folder: Path) -> None:
-        remove(folder)
-        for name, content in self.entries:
-            source, copy = self.root / name, folder / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            if content.startswith("-> "):
-                copy.symlink_to(Path(content[3:]), target_is_directory=source.is_dir())
-                continue
-            shutil.copyfile(source, copy)
-            copy.chmod(0o755 if content.endswith("x") else 0o644)
-            if _content(copy) != content:
-                raise BadInput(f"{source} changed while it was read.", "Run the command again.")
+def copy_local_tree(tree: LocalTree, folder: Path) -> None:
+    remove(folder)
+    for name, content in tree.entries:
+        source, copy = tree.root / name, folder / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if content.startswith("-> "):
+            copy.symlink_to(Path(content[3:]), target_is_directory=source.is_dir())
+            continue
+        shutil.copyfile(source, copy)
+        copy.chmod(0o755 if content.endswith("x") else 0o644)
+        if _content(copy) != content:
+            raise BadInput(f"{source} changed while it was read.", "Run the command again.")
 
 
 def _walk(folder: Path, skipped: Collection[Path]) -> Iterator[Path]:

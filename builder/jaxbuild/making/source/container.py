@@ -16,7 +16,7 @@ import tomlkit
 from jaxbuild.formats.catalog.documents import PATCHES, RECIPES
 from jaxbuild.formats.plan import Plan, PlannedWheel
 from jaxbuild.making.route import BuiltWheel
-from jaxbuild.making.source.source_build import SourceOptions, SourceSteps
+from jaxbuild.making.source.source_build import SourceSteps
 from jaxbuild.support.errors import BadInput, BuildFailed, MachineLacks
 from jaxbuild.support.files import sha256_of, with_home
 from jaxbuild.support.host import Host, Python
@@ -85,7 +85,7 @@ def build_in_container(
 
 
 def _pyproject(wheel: PlannedWheel, steps: SourceSteps, plan: Plan, engine: str) -> str:
-    options = SourceOptions.among(plan.route_options).container or {}
+    options = plan.source.container or {}
     settings = {key: _in_container(value) for key, value in options.items()}
     settings |= {"platform": plan.recipe.platform.name, "jax": str(plan.release)}
     settings |= {"python": str(plan.python), "revision": revision_of(wheel.version)}

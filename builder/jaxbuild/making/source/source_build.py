@@ -1,10 +1,7 @@
-"""What a user can ask of a build from source, and all that such a build will do."""
+"""All that a build from source will do, as a plan holds it."""
 
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Self
 
 from packaging.version import Version
 
@@ -14,44 +11,17 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.source_table import CpuBaseline, HostRequirements, Origin, Source
 from jaxbuild.formats.plan import Plan, Steps
 from jaxbuild.formats.report import SourceRecord
+from jaxbuild.formats.request import LocalTree, SourceOptions
 from jaxbuild.making.source.bazelrc import (
     BASE_OPTIONS,
-    BazelSettings,
-    changes_output,
+    job_options,
     line_for,
+    output_options,
     shown,
 )
-from jaxbuild.making.source.checkouts import LocalTree
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of
 from jaxbuild.support.urls import public_url
-
-
-@dataclass(frozen=True)
-class SourceOptions:
-    from_source: bool = False
-    analyze: bool = False
-    folder: Path | None = None
-    gpu_architectures: tuple[str, ...] = ()
-    cpu_baseline: CpuBaseline | None = None
-    bazel_options: tuple[str, ...] = field(default=(), repr=False)
-    site: BazelSettings = field(default_factory=BazelSettings)
-    container: Mapping[str, object] | None = field(default=None, repr=False)
-    """To build in a container: the options by their long names, for the jaxbuild in it."""
-    in_container: bool = False
-    """This is that jaxbuild."""
-    local: LocalTree | None = None
-    """What `folder` holds, once the route has read it."""
-
-    @classmethod
-    def among(cls, route_options: Mapping[str, object]) -> Self:
-        options = route_options.get("source")
-        return options if isinstance(options, cls) else cls()
-
-    @property
-    def output_options(self) -> list[str]:
-        """The user's Bazel options that can change the wheels, without their secrets."""
-        return [shown(option) for option in self.bazel_options if changes_output(option)]
 
 
 class SourceSteps(Steps):
@@ -78,15 +48,15 @@ class SourceSteps(Steps):
     """Whether the user chose the baseline."""
     machine: HostRequirements
 
-    def templates(self, site: BazelSettings) -> tuple[str, ...]:
+    def templates(self, options: SourceOptions) -> tuple[str, ...]:
         """Bazel's options, but for the user's and for those that replace a repository."""
         # This is how a repository rule learns that another Python is behind the same path.
         python = [] if self.packages is None else ["--repo_env=PYTHON_LIB_PATH={python_lib}"]
-        return (*BASE_OPTIONS, *site.options, *python, *self.options)
+        return (*BASE_OPTIONS, *job_options(options), *python, *self.options)
 
     def changed_pins(self, plan: Plan) -> list[str]:
         """The names of those that the plan's recipe and options no longer give."""
-        options = SourceOptions.among(plan.route_options)
+        options = plan.source
         pins = pins_of(plan.recipe, self.version, options, self.cpu_baseline)
         return sorted({name for name, _ in pins.items() ^ self.pins.items()})
 
@@ -94,11 +64,11 @@ class SourceSteps(Steps):
         return {"command": self.command, "source": self.record(plan)}
 
     def record(self, plan: Plan) -> SourceRecord:
-        source, options = source_of(plan.recipe), SourceOptions.among(plan.route_options)
+        source, options = source_of(plan.recipe), plan.source
         origins = origins_of(plan.recipe, self.version, options)
         needs = self.machine.model_dump(mode="json", include=_NEEDS, exclude_defaults=True)
         programs = [tool.programs[0] for tool in self.machine.tools.values() if tool.required]
-        bazelrc = map(shown, (*self.templates(options.site), *options.bazel_options))
+        bazelrc = map(shown, (*self.templates(options), *options.bazel_options))
         return SourceRecord(
             era=self.era,
             bazel=source.bazel,
@@ -149,7 +119,7 @@ def pins_of(
     }
     pins |= {f"the BUILD file of {name}": r.build_file for name, r in source.repositories.items()}
     pins["Bazel's version"] = source.bazel
-    pins["--bazel-option"] = key_of(options.output_options) if options.output_options else None
+    pins["--bazel-option"] = key_of(output_options(options)) if output_options(options) else None
     pins["the machine"] = key_of(platform.node()) if baseline == "native" else None
     return {name: pin for name, pin in pins.items() if pin}
 

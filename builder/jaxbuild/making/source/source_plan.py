@@ -29,12 +29,18 @@ from jaxbuild.formats.catalog.source_table import (
     Tool,
 )
 from jaxbuild.formats.plan import PlannedWheel
+from jaxbuild.formats.request import LocalTree, SourceOptions
 from jaxbuild.making.route import Order, Outline
-from jaxbuild.making.source.bazelrc import check_placeholders, command_for, fill, holds
-from jaxbuild.making.source.checkouts import GET_GIT, LocalTree, artifact_of
+from jaxbuild.making.source.bazelrc import (
+    check_placeholders,
+    command_for,
+    fill,
+    holds,
+    output_options,
+)
+from jaxbuild.making.source.checkouts import GET_GIT, artifact_of
 from jaxbuild.making.source.pins import version_of
 from jaxbuild.making.source.source_build import (
-    SourceOptions,
     SourceSteps,
     origins_of,
     pins_of,
@@ -59,7 +65,7 @@ _SYSTEMS = ("linux", "mac", "win", "x86_64", "aarch64")
 
 def wheels_to_build(outline: Outline) -> dict[str, str]:
     """The reason for each, in the recipe's order."""
-    recipe, options = outline.recipe, SourceOptions.among(outline.route_options)
+    recipe, options = outline.recipe, outline.source
     source = recipe.source
     buildable = source.buildable(recipe.wheels) if source else []
     reasons = {
@@ -112,7 +118,7 @@ def _demands(
         "--from-source": options.from_source,
         "--source": options.folder,
         "--cpu-baseline": options.cpu_baseline,
-        "--bazel-option": options.output_options,
+        "--bazel-option": output_options(options),
     }
     yield from ((f"{option} was given", None) for option in asked if asked[option])
     if options.gpu_architectures:
@@ -153,7 +159,7 @@ def _paths(patch: Patch, edit: Edit) -> list[str]:
 def plan_steps(outline: Outline, names: Sequence[str]) -> SourceSteps:
     """The build that makes the wheels `names`."""
     recipe, python, platform = outline.recipe, outline.python, outline.recipe.platform
-    source, options = source_of(recipe), SourceOptions.among(outline.route_options)
+    source, options = source_of(recipe), outline.source
     version = _checked(version_to_build(outline), source, names[0], options.local)
     origins = origins_of(recipe, version, options)
     era = _era(source, names[0], version)
@@ -212,7 +218,7 @@ def plan_steps(outline: Outline, names: Sequence[str]) -> SourceSteps:
 
 def plan_wheel(order: Order, steps: SourceSteps, outline: Outline) -> PlannedWheel:
     recipe, name, version = outline.recipe, order.name, steps.version
-    source, options = source_of(recipe), SourceOptions.among(outline.route_options)
+    source, options = source_of(recipe), outline.source
     inputs = tuple(_input(*pair) for pair in origins_of(recipe, version, options).items())
     in_source = [patch for patch in outline.patches if source_edits(patch, version)]
     ingredients = {
@@ -225,7 +231,7 @@ def plan_wheel(order: Order, steps: SourceSteps, outline: Outline) -> PlannedWhe
         ],
         "patches": [patch.fingerprint(name, version) for patch in order.patches],
         "build": [steps.command, steps.options, steps.environment, steps.packages, source.bazel],
-        "user": options.output_options,
+        "user": output_options(options),
         "for": [recipe.platform.name, str(outline.python), steps.tags[name]],
         "on": this_machine.node() if steps.cpu_baseline == "native" else None,
     }

@@ -17,18 +17,18 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel
 from jaxbuild.formats.report import Report
+from jaxbuild.formats.request import Request, SourceOptions
 from jaxbuild.formats.wheel_set import EnvironmentSpec
-from jaxbuild.making.releases import Request
 from jaxbuild.making.repack import refuse_obsolete, write_planned
 from jaxbuild.making.route import BuiltWheel, Order, Outline, Prerequisite, Route, refuse_lacking
 from jaxbuild.making.source import analysis, bazel, bazelrc
 from jaxbuild.making.source.build_folder import BuildFolder
-from jaxbuild.making.source.checkouts import LocalTree
+from jaxbuild.making.source.checkouts import read_local_tree
 from jaxbuild.making.source.container import build_in_container, find_engine
 from jaxbuild.making.source.machine import HostResources
 from jaxbuild.making.source.pins import version_of
 from jaxbuild.making.source.prerequisites import output_root, survey
-from jaxbuild.making.source.source_build import SourceOptions, SourceSteps, origins_of, source_of
+from jaxbuild.making.source.source_build import SourceSteps, origins_of, source_of
 from jaxbuild.making.source.source_plan import plan_steps, plan_wheel, promising, wheels_to_build
 from jaxbuild.making.source.source_trees import Dependencies, Layout
 from jaxbuild.support.errors import BadInput, BuildFailed
@@ -62,16 +62,16 @@ class SourceRoute(Route[SourceSteps]):
 
     def prepare(self, request: Request, catalog: Catalog, cache: Cache) -> Request:
         """Read the user's source folder, whose version is the release unless one is named."""
-        options = SourceOptions.among(request.route_options)
+        options = request.source
         if not options.folder:
             return request
-        local = LocalTree.read(options.folder, skipped=[cache.root])
+        local = read_local_tree(options.folder, skipped=[cache.root])
         sources = (r.source for r in catalog.recipes_for(request.platform) if r.source)
         version = version_of(local.root, [file for s in sources for file in s.version_files])
         return replace(
             request,
             release=request.release or (str(version) if version else None),
-            route_options={**request.route_options, "source": replace(options, local=local)},
+            source=replace(options, local=local),
         )
 
     def versions(
@@ -91,10 +91,10 @@ class SourceRoute(Route[SourceSteps]):
         return plan_wheel(order, steps, outline)
 
     def notes(self, outline: Outline, names: Sequence[str]) -> list[str]:
-        options, project = SourceOptions.among(outline.route_options), outline.recipe.project
+        options, project = outline.source, outline.recipe.project
         if not names:
             unused = "Nothing is built from source, so the remote cache and executor go unused."
-            return [unused] if options.site.addresses else []
+            return [unused] if options.remote_addresses else []
         claims = self.claims(outline).items()
         notes = [f"{wheel} is built from source, as {why}." for wheel, why in claims]
         local = options.local
@@ -115,11 +115,10 @@ class SourceRoute(Route[SourceSteps]):
         self,
         steps: SourceSteps,
         platform: Platform,
-        route_options: Mapping[str, object],
+        options: SourceOptions,
         cache: Cache,
     ) -> list[Prerequisite]:
         computer = HostResources.current()
-        options = SourceOptions.among(route_options)
         root = _output_root(options, computer, cache)
         found = _survey(steps, platform, options, computer, root)
         try:
@@ -129,7 +128,7 @@ class SourceRoute(Route[SourceSteps]):
         return found
 
     def require(self, steps: SourceSteps, plan: Plan, cache: Cache, settings: Settings) -> None:
-        options = SourceOptions.among(plan.route_options)
+        options = plan.source
         if changed := steps.changed_pins(plan):
             raise BadInput(
                 f"These have changed since the build was planned: {', '.join(changed)}.",
@@ -145,7 +144,7 @@ class SourceRoute(Route[SourceSteps]):
     ) -> list[BuiltWheel]:
         steps = wheels[0].steps
         assert isinstance(steps, SourceSteps)
-        if SourceOptions.among(plan.route_options).container is not None:
+        if plan.source.container is not None:
             return [build_in_container(wheel, steps, plan, context) for wheel in wheels]
         return _BazelBuild(steps, plan, context).make(wheels)
 
@@ -158,7 +157,7 @@ def analyze(plan: Plan, report: Report, context: Context) -> Report:
             f"This {plan.recipe.platform} set has no build from source to analyze.",
             "Add --from-source, or leave out --analyze.",
         )
-    if SourceOptions.among(plan.route_options).container is not None:
+    if plan.source.container is not None:
         raise BadInput("--analyze runs on this machine only.", "Leave out --container.")
     steps = wheels[0].steps
     assert isinstance(steps, SourceSteps)
@@ -168,7 +167,7 @@ def analyze(plan: Plan, report: Report, context: Context) -> Report:
 
 
 def _output_root(options: SourceOptions, computer: HostResources, cache: Cache) -> Path:
-    chosen = options.site.output_root
+    chosen = options.output_root
     return with_home(chosen).resolve() if chosen else output_root(computer, cache.root)
 
 
@@ -193,12 +192,12 @@ def _ready(
     steps: SourceSteps, plan: Plan, cache: Cache
 ) -> tuple[list[Prerequisite], BuildFolder, Path | None]:
     """What the build is to use, where it runs, and the user's own Bazel."""
-    options, platform = SourceOptions.among(plan.route_options), plan.recipe.platform
+    options, platform = plan.source, plan.recipe.platform
     computer = HostResources.current()
     root = _output_root(options, computer, cache)
     found = _survey(steps, platform, options, computer, root)
     refuse_lacking(found, f"build {platform} from source")
-    named = options.site.bazel and bazel.find_named(options.site.bazel, computer)
+    named = options.bazel and bazel.find_named(options.bazel, computer)
     place = BuildFolder.under(root, platform.name, steps.repository, str(steps.version))
     return found, place, named
 
@@ -255,7 +254,7 @@ class _BazelBuild:
     def __init__(self, steps: SourceSteps, plan: Plan, context: Context) -> None:
         self._steps, self._plan, self._context = steps, plan, context
         self._source, self._computer = source_of(plan.recipe), HostResources.current()
-        self._options = SourceOptions.among(plan.route_options)
+        self._options = plan.source
         self._found, self._place, self._named_bazel = _ready(steps, plan, context.cache)
         self._launcher = self._place.programs / self._computer.executable("bazel")
 
@@ -338,7 +337,7 @@ class _BazelBuild:
         values = {name: value for need in self._found for name, value in need.placeholders.items()}
         values |= {name: path.as_posix() for name, path in paths.items()}
         options = (
-            *bazelrc.fill(steps.templates(self._options.site), values),
+            *bazelrc.fill(steps.templates(self._options), values),
             *bazelrc.download_options(self._context.settings, place.folder),
             *dependencies.options,
             *self._options.bazel_options,
@@ -367,7 +366,7 @@ class _BazelBuild:
         """Returns how the command ended, and how many actions Bazel did in each way."""
         place, progress = self._place, self._context.progress
         mirrors = [mirror for _, mirror in self._context.settings.mirrors]
-        addresses = [*self._options.site.addresses, *mirrors]
+        addresses = [*self._options.remote_addresses, *mirrors]
         with (
             bazelrc.configured(place.tree, run.options),
             bazelrc.logged_in(addresses, place.folder / "netrc", run.env) as login,

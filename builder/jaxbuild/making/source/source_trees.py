@@ -12,9 +12,10 @@ from packaging.utils import canonicalize_name
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.catalog.source_table import Origin, Repository, Source
+from jaxbuild.formats.request import LocalTree
 from jaxbuild.making.repack import refuse_obsolete
 from jaxbuild.making.source.build_folder import BuildFolder
-from jaxbuild.making.source.checkouts import WORKSPACE_FILES, LocalTree, extract, fetch_origin
+from jaxbuild.making.source.checkouts import WORKSPACE_FILES, copy_local_tree, extract, fetch_origin
 from jaxbuild.making.source.pins import Pin, read_pin
 from jaxbuild.making.source.source_build import SourceSteps, source_edits
 from jaxbuild.support.errors import BadInput
@@ -48,7 +49,7 @@ class Layout:
         place, own, forks = self.place, self.steps.repository, self.source.repositories
         # Afresh each time, since builds write into it. Bazel goes by content, so no work is lost.
         if isinstance(origin, LocalTree):
-            origin.copy_to(place.tree)
+            copy_local_tree(origin, place.tree)
         else:
             extract(fetch_origin(own, origin, self.context), place.tree)
         self._patch(own, place.tree)

@@ -19,10 +19,10 @@ from jaxbuild.checking.user_tests import release_date
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import needs_pytest, refuse_unless_runnable
+from jaxbuild.formats.request import Request
 from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
-from jaxbuild.making.releases import Request
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
@@ -220,9 +220,8 @@ class Bench:
 
     script: Path
     request: Request
-    """Without a release."""
+    """Without a release. For stock releases, it asks for no patches."""
     catalog: Catalog
-    """For stock releases, it has no patches."""
     context: Context
     host: Host
     packages: Sequence[str]

@@ -6,9 +6,9 @@ from textwrap import indent
 
 from packaging.version import Version
 
+from jaxbuild.formats.request import parse_release
 from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import resolver_for
-from jaxbuild.making.releases import parse_release
 from jaxbuild.support.errors import BadInput, CheckFailed
 from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.workflows.bisection.script_runs import Bench, Installation, Step, Verdict, pins

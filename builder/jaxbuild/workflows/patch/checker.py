@@ -17,10 +17,10 @@ from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Edit, Patch
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog, dependents_of
 from jaxbuild.formats.plan import Plan
+from jaxbuild.formats.request import PatchChoice, Request
 from jaxbuild.making.pairing import Gap
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
-from jaxbuild.making.releases import Request
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host, Python
@@ -117,21 +117,22 @@ class PatchTrial:
 
     def _plan(self, python: Python, *, patched: bool) -> Plan:
         patch, release, published = self.patch, self.release, self.published
-        # A patch that no recipe lists yet can still be proven.
-        everywhere = replace(patch, spec=patch.spec.model_copy(update={"platforms": ("*",)}))
-        patches = {**published.catalog.patches, patch.name: everywhere}
+        patches = {**published.catalog.patches, patch.name: patch}
         # Those that require it are left out of both sets, so that they differ by this patch alone.
         versions = {w: published.version(w, release) for w in published.recipe(release).wheels}
         dependents = dependents_of(patch.name, patches.values(), versions)
+        skipped = dependents if patched else {*dependents, patch.name}
         request = Request(
             published.platform,
             str(release),
             python,
-            skip_patches=frozenset(dependents if patched else {*dependents, patch.name}),
+            # It is added, so that a patch which no recipe lists yet can still be proven.
+            patches=PatchChoice(added=(patch,), skipped=frozenset(skipped)),
             nightly_index=published.nightly_index,
         )
-        catalog = replace(published.catalog, patches=patches)
-        return plan_for(request, catalog, published.fetcher, published.cache, published.host)
+        return plan_for(
+            request, published.catalog, published.fetcher, published.cache, published.host
+        )
 
     def _remembered(self, before: Plan, after: Plan | None) -> PatchStatus:
         cache, folder = self.published.cache, Folder(self.patch.folder)

@@ -15,10 +15,10 @@ from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.request import Request, parse_release
 from jaxbuild.making.candidates import requirements_in_sdist
 from jaxbuild.making.pairing import Chosen, Gap
 from jaxbuild.making.planner import resolver_for
-from jaxbuild.making.releases import Request, parse_release
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host, Python

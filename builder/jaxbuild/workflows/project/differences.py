@@ -38,11 +38,13 @@ def missing_fixes(plan: SavedPlan, skipped: Collection[str], catalog: Catalog) -
     return missing
 
 
-def without_missing_fixes(plan: SavedPlan, skipped: Collection[str], catalog: Catalog) -> Catalog:
-    """The catalog with which to lock the set again, so that only the user's change is taken."""
+def fixes_to_withhold(
+    plan: SavedPlan, skipped: Collection[str], catalog: Catalog
+) -> frozenset[str]:
+    """Those to leave out when the set is locked again, so that only the user's change is taken."""
     recipe = recipe_of(plan, catalog)
     if not recipe:
-        return catalog
+        return frozenset()
     withheld = {patch.name for patch in missing_fixes(plan, skipped, catalog)} - plan.patch_names
     if Authorship.of(recipe, catalog).is_own("patches"):
         withheld -= set(recipe.patches)
@@ -52,8 +54,7 @@ def without_missing_fixes(plan: SavedPlan, skipped: Collection[str], catalog: Ca
             if required.patch in withheld and patch.name not in skipped:
                 withheld.remove(required.patch)
                 applied.append(catalog.patch(required.patch))
-    kept = {name: patch for name, patch in catalog.patches.items() if name not in withheld}
-    return replace(catalog, patches=kept)
+    return frozenset(withheld)
 
 
 def _is_lacking(patch: Patch, plan: SavedPlan, recipe: Recipe) -> bool:
@@ -106,7 +107,7 @@ def read_entry(entry: LockedSet, options: BuildOptions, catalog: Catalog) -> Pla
     request = options.request(catalog, Host.current())
     if request.prebuilt:
         catalog = catalog.with_prebuilt(request.platform)
-    return read_plan(entry.plan, catalog, Cache.locate(os.environ), request.route_options)
+    return read_plan(entry.plan, catalog, Cache.locate(os.environ), request.source)
 
 
 def _newly_listed(

@@ -33,10 +33,10 @@ from jaxbuild.workflows.project.conditions import conditions_of
 from jaxbuild.workflows.project.differences import (
     TAKE_THEM,
     differences_of,
+    fixes_to_withhold,
     is_in_doubt,
     missing_fixes,
     read_entry,
-    without_missing_fixes,
 )
 from jaxbuild.workflows.project.project_file import Project, ProjectSet
 
@@ -241,7 +241,8 @@ class Locker:
         if old and not self.upgrade.frees(old.plan.wheels[0].name):
             request = replace(request, release=str(old.plan.release))
             if not self.upgrade.patches:
-                catalog = without_missing_fixes(old.plan, options.skip_patch, catalog)
+                withheld = fixes_to_withhold(old.plan, options.skip_patch, catalog)
+                request = replace(request, patches=replace(request.patches, withheld=withheld))
             pins = {f: h for f, h in old.files.items() if not self.upgrade.frees(_project_of(f))}
             with suppress(BadInput):  # The recipe may no longer accept those files.
                 pinned = replace(request, pins=pins)
@@ -251,8 +252,8 @@ class Locker:
 
 def _made(plan: Plan, options: BuildOptions, context: Context) -> SmokePlan:
     """The wheels that need no compiler."""
-    wheels = tuple(wheel for wheel in plan.wheels if wheel.route != "source")
-    made = make_wheels(replace(plan, wheels=wheels), context)
+    names = [wheel.name for wheel in plan.wheels if wheel.route != "source"]
+    made = make_wheels(plan, context, only=names)
     return smoke_plan(plan, made, options)
 
 

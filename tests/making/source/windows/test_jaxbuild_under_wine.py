@@ -9,9 +9,9 @@ import pytest
 
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.request import Request
 from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import plan_for
-from jaxbuild.making.releases import Request
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.tools.venvs import InstallTarget
