@@ -1,6 +1,7 @@
 """Run the linters, the type checker and the quick tests.
 
-With --all, run the slow tiers too. Any other argument goes to pytest.
+With --all, run the slow tiers too, and print the branch coverage. Any other argument goes to
+pytest.
 """
 
 import os
@@ -13,6 +14,8 @@ PATCH_SCRIPTS = sorted([*ROOT.glob("patches/*/reproduce.py"), *ROOT.glob("patche
 FOR_PYTEST = [argument for argument in sys.argv[1:] if argument != "--all"]
 if not {"--all", "--optin", "--libtpu"} & set(sys.argv):
     FOR_PYTEST.append("--quick")
+if "--all" in sys.argv:
+    FOR_PYTEST.append("--cov")
 STEPS = (
     ("ruff", "check"),
     ("ruff", "format", "--check"),
