@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.compatibility.comparison import restricted_to
-
 PLANS = Path(__file__).with_name("plans")
 CASES = [
     "linux-aarch64-cpu 0.7.2 3.12",
@@ -40,6 +38,15 @@ CASES = [
     "win-cuda12 0.4.13 3.11",
     "win-cuda13 0.11.2 3.12",
 ]
+
+
+def restricted_to(old, new):
+    """`new` without the keys that `old` lacks, so that a new key changes no snapshot."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: restricted_to(old[key], new[key]) for key in old if key in new}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [restricted_to(*pair) for pair in zip(old, new, strict=True)]
+    return new
 
 
 def without_urls(plan):

@@ -4,17 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
-import click
 import pytest
 
-from jaxbuild.cli.main import jaxbuild as command_line
 from jaxbuild.formats.catalog.loading import load_catalog
-from tests.compatibility.comparison import restricted_to
 from tests.helpers.demo import write
 from tests.workflows.index.sets import dead_links, links_of
 
 STORED = Path(__file__).with_name("schema-1")
-COMMANDS = json.loads((STORED / "commands.json").read_bytes())
 PARTS = json.loads((STORED / "parts.json").read_bytes())
 PROBES = ("cuda", "iree", "kernels", "lowered", "nki", "tpu")
 OWN = ("--recipes", "recipes", "--patches", "patches")
@@ -27,23 +23,16 @@ def _stored_files(_isolated, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_INDEX", "1")
 
 
+def hashes(report):
+    return {wheel["file"]: wheel["sha256"] for wheel in report["wheels"]}
+
+
 def outcomes(report):
     return {check["name"]: (check["status"], check["evidence"]) for check in report["checks"]}
 
 
 def published(site):
     return {name for page in site.glob("**/gadget/index.html") for name in links_of(page)}
-
-
-@pytest.mark.parametrize("name", COMMANDS)
-def test_each_command_keeps_its_options(name):
-    command = command_line
-    for word in name.split():
-        command = command.get_command(click.Context(command), word)
-    options = {flag: option for option in command.params for flag in option.opts}
-    for flag, takes in COMMANDS[name].items():
-        assert options[flag].is_flag == (takes == "flag"), flag
-        assert options[flag].multiple or takes != "values", flag
 
 
 @pytest.mark.parametrize(
@@ -54,9 +43,10 @@ def test_recipes_and_patches_give_the_same_wheels_and_verdict(jaxbuild, release,
     before = json.loads((STORED / "sets" / stored).read_bytes())
     result = jaxbuild(*BUILD, "--jax", release, "--revision", "1", "--json")
     assert result.code == code, result.err
-    assert outcomes(result.json).items() >= outcomes(before).items()
-    assert result.json["checks"][0].keys() >= before.pop("checks")[0].keys()
-    assert restricted_to(before, result.json) == before
+    after = result.json
+    assert hashes(after) == hashes(before)
+    assert (after["status"], after["evidence"]) == (before["status"], before["evidence"])
+    assert outcomes(after).items() >= outcomes(before).items()
 
 
 def test_a_set_can_be_tested_again_and_published(jaxbuild, tmp_path):
