@@ -42,7 +42,7 @@ class Team:
     def lock(self, *more):
         result = self.jaxbuild("lock", *more)
         assert result.code == 0, result.err
-        return tomllib.loads(Path("jaxbuild.lock").read_text())
+        return tomllib.loads(Path("jaxbuild.lock").read_text("utf-8"))
 
     def build(self, *more):
         result = self.jaxbuild("build", "--json", *more)
