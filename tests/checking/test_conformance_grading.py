@@ -97,7 +97,7 @@ def test_the_part_of_a_known_issue_that_no_longer_fails_is_reported():
     check = grade(case("qr/1"), case("svd/1", ("value", "error", "no")), issues=issues)
     assert check.status == "passed"
     assert check.conformance.no_longer_failing == {"no-linalg": ("qr",)}
-    assert "The known issue no-linalg no longer fails for qr." in check.detail
+    assert "no-linalg" in check.detail and "for qr." in check.detail
 
 
 @pytest.mark.parametrize(

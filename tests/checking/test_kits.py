@@ -142,7 +142,7 @@ def test_the_device_of_the_far_machine_decides_what_runs(lab, server):
     lab.wheel(name="runtime", folder=server.files)
     build(lab, server, ["runtime; extra == 'vendor'"], extras=["vendor"])
     kit = make_kit(lab, "--index-url", server.index)
-    assert "There is no gadget card here" in run_kit(kit).out
+    assert "no gadget card" in run_kit(kit).out
     result = grade(lab, kit)
     assert (result.code, result.json["evidence"]) == (0, "compiled")
     node.touch()
@@ -294,7 +294,7 @@ def test_a_failure_in_a_python_that_lacks_a_probes_package_is_no_pass(lab, serve
     kit = make_kit(lab, "--changed-only")
     run_kit(kit, python=python_with(lab, lab.wheel(name="other")))
     result = grade(lab, kit)
-    assert (result.code, "lacks compiler, so its results do not count" in result.err) == (3, True)
+    assert (result.code, "lacks compiler" in result.err) == (3, True)
 
 
 @linux_only

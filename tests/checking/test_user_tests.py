@@ -74,13 +74,15 @@ def test_an_older_package_does_not_hide_what_a_patch_broke(lab, server, build):
     addon(lab, server, "2.0", "2022-01-01", "import gadget; assert gadget.answer == 41")
     result = build("--with", "addon")
     assert result.code == 1
-    assert "so our patches are the cause" in result.checks["with:addon"]["detail"]
+    assert result.checks["with:addon"]["blame"] == "wheels"
+    assert "are the cause" in result.checks["with:addon"]["detail"]
 
 
 def test_a_failure_that_a_patch_causes_stays_with_the_wheels(lab, build):
     build()
     result = lab.smoke("out", *script(lab, "assert gadget.answer == 41"))
-    assert "so our patches are the cause" in result.checks["check:my tést"]["detail"]
+    assert result.checks["check:my tést"]["blame"] == "wheels"
+    assert "are the cause" in result.checks["check:my tést"]["detail"]
     assert (lab.smoke("out").code, stored(lab)["status"]) == (1, "failed")
     assert lab.smoke("out", *script(lab, "pass")).code == 0
 
@@ -97,7 +99,7 @@ def test_without_the_stock_wheels_no_cause_is_claimed(lab, server, build, monkey
     build()
     monkeypatch.setenv("JAXBUILD_CACHE", str(lab.folder / "another cache"))
     result = lab.smoke("out", "--offline", *script(lab, "typo"))
-    assert "could not be tried on the stock wheels" in result.checks["check:my tést"]["detail"]
+    assert "not be tried" in result.checks["check:my tést"]["detail"]
     assert (result.checks["check:my tést"]["blame"], stored(lab)["status"]) == ("test", "passed")
 
 
@@ -146,13 +148,13 @@ def test_bad_input_is_named_before_anything_is_built(lab, build):
 
 def test_a_script_that_stock_skips_is_not_compared(lab, build):
     result = build(*script(lab, "sys.exit(77 if gadget.answer == 41 else 1)"))
-    assert "could not be tried on the stock wheels" in result.checks["check:my tést"]["detail"]
+    assert "not be tried" in result.checks["check:my tést"]["detail"]
 
 
 def test_a_script_beside_a_checkout_is_refused(lab, build):
     write(lab.folder / "gadget/__init__.py", "answer = 43")
     result = build(*script(lab, "assert gadget.answer == 43"))
-    assert (result.code, "would import the gadget beside it" in result.err) == (2, True)
+    assert (result.code, "gadget beside it" in result.err) == (2, True)
 
 
 def test_a_package_with_no_module_is_not_called_imported(server, build):

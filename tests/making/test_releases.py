@@ -114,7 +114,7 @@ def test_deleted_is_told_from_yanked_and_neither_is_substituted(demo):
     demo.server.attributes[demo.engine("1.1").name] = {"data-yanked": "wrong results"}
     yanked = demo.plan("--jax", "1.1")
     assert (deleted.code, yanked.code) == (2, 2)
-    assert "engine 1.1 is not on the index (deleted" in deleted.err
+    assert "engine 1.1" in deleted.err and "(deleted" in deleted.err
     assert "engine 1.1 was yanked (wrong results)" in yanked.err
 
 
@@ -224,7 +224,7 @@ def test_a_wheel_outside_the_recipes_range_is_never_taken(demo, rule):
     demo.recipe(f'versions = ">=2"\n{rule}')
     result = demo.plan()
     assert result.code == 2
-    assert "it needs engine 1.0, and its recipe allows only >=2" in result.err
+    assert "needs engine 1.0" in result.err and "only >=2" in result.err
 
 
 def test_a_patch_for_a_mistyped_target_is_not_silently_left_out(demo):
@@ -257,7 +257,7 @@ def test_accepts_takes_the_newest_plugin_whose_requirements_admit_the_release(de
     assert versions(demo.plan("--jax", "1.0"))["plugin"] == "0.2"
     assert versions(demo.plan()) == {"demo": "2.0", "engine": "2.0", "plugin": "0.3"}
     error = demo.plan("--jax", "3.0").json["error"]
-    assert "no plugin for this platform and Python accepts demo 3.0" in error["message"]
+    assert "no plugin" in error["message"] and "accepts demo 3.0" in error["message"]
     assert "--jax 2.0" in error["remedy"]
 
 

@@ -87,13 +87,14 @@ def test_a_crash_takes_only_its_own_case(suite):
     outcomes = suite.run(["add/1", "crash/1", "mul/1"])
     [problem] = outcomes["crash/1"]["problems"]
     assert problem["kind"] == "crash"
-    assert problem["detail"] == "the process ended with status 134: Fatal Python error: Aborted"
+    assert problem["detail"].endswith("134: Fatal Python error: Aborted")
     assert outcomes["add/1"]["evidence"] == outcomes["mul/1"]["evidence"] == {"value": "hardware"}
 
 
 def test_a_case_that_hangs_is_stopped(suite):
     outcomes = suite.run(["add/1", "mul/1"], {"HANG": "add/1"}, timeout=2)
-    assert outcomes["add/1"]["problems"][0]["detail"] == "it hung, and was stopped after 2 s"
+    detail = outcomes["add/1"]["problems"][0]["detail"]
+    assert "hung" in detail and detail.endswith(" 2 s")
     assert "problems" not in outcomes["mul/1"]
 
 

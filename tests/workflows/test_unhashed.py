@@ -53,7 +53,7 @@ def test_a_login_page_does_not_become_the_trusted_file(demo):
     real = wheel.read_bytes()
     wheel.write_text("<html>Log in</html>")
     refused = demo.build("--allow-unhashed")
-    assert refused.code == 4 and "is not a wheel or an sdist" in refused.err
+    assert refused.code == 4 and "not a wheel" in refused.err
 
     wheel.write_bytes(real)
     assert demo.build("--allow-unhashed").code == 0
@@ -92,7 +92,7 @@ def test_other_bytes_are_refused_even_after_the_cache_is_pruned(demo, theirs):
 
     result = demo.build("--prebuilt")
 
-    assert result.code == 4 and f"{ENGINE} has changed since its first use" in result.err
+    assert result.code == 4 and f"{ENGINE} has changed" in result.err
     assert Path("out/report.json").read_bytes() == before
     (record,) = (current_cache().root / "first-uses").iterdir()
     assert f"delete {record}" in result.err

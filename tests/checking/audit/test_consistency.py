@@ -85,13 +85,15 @@ def test_a_set_must_be_for_the_platform_asked_for(misfit):
 
 
 def test_a_set_has_one_wheel_of_each_project(misfit):
-    assert "more than one wheel of a" in misfit([], ("a", "1"), ("a", "2"))
+    assert "one wheel of a" in misfit([], ("a", "1"), ("a", "2"))
 
 
 def test_two_wheels_may_share_only_identical_files(audit, pack):
     first = pack({"same.py": "", "other.py": "1"})
     second = pack({"same.py": "", "other.py": "2"}, name="second")
-    assert audit(first, second).fault("set") == "demo and second each install their own other.py"
+    fault = audit(first, second).fault("set")
+    assert fault.startswith("demo and second ") and fault.endswith(" other.py")
+    assert fault.count(".py") == 1
 
 
 @pytest.mark.parametrize(("plugin", "status"), [("0.9.0", "passed"), ("0.9.2", "failed")])

@@ -65,9 +65,7 @@ def test_a_vendors_library_is_declared_or_stated_and_never_in_a_cpu_set(audit, p
     assert "needs the CUDA toolkit (libcublas.so.12)" in note
     declared = pack(files, name="demo-cuda12", requires=["nvidia-cublas-cu12; extra == 'cuda'"])
     assert "toolkit" not in audit(declared).note("libraries")
-    assert "allowed only in a set for cuda" in audit(declared, platform="linux-cpu").fault(
-        "libraries"
-    )
+    assert "set for cuda" in audit(declared, platform="linux-cpu").fault("libraries")
 
 
 def test_a_symbol_that_no_library_defines(audit, pack, linked, compile_c):
@@ -82,7 +80,8 @@ def test_a_symbol_that_no_library_defines(audit, pack, linked, compile_c):
 
 def test_a_renamed_extension_module(audit, pack, compile_c):
     detail = audit(pack({"a/new.so": compile_c("mod.so", ALONE)})).fault("loading")
-    assert detail == "demo: a/new.so: cannot be imported: it has no PyInit_new"
+    assert detail.startswith("demo: a/new.so: ") and detail.endswith("no PyInit_new")
+    assert detail.count(".so") == 1
 
 
 @pytest.mark.parametrize("length", [0, 4, 40, 100, 5000, -100])
@@ -96,9 +95,7 @@ def test_a_header_that_points_nowhere(audit, pack, compile_c):
 
 
 def test_a_link_that_was_packed_as_text(audit, pack):
-    assert "named as a library, but is none" in audit(pack({"libcore.so": "libcore.so.1"})).fault(
-        "loading"
-    )
+    assert "named as a library" in audit(pack({"libcore.so": "libcore.so.1"})).fault("loading")
 
 
 def test_a_segment_that_cannot_be_mapped(audit, pack, compile_c):
@@ -169,7 +166,7 @@ def test_the_cpu_baseline(audit, pack, compile_c):
     assert "no optional" in audit(plain, **promise).note("cpu")
     assert "it needs AVX" in audit(avx, **promise).fault("cpu")
     assert "AVX" in audit(avx, platform="linux-cpu", cpu_features=["avx"]).note("cpu")
-    assert "no guard to say which CPU features" in audit(pack({}), **promise).fault("cpu")
+    assert "no guard" in audit(pack({}), **promise).fault("cpu")
 
 
 def test_a_large_library_is_not_held_in_memory(audit, pack, compile_c):

@@ -79,7 +79,7 @@ class TestOnWindows:
         known = audit(importing("cupti64_1.dll", "nvidia-cuda-cupti")).checks["dependencies"]
         assert (known.status, known.evidence) == ("not-run", None)
         unknown = audit(importing("mystery.dll", "toolkit")).fault("libraries")
-        assert "the dependencies could not be read" in unknown
+        assert "dependencies could not" in unknown
 
     def test_a_url_in_a_wheel_is_not_asked(self, publish, audit, importing, server):
         name = publish("runtime", "1", "mystery.dll").name

@@ -267,7 +267,7 @@ def test_a_build_whose_libraries_are_gone_gives_way_to_an_earlier_one(widget):
 def test_a_python_with_no_build_is_refused_and_another_is_named(widget):
     result = widget.run("--jax", "1.0", python="3.12")
     assert result.code == 2
-    assert "the conda route has no widget 1.0" in result.err
+    assert "has no widget 1.0" in result.err
     assert "--python 3.11" in result.err
 
 

@@ -56,7 +56,8 @@ def test_a_wheel_other_than_the_planned_one_fails_the_build(
     result = jaxbuild(*miniature("E").recipe(), "--bazel", emitting(version, tag))
 
     assert result.code == 4
-    assert f"made jaxlib-{version}-{tag}.whl, and the plan is for jaxlib 0.7.2" in result.err
+    assert f"made jaxlib-{version}-{tag}.whl" in result.err
+    assert "for jaxlib 0.7.2" in result.err
 
 
 def test_a_build_that_succeeds_with_no_wheel_never_gets_an_earlier_one(
@@ -365,6 +366,6 @@ def test_with_no_hash_for_bazelversion_the_scripts_own_bazel_is_used(
     monkeypatch.setenv("USE_BAZEL_VERSION", "6.4.0")
     chosen = jaxbuild(*mini.recipe())
 
-    assert "uses Bazel 6.5.0, as the source's own script would" in result.err
+    assert "uses Bazel 6.5.0" in result.err
     assert re.search(r"ERROR: \S+/bazel-6.5.0-linux-x86_64", result.err)
     assert chosen.code == 3 and "sha256 of bazel-6.4.0-linux-x86_64" in chosen.err

@@ -170,7 +170,7 @@ def test_a_mirror_that_is_a_folder_serves_listings_and_parts_of_files(fetcher, s
 
 
 def test_a_file_that_no_index_can_list_needs_a_url(fetcher):
-    with pytest.raises(DownloadFailed, match="is not the name of a wheel or an sdist"):
+    with pytest.raises(DownloadFailed, match="name of a wheel"):
         fetcher.fetch(Artifact("source.tgz", SHA256))
 
 

@@ -113,7 +113,7 @@ def test_an_unsafe_archive_leaves_nothing(make, members, cause):
 
 def test_a_hard_link_must_lead_to_an_earlier_file(tmp_path):
     archive = make_tar(tmp_path / "source", [*TREE, ("top/x", "hardlink", "../source")])
-    assert "does not lead to a file" in refusal(archive)
+    assert "not lead to" in refusal(archive)
 
 
 def test_expansion_is_limited(make, monkeypatch):

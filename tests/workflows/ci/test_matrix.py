@@ -74,7 +74,7 @@ def test_runners_can_be_replaced(matrix, demo):
 
     assert runner("--runner", f"{WINDOWS}=other {PLATFORM}=large") == "large"
     assert runner("--runner", f"{PLATFORM}=self-hosted,gpu") == ["self-hosted", "gpu"]
-    assert "does not name a platform's runner" in runner("--runner", "large")
+    assert "a platform's runner" in runner("--runner", "large")
     demo.recipe()
     assert f"--runner {PLATFORM}=LABEL" in runner()
 

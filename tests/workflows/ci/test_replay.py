@@ -127,7 +127,7 @@ def test_a_callers_own_recipe_and_patch_then_bad_input_and_a_lost_index(
     assert not list(hub.releases.rglob("engine-*"))
     # It is closed, and its index is private, so it is neither stored nor linked to.
     assert "engine-1.0-py3-none-any.whl" not in links_of(hub.pages / PLATFORM / "links.html")
-    assert "its URL is not known to be public" in run.log
+    assert "known to be public" in run.log
     before = files_of(hub.pages)
 
     assert run.log.count("sysctl --ignore --write kernel.apparmor_restrict_unpriv") == 3

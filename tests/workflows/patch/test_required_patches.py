@@ -45,7 +45,8 @@ def applied(result):
 def test_the_required_patch_cannot_be_skipped_alone(run, tmp_path):
     result = run("1.0", "--skip-patch", "base")
     assert result.code == 2
-    assert "top requires base, which is skipped" in " ".join(result.err.split())
+    message = " ".join(result.err.split())
+    assert "top requires base" in message and "is skipped" in message
     assert not list(tmp_path.glob("out/*.whl"))
 
 

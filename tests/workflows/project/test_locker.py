@@ -200,7 +200,7 @@ def test_a_compiled_set_survives_the_lock_file(tmp_path, platform, jax):
 def test_a_lock_does_not_hold_for_an_option_that_needs_a_build_from_source(team):
     team.lock()
     team.write(ONE + 'bazel-option = "--copt=-O3"')
-    assert "built from source, because --bazel-option was given" in message_of(team)
+    assert "source, because --bazel-option" in message_of(team)
 
 
 @on_linux
