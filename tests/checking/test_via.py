@@ -198,6 +198,7 @@ def test_a_python_with_a_space_in_its_path_starts_with_or_without_a_shell(lab, s
     assert (result.code, "/no such/python" in result.err) == (4, True), result.err
 
 
+@pytest.mark.slow
 def test_a_kit_that_is_killed_there_is_the_machines_fault(lab):
     lab.recipe("os.kill(os.getppid(), 9)")
     result = lab.smoke(lab.wheel(), "--via", "env", *PYTHON)

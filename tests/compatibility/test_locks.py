@@ -293,6 +293,7 @@ def test_each_change_of_the_users_own_is_a_difference(project, jaxbuild, migrate
         Path(path).write_text(text)
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_part_of_the_users_own_is_a_difference(project, jaxbuild):
     write(Path("recipes/parts/outer.toml"), 'schema = 1\ninclude = ["parts/inner"]')
     write(Path("recipes/parts/inner.toml"), 'schema = 1\ncore = ["gadget"]')

@@ -147,6 +147,7 @@ def test_damaged_expected_values_are_computed_again(suite):
     assert list(suite.asked()) == ["add/damaged", "add/missing"]
 
 
+@pytest.mark.slow
 def test_no_value_that_an_earlier_release_saved_is_computed_again(suite):
     path = suite.folder / f"{hashlib.sha256(b'add/1').hexdigest()[:20]}.npz"
     np.savez_compressed(path, dtypes="{}")

@@ -53,6 +53,7 @@ def refusal_of(*arguments):
     return f"{refusal.value.message} {refusal.value.remedy}"
 
 
+@pytest.mark.slow
 def test_noexec_stops_only_an_environment_that_has_libraries(disk, tmp_path):
     root = disk("noexec")
     site = write(root / "site" / "pure.py", "").parent
@@ -63,12 +64,14 @@ def test_noexec_stops_only_an_environment_that_has_libraries(disk, tmp_path):
     assert "make the environment in" in refusal_of("pass", tmp_path, [site])
 
 
+@pytest.mark.slow
 def test_a_second_folder_that_is_noexec_matters_only_if_it_is_needed(disk, tmp_path):
     sites = [write(root / "site" / "a.so", "").parent for root in (tmp_path, disk("noexec"))]
     assert run("exit('wrong sum')", tmp_path, sites).returncode == 1
     assert str(sites[1]) in refusal_of("exit('failed to map segment')", tmp_path, sites)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_found_before_the_jobs(disk, tmp_path):
     root = disk("size=64k")
     (root / "big").write_bytes(bytes(1 << 16))
@@ -77,6 +80,7 @@ def test_a_full_disk_is_found_before_the_jobs(disk, tmp_path):
 
 
 @pytest.mark.parametrize("failing", ["exit(1)", """print('jaxbuild-check {"status": "failed"}')"""])
+@pytest.mark.slow
 def test_a_disk_that_fills_during_a_job_takes_the_blame_for_its_failure(disk, failing):
     root = disk("size=1m")
     assert run(FILL, root).ok
@@ -84,17 +88,20 @@ def test_a_disk_that_fills_during_a_job_takes_the_blame_for_its_failure(disk, fa
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM"])
+@pytest.mark.slow
 def test_a_job_that_is_killed_from_outside_has_no_result(tmp_path, name):
     code = f"import os, signal; os.kill(os.getpid(), signal.{name})"
     assert name in refusal_of(code, tmp_path)
     assert run(code, tmp_path, may_be_killed=True).returncode == -getattr(signal, name)
 
 
+@pytest.mark.slow
 def test_a_crash_and_our_own_timeout_are_results(tmp_path):
     assert run("import os; os.abort()", tmp_path).returncode == -signal.SIGABRT
     assert run("import time; time.sleep(600)", tmp_path, timeout=0.1).stopped_after == 0.1
 
 
+@pytest.mark.slow
 def test_a_job_that_complains_of_threads_on_a_fit_machine_has_failed(tmp_path):
     assert run("exit('pthread_create failed')", tmp_path).returncode == 1
 
@@ -131,6 +138,7 @@ print(json.dumps([with_xla, without, attempt(fitness.require_threads_after, "pth
         (99, [2, 2, None]),
     ],
 )
+@pytest.mark.slow
 def test_a_limit_on_threads_first_slows_the_jobs_and_then_refuses_them(limit, expected):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)

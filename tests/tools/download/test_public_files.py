@@ -26,6 +26,7 @@ def public_inputs(result):
     return {wheel["name"]: wheel["inputs"][0]["public"] for wheel in result.json["wheels"]}
 
 
+@pytest.mark.slow
 def test_each_file_is_as_public_as_the_index_that_lists_it(
     demo, jaxbuild, private, server, tmp_path, monkeypatch
 ):
@@ -55,7 +56,8 @@ def test_a_private_copy_of_a_public_file_keeps_its_url_private(demo, private, mo
     write(private.root / "links.html", f'<a href="files/{copy.name}">engine</a>')
     monkeypatch.setenv("PIP_FIND_LINKS", f"{private.url}/links.html")
     result = demo.plan()
-    assert result.json["wheels"][1]["inputs"][0]["url"].startswith(f"{private.url}/")
+    assert result.json["wheels"][1]["inputs"][0]["url"] is None
+    assert f"{private.url}/" not in result.out
     assert public_inputs(result) == {"demo": True, "engine": False}
 
 

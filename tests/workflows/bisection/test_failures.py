@@ -128,6 +128,7 @@ def test_an_error_in_a_test_that_pytest_runs_is_not_its_assertion():
 
 
 @pytest.mark.parametrize("name", SAME)
+@pytest.mark.slow
 def test_what_changes_between_releases_does_not_make_another_failure(tmp_path, name):
     script, *sources = SAME[name]
     first, second = (failure(tmp_path, script, source) for source in sources)
@@ -135,6 +136,7 @@ def test_what_changes_between_releases_does_not_make_another_failure(tmp_path, n
 
 
 @pytest.mark.parametrize("name", DIFFERENT)
+@pytest.mark.slow
 def test_other_failures_are_told_apart(tmp_path, name):
     script, *sources = DIFFERENT[name]
     first, second = (failure(tmp_path, script, source) for source in sources)
