@@ -18,14 +18,7 @@ from jaxbuild.cli.output import echo, print_json, stderr_progress
 from jaxbuild.cli.summaries import print_wheels
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog, release_in
-from jaxbuild.formats.report import (
-    KnownIssue,
-    Record,
-    SkippedPatch,
-    by_name,
-    known_issues,
-    skipped_patches,
-)
+from jaxbuild.formats.report import KnownIssue, by_name, known_issues, skipped_patches
 from jaxbuild.support.text import quote
 from jaxbuild.tools.wheels.wheel import Wheel
 
@@ -46,7 +39,6 @@ _PATH = click.Path(path_type=Path)
     help="Where to write the wheels.",
 )
 @platform_option(help="Also apply the patches that are specific to this platform.")
-@click.option("--offline", is_flag=True, hidden=True, expose_value=False)  # It always is.
 @revision_option
 @skip_patch_option
 @json_option
@@ -80,17 +72,20 @@ def repack_command(
     chosen = catalog.platform(platform) if platform else None
     how = Repacking(catalog, diffs, chosen, skipped, revision)
     result = repack_wheels(opened, out, how, stderr_progress())
-    left, issues = _caveats(opened, catalog, chosen, skipped)
+    versions = {wheel.name: wheel.version for wheel in opened}
+    issues = _known_issues(opened, catalog, chosen)
+    left_out = skipped_patches([catalog.patch(name) for name in dict.fromkeys(skipped)], versions)
     if as_json:
-        records: dict[str, Sequence[Record]] = {
-            "wheels": result.written,
-            "skipped_patches": left,
-            "known_issues": issues,
-        }
-        listed = {key: [record.as_json() for record in each] for key, each in records.items()}
-        print_json({**listed, "notes": result.notes})
+        print_json(
+            {
+                "wheels": [wheel.as_json() for wheel in result.written],
+                "skipped_patches": [patch.as_json() for patch in left_out],
+                "known_issues": [issue.as_json() for issue in issues],
+                "notes": result.notes,
+            }
+        )
         return
-    for note in (*result.notes, *left, *issues):
+    for note in (*result.notes, *left_out, *issues):
         echo(note)
     if result.written:
         files = [out / wheel.file for wheel in result.written]
@@ -99,17 +94,27 @@ def repack_command(
         echo(quote(["pip", "install", *files]))
 
 
-def _caveats(
-    wheels: Sequence[Wheel], catalog: Catalog, chosen: Platform | None, skipped: Sequence[str]
-) -> tuple[Sequence[SkippedPatch], Sequence[KnownIssue]]:
+def _known_issues(
+    wheels: Sequence[Wheel], catalog: Catalog, chosen: Platform | None
+) -> Sequence[KnownIssue]:
     """Without --platform, the known issues are those of the CPU platforms that the wheels fit."""
+    if chosen:
+        platforms = [chosen]
+    else:
+        platforms = [platform for platform in catalog.platforms if platform.accelerator == "cpu"]
     versions = {wheel.name: wheel.version for wheel in wheels}
-    platforms = [chosen] if chosen else list(catalog.platforms)
-    for wheel in wheels:
-        platforms = [p for p in platforms if any(p.accepts(tag.platform) for tag in wheel.tags)]
     issues: list[KnownIssue] = []
-    for platform in (p for p in platforms if chosen or p.accelerator == "cpu"):
+    for platform in platforms:
+        if not all(_fits(wheel, platform) for wheel in wheels):
+            continue
         recipe = catalog.recipe_for_wheels(platform, versions)
-        if recipe and (release := release_in(versions, recipe)):
+        if not recipe:
+            continue
+        release = release_in(versions, recipe)
+        if release:
             issues += known_issues(recipe, release)
-    return skipped_patches(map(catalog.patch, dict.fromkeys(skipped)), versions), by_name(*issues)
+    return by_name(*issues)
+
+
+def _fits(wheel: Wheel, platform: Platform) -> bool:
+    return any(platform.accepts(tag.platform) for tag in wheel.tags)
