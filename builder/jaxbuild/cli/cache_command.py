@@ -28,7 +28,8 @@ def info(as_json: bool) -> None:
         return
     echo(f"{cache.root.parent} holds {format_size(sizes.total())}.")
     if sizes:
-        print_table(("Section", "Size"), ((k, format_size(v)) for k, v in sizes.most_common()))
+        rows = [(section, format_size(size)) for section, size in sizes.most_common()]
+        print_table(("Section", "Size"), rows)
 
 
 @cache_command.command()
@@ -45,7 +46,9 @@ def info(as_json: bool) -> None:
 @json_option
 def prune(days: float, everything: bool, as_json: bool) -> None:
     """Delete the entries that have not been used recently."""
-    removed = prune_cache(Cache.locate(os.environ), 0 if everything else days)
+    if everything:
+        days = 0
+    removed = prune_cache(Cache.locate(os.environ), days)
     size = sum(entry.size for entry in removed)
     if as_json:
         print_json({"entries": len(removed), "bytes": size})

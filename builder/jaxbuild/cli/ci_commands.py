@@ -92,11 +92,13 @@ def matrix_command(
     --platform, --jax, --python and --runner can be repeated, or hold several values with spaces
     between them.
     """
-    labels, published = " ".join(runners).split(), _published(Site(site)) if site else frozenset()
+    labels = " ".join(runners).split()
+    published = _published_sets(Site(site)) if site else frozenset()
     if project:
         given = click.get_current_context().params
-        own = given["recipes"] or given["patches"] or revision is not None
-        if own or _words([*platforms, *releases, *pythons]):
+        changes_catalog = given["recipes"] or given["patches"] or revision is not None
+        names_sets = _words([*platforms, *releases, *pythons])
+        if changes_catalog or names_sets:
             raise BadInput(
                 "With --project, the platforms, releases, Pythons, recipes, patches and revision "
                 "all come from the project file.",
@@ -121,15 +123,18 @@ def matrix_command(
 
 
 def _words(values: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(" ".join(values).replace(",", " ").split()))
+    """Each once. A value may hold several, with spaces or commas between them."""
+    words = " ".join(values).replace(",", " ").split()
+    return list(dict.fromkeys(words))
 
 
-def _published(site: Site) -> frozenset[tuple[str, ...]]:
-    return frozenset(
-        (entry.platform, entry.python, *(file.file for file in entry.files))
-        for entry in site.entries().values()
-        if not entry.pruned
-    )
+def _published_sets(site: Site) -> frozenset[tuple[str, ...]]:
+    sets = set()
+    for entry in site.entries().values():
+        if not entry.pruned:
+            files = [file.file for file in entry.files]
+            sets.add((entry.platform, entry.python, *files))
+    return frozenset(sets)
 
 
 @click.group("workflow")

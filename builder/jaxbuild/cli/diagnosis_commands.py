@@ -51,23 +51,29 @@ def doctor_command(
     It uses no network and changes nothing. It exits 3 if the build could not start.
     """
     computer = HostResources.current()
-    chosen = catalog.platform(Platform.cpu_of(computer.host).name if platform is None else platform)
+    if platform is None:
+        platform = Platform.cpu_of(computer.host).name
+    chosen = catalog.platform(platform)
     source = SourceOptions(from_source=from_source, output_root=root)
     request = Request(chosen, release, source=source)
     found = examine(request, catalog, Cache.locate(os.environ), computer.host)
     lacking = [finding.name for finding in found.findings if finding.status == "lacking"]
     if as_json:
         print_json(
-            {"platform": chosen.name, "host": str(computer.host), **_as_json(found, lacking)}
+            {
+                "platform": chosen.name,
+                "host": str(computer.host),
+                **_examination_as_json(found, lacking),
+            }
         )
     else:
-        _print(chosen, found, lacking)
+        _print_examination(chosen, found, lacking)
     return ExitCode.MACHINE_LACKS if lacking else ExitCode.DONE
 
 
-def _as_json(found: Examination, lacking: list[str]) -> dict[str, object]:
+def _examination_as_json(found: Examination, lacking: list[str]) -> dict[str, object]:
     return {
-        "jax": found.release and str(found.release),
+        "jax": str(found.release) if found.release else None,
         "from_source": [name for name, route in found.routes.items() if route == "source"],
         "ready": not lacking,
         "findings": [
@@ -77,20 +83,22 @@ def _as_json(found: Examination, lacking: list[str]) -> dict[str, object]:
     }
 
 
-def _print(platform: Platform, found: Examination, lacking: list[str]) -> None:
+def _print_examination(platform: Platform, found: Examination, lacking: list[str]) -> None:
     echo(f"{platform}, {found.release or 'the newest release'}")
     for note in found.notes:
         echo(note)
     if "source" not in found.routes.values():
         echo("It is made from published files, and needs no compiler.")
     echo()
-    print_table(
-        ("Need", "Status", "Detail"), ((f.name, f.status, f.detail) for f in found.findings)
-    )
+    rows = [(finding.name, finding.status, finding.detail) for finding in found.findings]
+    print_table(("Need", "Status", "Detail"), rows)
     for finding in found.findings:
         if finding.remedy:
             echo(f"\n{finding.name}: {finding.remedy}")
-    echo(f"\nLacking: {', '.join(lacking)}." if lacking else "\nThis machine can build it.")
+    if lacking:
+        echo(f"\nLacking: {', '.join(lacking)}.")
+    else:
+        echo("\nThis machine can build it.")
 
 
 @click.command("explain")
@@ -102,12 +110,18 @@ def explain_command(log: str, as_json: bool, catalog: Catalog) -> None:
 
     The log may be a Python traceback, or the output of pip, a build or a CI job.
     """
-    known = catalog.patches.values()
-    found = diagnose_stream(sys.stdin.buffer, known) if log == "-" else diagnose(Path(log), known)
+    found = _diagnose_log(log, catalog)
     if as_json:
         print_json(asdict(found))
     else:
         echo("\n".join(_describe(found)))
+
+
+def _diagnose_log(log: str, catalog: Catalog) -> Diagnosis:
+    patches = catalog.patches.values()
+    if log == "-":
+        return diagnose_stream(sys.stdin.buffer, patches)
+    return diagnose(Path(log), patches)
 
 
 def _describe(found: Diagnosis) -> list[str]:
@@ -117,9 +131,12 @@ def _describe(found: Diagnosis) -> list[str]:
         return ["This log shows no error. If the build failed, save its stderr as well (2>&1)."]
     error = ["First error:", textwrap.indent(found.first_error, "  ")]
     if not found.line:
-        where = [f"The traceback ends in the package {found.package}."] if found.package else []
-        return [*error, *where, "jaxbuild does not recognize this failure."]
+        if found.package:
+            error.append(f"The traceback ends in the package {found.package}.")
+        return [*error, "jaxbuild does not recognize this failure."]
     if found.line not in found.first_error:
         error += ["Recognized by:", f"  {found.line}"]
-    report = [f"Report: {found.source}"] if found.source else []
-    return [f"Cause:  {found.cause}", f"Remedy: {found.remedy}", *report, "", *error]
+    lines = [f"Cause:  {found.cause}", f"Remedy: {found.remedy}"]
+    if found.source:
+        lines.append(f"Report: {found.source}")
+    return [*lines, "", *error]

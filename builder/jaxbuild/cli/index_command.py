@@ -53,11 +53,12 @@ def store_options(callback: Callback) -> Callback:
 
 
 def _store(site: Site, folder: Path | None, url: str | None, github: str | None) -> Store:
-    if (folder, url, github) == (None, None, None):
+    names_folder = folder is not None or url is not None
+    if not names_folder and github is None:
         return FolderStore.inside(site)
     if folder and url and github is None:
         return FolderStore.served_at(folder, url)
-    if github and (folder, url) == (None, None) and re.fullmatch(r"\w[\w-]*/[\w.-]+", github):
+    if not names_folder and github and re.fullmatch(r"\w[\w-]*/[\w.-]+", github):
         return GithubStore(github, os.environ)
     raise BadInput(
         "These options do not name one place for the wheels.",
@@ -111,8 +112,10 @@ def add(
     errors = [result.error for result in results if result.error]
     worst = max(errors, key=lambda error: error.code, default=None)
     if as_json:
-        failure = {"error": error_as_json(worst)} if worst else {}
-        print_json({"results": [_result_as_json(result) for result in results], **failure})
+        document: dict[str, object] = {"results": [_result_as_json(result) for result in results]}
+        if worst:
+            document["error"] = error_as_json(worst)
+        print_json(document)
     else:
         for result in results:
             echo(f"{result.name or result.folder}: {result.outcome}")
@@ -126,7 +129,7 @@ def _result_as_json(result: Addition) -> dict[str, object]:
         "folder": str(result.folder),
         "set": result.name,
         "outcome": result.outcome,
-        "error": result.error and error_as_json(result.error),
+        "error": error_as_json(result.error) if result.error else None,
     }
 
 
@@ -153,10 +156,11 @@ def prune(site: Site, keep: int, grace: int, store: Store, as_json: bool) -> Non
     """Remove old nightlies. Releases stay, and so do files that another set uses."""
     pruned = withdrawal.prune(site, store, keep, timedelta(hours=grace), datetime.now(UTC))
     if as_json:
-        return print_json(asdict(pruned))
+        print_json(asdict(pruned))
+        return
     for name in pruned.sets:
         echo(f"{name}: pruned")
-    return echo(f"Sets pruned: {len(pruned.sets)}. Wheels deleted: {len(pruned.files)}.")
+    echo(f"Sets pruned: {len(pruned.sets)}. Wheels deleted: {len(pruned.files)}.")
 
 
 @index_command.command()
@@ -171,15 +175,23 @@ def yank(
     site: Site, patterns: tuple[str, ...], reason: str | None, undo: bool, as_json: bool
 ) -> None:
     """Yank sets. Name each as `add` prints it, or with a glob such as 'linux-cpu/0.7.2-*'."""
-    if undo == bool(reason):
+    has_both = undo and reason
+    has_neither = not undo and not reason
+    if has_both or has_neither:
         raise BadInput(
             "Give exactly one of --reason and --undo.",
             "Use --reason TEXT to yank a set, or --undo to offer it again.",
         )
-    names = withdrawal.yank(site, patterns, None if undo else reason)
+    if undo:
+        names = withdrawal.yank(site, patterns, reason=None)
+    else:
+        names = withdrawal.yank(site, patterns, reason)
     if as_json:
-        return print_json({"sets": names})
-    return echo("\n".join(f"{name}: {'restored' if undo else 'yanked'}" for name in names))
+        print_json({"sets": names})
+        return
+    outcome = "restored" if undo else "yanked"
+    for name in names:
+        echo(f"{name}: {outcome}")
 
 
 @index_command.command()
@@ -204,6 +216,7 @@ def verify(site: Site, quick: bool, as_json: bool, fetcher: Fetcher, settings: S
         lines = [problem.detail for problem in seen.problems]
         lines += dict.fromkeys(problem.remedy for problem in seen.problems)
         summary = f"Pages: {seen.pages}. Files: {seen.files}. Problems: {len(seen.problems)}."
-        skipped = f" Files on other hosts, not checked: {seen.not_checked}."
-        echo("\n".join([*lines, summary + (skipped if seen.not_checked else "")]))
+        if seen.not_checked:
+            summary += f" Files on other hosts, not checked: {seen.not_checked}."
+        echo("\n".join([*lines, summary]))
     return ExitCode.CHECK_FAILED if seen.problems else ExitCode.DONE

@@ -4,7 +4,7 @@ import gc
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
@@ -53,7 +53,8 @@ class _Commands(click.Group):
             if ctx.resilient_parsing:
                 return None
             raise BadInput(f"There is no command '{cmd_name}'.", suggest(cmd_name, _COMMANDS))
-        module = import_module(f"jaxbuild.cli.{_COMMANDS[cmd_name][0]}")
+        module_name, _ = _COMMANDS[cmd_name]
+        module = import_module(f"jaxbuild.cli.{module_name}")
         command: click.Command = getattr(module, f"{cmd_name}_command")
         return command
 
@@ -62,7 +63,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
-            for option in _repeated(command, rest):
+            for option in _repeated_options(command, rest):
                 stderr_progress().warn(only_the_last(option, builds=name == "wheel"))
         return name, command, rest
 
@@ -71,20 +72,27 @@ class _Commands(click.Group):
             formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
 
 
-def _repeated(command: click.Command, arguments: list[str]) -> Iterator[str]:
-    """The options that take one value and were given several. click keeps the last in silence."""
+def _repeated_options(command: click.Command, arguments: list[str]) -> list[str]:
+    """The options that take one value and were given several.
+
+    click keeps the last in silence, and only its parser sees the others. Asking it here covers
+    every option of every command, with nothing to add where an option is declared.
+    """
     context = click.Context(command, resilient_parsing=True)
-    _, rest, order = command.make_parser(context).parse_args(list(arguments))
-    for option, count in Counter(order).items():
-        if (
-            count > 1
-            and isinstance(option, click.Option)
-            and not (option.multiple or option.is_flag)
-        ):
-            yield option.opts[0]
-    inner = isinstance(command, click.Group) and rest and command.get_command(context, rest[0])
-    if inner:
-        yield from _repeated(inner, rest[1:])
+    _, rest, given = command.make_parser(context).parse_args(list(arguments))
+    repeated = []
+    for option, count in Counter(given).items():
+        if count > 1 and _takes_one_value(option):
+            repeated.append(option.opts[0])
+    if isinstance(command, click.Group) and rest:
+        subcommand = command.get_command(context, rest[0])
+        if subcommand:
+            repeated += _repeated_options(subcommand, rest[1:])
+    return repeated
+
+
+def _takes_one_value(parameter: click.Parameter) -> bool:
+    return isinstance(parameter, click.Option) and not parameter.multiple and not parameter.is_flag
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,12 +19,25 @@ Callback = Callable[..., int | None]
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
+
+def _as_evidence(
+    _context: click.Context, _option: click.Parameter, value: str | None
+) -> Evidence | None:
+    return Evidence(value) if value else None
+
+
+def _as_date(
+    _context: click.Context, _option: click.Parameter, value: datetime | None
+) -> date | None:
+    return value.date() if value else None
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 require_option = click.option(
     "--require",
     type=click.Choice([level.value for level in reversed(Evidence)], case_sensitive=False),
-    callback=lambda _context, _option, value: value and Evidence(value),
+    callback=_as_evidence,
     help="Exit with code 1 if the evidence is weaker than this level.",
 )
 
@@ -60,7 +74,14 @@ def platform_option(
 
 
 def _together(*options: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:
-    return lambda callback: functools.reduce(lambda f, add: add(f), reversed(options), callback)
+    """One decorator that adds these options, in this order."""
+
+    def add_options(callback: Callback) -> Callback:
+        for add_option in reversed(options):
+            callback = add_option(callback)
+        return callback
+
+    return add_options
 
 
 catalog_folder_options = _together(
@@ -129,7 +150,7 @@ suite_options = _together(
     click.option(
         "--as-of",
         type=click.DateTime(["%Y-%m-%d"]),
-        callback=lambda _context, _option, value: value and value.date(),
+        callback=_as_date,
         metavar="DATE",
         help="Take no package or dependency that was published after this day, such as 2023-06-22.",
     ),
@@ -197,6 +218,7 @@ def fetch_options(callback: Callback) -> Callback:
         progress = stderr_progress()
         with open_context(progress, index_url, find_links, offline, allow_unhashed) as context:
             offered = {"context": context, **vars(context)}
-            return callback(**{name: offered[name] for name in offered if name in wanted}, **rest)
+            given = {name: value for name, value in offered.items() if name in wanted}
+            return callback(**given, **rest)
 
     return wrapper

@@ -29,9 +29,9 @@ _AT_FAULT = {
     "test": "Failures of your packages or scripts, not of the wheels",
     "machine": "Failures of this machine, not of the wheels",
 }
+_SECONDS_BETWEEN_PROGRESS_LINES = 30
 
 _Unit = Literal["bytes", "items"]
-_SECONDS_BETWEEN_LINES = 30
 
 
 def echo(text: object = "", *, err: bool = False) -> None:
@@ -42,6 +42,64 @@ def echo(text: object = "", *, err: bool = False) -> None:
 def print_json(document: dict[str, object]) -> None:
     text = json.dumps({"schema": 1, **document}, indent=2)
     click.echo(re.sub(r"#(?=#\w*\[)", r"\\u0023", text))  # The same JSON, but no command for CI.
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Cells are plain text. Only a terminal gets wrapped lines, so a log can be searched."""
+    inert_rows = []
+    for row in rows:
+        inert_rows.append([inert(cell) for cell in row])
+    if sys.stdout.isatty():
+        _print_wrapped_table(headings, inert_rows)
+    else:
+        _print_plain_table(headings, inert_rows)
+
+
+def _print_plain_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    lines = [headings]
+    for row in rows:
+        lines.append([cell.replace("\n", "; ") for cell in row])
+    columns = zip(*lines, strict=True)
+    widths = [max(map(len, column)) for column in columns]
+    for line in lines:
+        cells = [cell.ljust(width) for cell, width in zip(line, widths, strict=True)]
+        echo("  ".join(cells).rstrip())
+
+
+def _print_wrapped_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False)
+    for position, heading in enumerate(headings):
+        # The first column holds names, which people copy.
+        table.add_column(heading, overflow="fold", no_wrap=position == 0)
+    for row in rows:
+        cells = [Text(cell, _COLOURS.get(cell, "")) for cell in row]
+        table.add_row(*cells)
+    Console(highlight=False).print(table)
+
+
+def print_checks(checks: Sequence["Check"], given: Sequence[str] = ()) -> None:
+    """A table of the checks, then each remedy once, apart from those that were `given` before."""
+    rows = [(check.name, check.status, check.evidence or "-", check.detail) for check in checks]
+    print_table(("Check", "Status", "Evidence", "Detail"), rows)
+    for blame, whose in _AT_FAULT.items():
+        names = [check.name for check in checks if check.blame == blame]
+        if names:
+            echo(f"\n{whose}: {some(names)}")
+    printed = set(given)
+    for check in checks:
+        if check.remedy and check.remedy not in printed:
+            echo(f"\n{check.remedy}")
+            printed.add(check.remedy)
+
+
+def format_size(size: float) -> str:
+    if size >= 1e9:
+        return f"{size / 1e9:.1f} GB"
+    return f"{size / 1e6:.1f} MB"
 
 
 def error_as_json(error: JaxbuildError) -> dict[str, object]:
@@ -60,12 +118,12 @@ def report_error(caught: BaseException, *, as_json: bool) -> int:
     """Print any exception as an error with a next step, and return its exit code."""
     if os.environ.get("JAXBUILD_TRACEBACK"):
         raise caught
-    error = _classify(caught)
+    error = _as_jaxbuild_error(caught)
     print_error(error, as_json=as_json)
     return error.code
 
 
-def _classify(error: BaseException) -> JaxbuildError:
+def _as_jaxbuild_error(error: BaseException) -> JaxbuildError:
     match error:
         case JaxbuildError():
             return error
@@ -88,9 +146,10 @@ def _classify(error: BaseException) -> JaxbuildError:
                 "There is not enough memory.", "Close other programs, or raise the memory limit."
             )
         case UnicodeEncodeError():
+            start, end = max(error.start - 60, 0), error.end + 20
+            excerpt = redact(error.object)[start:end]
             return BadInput(
-                f"A name is not valid {error.encoding} text: "
-                f"{redact(error.object)[max(error.start - 60, 0) : error.end + 20]!a}.",
+                f"A name is not valid {error.encoding} text: {excerpt!a}.",
                 "Rename that file or folder, or use a UTF-8 locale, such as LC_ALL=C.UTF-8.",
             )
         case OSError(filename=str() | os.PathLike()):
@@ -106,9 +165,10 @@ def _classify(error: BaseException) -> JaxbuildError:
 
 def _has_working_folder() -> bool:
     try:
-        return bool(Path.cwd())
+        Path.cwd()
     except FileNotFoundError:
         return False
+    return True
 
 
 def only_the_last(option: str, *, builds: bool) -> str:
@@ -117,42 +177,6 @@ def only_the_last(option: str, *, builds: bool) -> str:
     if builds and option.lstrip("-") in ("platform", "jax", "python"):
         return f"{text} To build several sets, see `jaxbuild build` and `jaxbuild matrix`."
     return f"{text} To use each value, run the command once for each."
-
-
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Cells are plain text. Only a terminal gets wrapped lines, so a log can be searched."""
-    rows = [[inert(cell) for cell in row] for row in rows]
-    if not sys.stdout.isatty():
-        lines = [headings, *([cell.replace("\n", "; ") for cell in row] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        for line in lines:
-            echo("  ".join(map(str.ljust, line, widths)).rstrip())
-        return
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, pad_edge=False)
-    for position, heading in enumerate(headings):
-        # The first column holds names, which people copy.
-        table.add_column(heading, overflow="fold", no_wrap=not position)
-    for row in rows:
-        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
-    Console(highlight=False).print(table)
-
-
-def print_checks(checks: Sequence["Check"], given: Sequence[str] = ()) -> None:
-    """A table of the checks, then each remedy once, apart from those that were `given` before."""
-    print_table(
-        ("Check", "Status", "Evidence", "Detail"),
-        ((check.name, check.status, check.evidence or "-", check.detail) for check in checks),
-    )
-    for blame, whose in _AT_FAULT.items():
-        if names := [check.name for check in checks if check.blame == blame]:
-            echo(f"\n{whose}: {some(names)}")
-    for remedy in dict.fromkeys(check.remedy for check in checks if check.remedy):
-        if remedy not in given:
-            echo(f"\n{remedy}")
 
 
 class Sink(io.FileIO):
@@ -178,13 +202,16 @@ def prepare_streams() -> Sink:
         if stream is None:
             # This takes the free number, so no other file can. Writing to it fails.
             os.set_inheritable(os.open(os.devnull, os.O_RDONLY), True)
-    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
-    out, err = Sink(1, "w", closefd=False), Sink(2, "w", closefd=False)
-    sys.stdout, sys.stderr = _over(out, sys.stdout), _over(err, sys.stderr)
+    if sys.stdin is None:
+        sys.stdin = io.TextIOWrapper(io.BytesIO())
+    out = Sink(1, "w", closefd=False)
+    err = Sink(2, "w", closefd=False)
+    sys.stdout = _text_stream(out, sys.stdout)
+    sys.stderr = _text_stream(err, sys.stderr)
     return out
 
 
-def _over(sink: Sink, stream: TextIO | None) -> TextIO:
+def _text_stream(sink: Sink, stream: TextIO | None) -> TextIO:
     if sys.platform == "win32" and stream and stream.isatty():  # A console is not a plain file.
         return stream
     encoding = stream.encoding if stream else "utf-8"
@@ -194,19 +221,17 @@ def _over(sink: Sink, stream: TextIO | None) -> TextIO:
 
 
 def stderr_progress() -> Progress:
-    return _Bars() if sys.stderr.isatty() else _Lines()
-
-
-def format_size(size: float) -> str:
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+    return _ProgressBars() if sys.stderr.isatty() else _ProgressLines()
 
 
 def _amount(done: int, total: int | None, unit: _Unit) -> str:
     show = format_size if unit == "bytes" else str
-    return show(done) + (f" of {show(total)}" if total else "")
+    if total:
+        return f"{show(done)} of {show(total)}"
+    return show(done)
 
 
-class _Lines(Progress):
+class _ProgressLines(Progress):
     def note(self, text: str) -> None:
         echo(redact(text), err=True)
 
@@ -220,14 +245,14 @@ class _Lines(Progress):
 
         def advance(done: int, total: int | None) -> None:
             nonlocal last
-            if time.monotonic() - last >= _SECONDS_BETWEEN_LINES:
+            if time.monotonic() - last >= _SECONDS_BETWEEN_PROGRESS_LINES:
                 last = time.monotonic()
                 self.note(f"{title}: {_amount(done, total, unit)}")
 
         yield advance
 
 
-class _Bars(_Lines):
+class _ProgressBars(_ProgressLines):
     def __init__(self) -> None:
         from rich import progress
         from rich.console import Console
@@ -252,10 +277,12 @@ class _Bars(_Lines):
         with self._lock:
             bar = self._bars.add_task(inert(redact(title)), total=None, amount="")
             self._bars.start()
+
+        def advance(done: int, total: int | None) -> None:
+            self._bars.update(bar, completed=done, total=total, amount=_amount(done, total, unit))
+
         try:
-            yield lambda done, total: self._bars.update(
-                bar, completed=done, total=total, amount=_amount(done, total, unit)
-            )
+            yield advance
         finally:
             with self._lock:
                 self._bars.remove_task(bar)

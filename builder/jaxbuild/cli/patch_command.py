@@ -77,13 +77,21 @@ def list_patches(as_json: bool, catalog: Catalog) -> None:
     if as_json:
         print_json({"patches": [_as_json(patch) for patch in patches]})
         return
-    print_table(
-        ("Patch", "Platforms", "Edits", "Bug"),
-        (
-            (p.name, ", ".join(p.spec.platforms) or "by recipe", _ranges(p), p.spec.summary)
-            for p in patches
-        ),
-    )
+    rows = []
+    for patch in patches:
+        platforms = ", ".join(patch.spec.platforms) or "by recipe"
+        rows.append((patch.name, platforms, _ranges(patch), patch.spec.summary))
+    print_table(("Patch", "Platforms", "Edits", "Bug"), rows)
+
+
+def _as_json(patch: Patch) -> dict[str, object]:
+    spec = patch.spec.model_dump(mode="json", exclude={"format_version"})
+    return {"name": patch.name, "folder": str(patch.folder), **spec}
+
+
+def _ranges(patch: Patch) -> str:
+    lines = [f"{edit.target} {edit.versions}" for edit in patch.spec.edits]
+    return "\n".join(dict.fromkeys(lines))
 
 
 @patch_command.command("check")
@@ -120,8 +128,11 @@ def check(
     context: Context,
 ) -> int:
     """Check patches against every release in their range. Exits 1 if one needs attention."""
-    catalog = _without(catalog, skipped)
-    patches = [catalog.patch(name) for name in dict.fromkeys(names or catalog.patches)]
+    catalog = _without_patches(catalog, skipped)
+    if names:
+        patches = [catalog.patch(name) for name in dict.fromkeys(names)]
+    else:
+        patches = list(catalog.patches.values())
     trees = dict(_source_tree(text, patches) for text in sources)
     if trees and len(releases) != 1:
         raise BadInput(
@@ -133,17 +144,9 @@ def check(
     if as_json:
         print_json({"results": [result.as_json() for result in results]})
     else:
-        print_results(results, patches)
-    return ExitCode.CHECK_FAILED if any(r.needs_action for r in results) else ExitCode.DONE
-
-
-def _as_json(patch: Patch) -> dict[str, object]:
-    spec = patch.spec.model_dump(mode="json", exclude={"format_version"})
-    return {"name": patch.name, "folder": str(patch.folder), **spec}
-
-
-def _ranges(patch: Patch) -> str:
-    return "\n".join(dict.fromkeys(f"{e.target} {e.versions}" for e in patch.spec.edits))
+        _print_results(results, patches)
+    needs_action = any(result.needs_action for result in results)
+    return ExitCode.CHECK_FAILED if needs_action else ExitCode.DONE
 
 
 def _source_tree(text: str, patches: list[Patch]) -> tuple[str, Path]:
@@ -151,7 +154,9 @@ def _source_tree(text: str, patches: list[Patch]) -> tuple[str, Path]:
     if not folder or not Path(folder).is_dir():
         raise BadInput(f"--source {text} names no folder.", "Write it as: --source xla=../xla")
     target = SOURCE_PREFIX + canonicalize_name(name.removeprefix(SOURCE_PREFIX))
-    edited = {edit.target for patch in patches for edit in patch.spec.edits}
+    edited: set[str] = set()
+    for patch in patches:
+        edited.update(edit.target for edit in patch.spec.edits)
     if target not in edited:
         known = [t.removeprefix(SOURCE_PREFIX) for t in edited if t.startswith(SOURCE_PREFIX)]
         raise BadInput(f"None of these patches edits {target}.", suggest(name, known))
@@ -222,38 +227,43 @@ def new(
         raise BadInput(
             f"'{name}' is not a valid name for a patch.", "Use letters, digits and hyphens."
         )
-    work, host = work or Path(f"{name}-work"), Host.current()
-    target = target and canonicalize_name(target)
-    workspace = Workspace.open(work) if work.exists() and any(work.iterdir()) else None
-    patches = patches or (workspace.state.patches if workspace else Path("patches"))
-    skipped = skipped or (workspace.state.skipped if workspace else ())
-    catalog = _without(open_catalog(recipes, _own_patches(patches)), skipped)
-    if workspace:
-        home = catalog.platform(platform or workspace.state.platform.name)
-    else:
-        home = (
-            catalog.platform(platform) if platform else choose_platform(name, target, catalog, host)
-        )
+    host = Host.current()
+    if work is None:
+        work = Path(f"{name}-work")
+    if target:
+        target = canonicalize_name(target)
+    workspace = None
+    if work.exists() and any(work.iterdir()):
+        workspace = Workspace.open(work)
+        # Options that are not given again are those of the first run.
+        patches = patches or workspace.state.patches
+        skipped = skipped or workspace.state.skipped
+        platform = platform or workspace.state.platform.name
+    if patches is None:
+        patches = Path("patches")
+    catalog = _without_patches(open_catalog(recipes, _own_patches(patches)), skipped)
+    if not platform:
+        platform = choose_platform(name, target, catalog, host).name
+    home = catalog.platform(platform)
     published = Published(home, catalog, context, host, nightly_index)
     started = None
     if workspace:
         version = published.release_named(release) if release else None
         workspace = workspace.resumed(name, home, version, target, diff, patches)
     else:
-        start = Start(
-            name, published.release_named(release or "latest"), target, diff, work, patches
-        )
-        started = start_patch(start, published)
+        version = published.release_named(release or "latest")
+        started = start_patch(Start(name, version, target, diff, work, patches), published)
         workspace = started.workspace
     workspace = workspace.skipping(skipped)
     if script:
         workspace.use_script(script, published.project)
+    # A diff that fitted whole needs no editing, so it is saved at once.
     if started and (started.misfits or not diff):
         _print_started(name, started, as_json)
         return ExitCode.DONE
     saved = save_patch(workspace, published)
     whole = load_catalog(recipes, [patches], keep_going=True)
-    published = Published(home, _without(whole, skipped), context, host, nightly_index)
+    published = Published(home, _without_patches(whole, skipped), context, host, nightly_index)
     trial = PatchTrial(saved.patch, workspace.state.release, published)
     result = trial.proven(trial.quick({}))
     left_out = sorted(whole.patches.keys() - published.catalog.patches.keys())
@@ -267,15 +277,21 @@ def _own_patches(patches: Path) -> tuple[Path, ...]:
     return (patches,) if patches.exists() else ()
 
 
-def _without(catalog: Catalog, names: Sequence[str]) -> Catalog:
+def _without_patches(catalog: Catalog, names: Sequence[str]) -> Catalog:
     """The catalog less these patches, and less any that require one of them."""
     gone = {catalog.patch(name).name for name in names}
-    rest = replace(catalog, patches={n: p for n, p in catalog.patches.items() if n not in gone})
-    needy = [n for n, p in rest.patches.items() if gone & {r.patch for r in p.spec.requires}]
-    return _without(rest, needy) if needy else rest
+    kept = {name: patch for name, patch in catalog.patches.items() if name not in gone}
+    dependents = []
+    for name, patch in kept.items():
+        if any(required.patch in gone for required in patch.spec.requires):
+            dependents.append(name)
+    rest = replace(catalog, patches=kept)
+    if dependents:
+        return _without_patches(rest, dependents)
+    return rest
 
 
-def _described(workspace: Workspace) -> dict[str, object]:
+def _workspace_as_json(workspace: Workspace) -> dict[str, object]:
     state = workspace.state
     return {"work": str(workspace.root), "target": state.target, "release": str(state.release)}
 
@@ -284,12 +300,14 @@ def _print_started(name: str, started: Started, as_json: bool) -> None:
     workspace, state = started.workspace, started.workspace.state
     if as_json:
         misfits = [vars(misfit) for misfit in started.misfits]
-        print_json({"patch": name, "step": "unpacked", **_described(workspace), "misfits": misfits})
+        print_json(
+            {"patch": name, "step": "unpacked", **_workspace_as_json(workspace), "misfits": misfits}
+        )
         return
     echo(f"Unpacked {state.target} of release {state.release} into {workspace.root}")
     for misfit in started.misfits:
         echo(f"\nNot applied, and left for you to edit in {misfit.path}: {misfit.reason}.")
-        print_beside(misfit.hunk, misfit.found)
+        _print_misfit(misfit.hunk, misfit.found)
     echo("\nEdit the files there.")
     if workspace.reproducer() == TEMPLATE.encode():
         echo(f"Fill in {workspace.root / REPRODUCER}, so that the patch can be proven.")
@@ -301,49 +319,64 @@ def _print_saved(
 ) -> None:
     patch, state = saved.patch, workspace.state
     if as_json:
-        what = {"folder": str(patch.folder), "files": saved.files, "versions": saved.versions}
-        head = {"patch": patch.name, "step": "saved", **_described(workspace)}
-        print_json({**head, **what, "left_out": saved.left_out, "results": [result.as_json()]})
+        print_json(
+            {
+                "patch": patch.name,
+                "step": "saved",
+                **_workspace_as_json(workspace),
+                "folder": str(patch.folder),
+                "files": saved.files,
+                "versions": saved.versions,
+                "left_out": saved.left_out,
+                "results": [result.as_json()],
+            }
+        )
         return
-    folder = home_of(patch)
+    folder = _patches_folder(patch)
     echo(f"Saved {', '.join(saved.files)} in {folder / patch.name}")
     if saved.left_out:
         echo(f"Left out, as they are not part of a package: {', '.join(saved.left_out)}")
     echo(f"It fits {state.target} {saved.versions}.\n")
-    print_results([result], [patch])
+    _print_results([result], [patch])
     check = ["jaxbuild", "patch", "check", patch.name, "--patches", str(folder), "--prove"]
     build = ["jaxbuild", "wheel", "--platform", state.platform.name, "--jax", str(state.release)]
-    rest = [*given_recipes(), *(word for name in skipped for word in ("--skip-patch", name))]
+    rest = _recipes_options()
+    for name in skipped:
+        rest += ["--skip-patch", name]
     echo(f"\nBuild it:         {quote([*build, '--patches', folder, *rest])}")
     echo(f"Prove its range:  {quote([*check, *rest])}")
 
 
-def home_of(patch: Patch) -> Path:
+def _patches_folder(patch: Patch) -> Path:
     """What to give --patches for this patch."""
     folder, here = patch.folder.parent, Path.cwd().resolve()
     return folder.relative_to(here) if folder.is_relative_to(here) else folder
 
 
-def given_recipes() -> list[str]:
+def _recipes_options() -> list[str]:
     """This run's --recipes options, for a command that is suggested next."""
     folders = click.get_current_context().params["recipes"]
-    return [word for folder in folders for word in ("--recipes", str(folder))]
+    words = []
+    for folder in folders:
+        words += ["--recipes", str(folder)]
+    return words
 
 
-def print_results(results: Sequence[PatchResult], patches: Sequence[Patch]) -> None:
+def _print_results(results: Sequence[PatchResult], patches: Sequence[Patch]) -> None:
     by_name = {patch.name: patch for patch in patches}
     if len(results) > 1:
         click.echo("\n".join(_grid(results)) + "\n")  # noqa: TID251 (it has colours)
-    runs = [list(run) for _, run in groupby(results, _likeness)]
-    print_table(
-        ("Patch", "Releases", "Verdict", "Detail"),
-        ((r[0].patch, _span(r), r[0].finding.verdict, r[0].finding.detail) for r in runs),
-    )
+    runs = [list(run) for _, run in groupby(results, _row_key)]
+    rows = []
+    for run in runs:
+        first = run[0]
+        rows.append((first.patch, _span(run), first.finding.verdict, first.finding.detail))
+    print_table(("Patch", "Releases", "Verdict", "Detail"), rows)
     for run in runs:
         first = run[0]
         if first.needs_action:
             echo(f"\n{first.patch}, {_span(run)}: {first.finding.verdict}.")
-            print_beside(first.finding.hunk, first.finding.found)
+            _print_misfit(first.finding.hunk, first.finding.found)
             echo(_remedy(first, by_name[first.patch]))
 
 
@@ -352,26 +385,35 @@ def _remedy(result: PatchResult, patch: Patch) -> str:
     in_source = any(edit.target.startswith(SOURCE_PREFIX) for edit in patch.spec.edits)
     if in_source and verdict == PatchVerdict.CONFLICT:
         return SOURCE_REMEDY
-    new = ["jaxbuild", "patch", "new", patch.name, "--jax", str(result.release)]
-    own = [] if patch.folder.parent == PATCHES else ["--patches", str(home_of(patch))]
-    return _REMEDIES.get(verdict, _BROKEN_REPRODUCER).format(quote([*new, *own, *given_recipes()]))
+    command = ["jaxbuild", "patch", "new", patch.name, "--jax", str(result.release)]
+    if patch.folder.parent != PATCHES:
+        command += ["--patches", str(_patches_folder(patch))]
+    command += _recipes_options()
+    return _REMEDIES.get(verdict, _BROKEN_REPRODUCER).format(quote(command))
 
 
-def print_beside(hunk: str, found: str) -> None:
+def _print_misfit(hunk: str, found: str) -> None:
     """A hunk beside the code that is there now, or above it where the screen is too narrow."""
-    blocks = [
-        [title, *code.expandtabs().splitlines()]
-        for title, code in (("The hunk", hunk), ("The code there now", found))
-        if code
-    ]
-    widths = [max(map(len, block)) for block in blocks]
-    if len(blocks) == 2 and sum(widths) + 5 <= shutil.get_terminal_size((200, 0)).columns:
-        blocks = [[f"{a:{widths[0]}} | {b}" for a, b in zip_longest(*blocks, fillvalue="")]]
-    for line in (line for block in blocks for line in block):
+    left = _titled_lines("The hunk", hunk)
+    right = _titled_lines("The code there now", found)
+    lines = left + right
+    if left and right:
+        left_width, right_width = max(map(len, left)), max(map(len, right))
+        needed = left_width + right_width + 5  # For the indent and the bar between them.
+        if needed <= shutil.get_terminal_size((200, 0)).columns:
+            pairs = zip_longest(left, right, fillvalue="")
+            lines = [f"{old:{left_width}} | {new}" for old, new in pairs]
+    for line in lines:
         echo(f"  {line}".rstrip())
 
 
-def _likeness(result: PatchResult) -> tuple[object, ...]:
+def _titled_lines(title: str, code: str) -> list[str]:
+    if not code:
+        return []
+    return [title, *code.expandtabs().splitlines()]
+
+
+def _row_key(result: PatchResult) -> tuple[object, ...]:
     """Neighbours that are outside the range share no line: releases may lie between them."""
     finding = result.finding
     apart = None if result.in_range else result.release
@@ -391,20 +433,25 @@ def _grid(results: Sequence[PatchResult]) -> list[str]:
     margin = max(len(result.patch) for result in results)
 
     def row(title: str, cells: dict[Version, str]) -> str:
-        groups = (
-            "".join(cells.get(release, " ") for release in group) + " " * (len(name) - len(group))
-            for name, group in series.items()
-        )
+        groups = []
+        for name, group in series.items():
+            marks = "".join(cells.get(release, " ") for release in group)
+            # A mark may hold colour codes, so its length is not its width.
+            padding = " " * (len(name) - len(group))
+            groups.append(marks + padding)
         return f"{inert(title):{margin}}  {' '.join(groups)}".rstrip()
 
-    names = " ".join(f"{name:{len(group)}}" for name, group in series.items())
+    names = " ".join(name.ljust(len(group)) for name, group in series.items())
     lines = [f"{'':{margin}}  {names}".rstrip()]
     depth = max(len(str(release.micro)) for release in releases)
-    lines += [row("", {r: f"{r.micro:{depth}}"[at] for r in releases}) for at in range(depth)]
+    for position in range(depth):
+        digits = {release: str(release.micro).rjust(depth)[position] for release in releases}
+        lines.append(row("", digits))
     for patch, own in groupby(results, lambda result: result.patch):
         lines.append(row(patch, {result.release: _mark(result) for result in own}))
     seen = {result.finding.verdict for result in results}
-    return [*lines, "", "  ".join(f"{mark} {v}" for v, mark in _MARKS.items() if v in seen)]
+    legend = [f"{mark} {verdict}" for verdict, mark in _MARKS.items() if verdict in seen]
+    return [*lines, "", "  ".join(legend)]
 
 
 def _series(release: Version) -> str:
@@ -413,5 +460,9 @@ def _series(release: Version) -> str:
 
 def _mark(result: PatchResult) -> str:
     verdict = result.finding.verdict
-    colour = "red" if result.needs_action else "green" if verdict == PatchVerdict.PROVEN else None
+    colour = None
+    if result.needs_action:
+        colour = "red"
+    elif verdict == PatchVerdict.PROVEN:
+        colour = "green"
     return click.style(_MARKS[verdict], fg=colour)

@@ -11,10 +11,11 @@ from jaxbuild.support.text import quote
 
 
 def print_wheels(wheels: Sequence[WheelRecord]) -> None:
-    print_table(
-        ("Wheel", "Version", "Route", "Patches"),
-        ((w.name, w.version, w.route, ", ".join(w.patches) or "-") for w in wheels),
-    )
+    rows = []
+    for wheel in wheels:
+        patches = ", ".join(wheel.patches) or "-"
+        rows.append((wheel.name, wheel.version, wheel.route, patches))
+    print_table(("Wheel", "Version", "Route", "Patches"), rows)
 
 
 def print_plan(report: Report) -> None:
@@ -22,11 +23,18 @@ def print_plan(report: Report) -> None:
     for wheel in report.wheels:
         echo(f"\n{wheel.file}")
         for source in wheel.inputs:
-            echo(f"  from {source.file}" + (f"  {source.sha256}" if source.sha256 else ""))
-    if built := next((wheel for wheel in report.wheels if wheel.source), None):
-        _print_source_build(built, windows=report.platform.startswith("win-"))
-    if built and built.source and (targets := built.source.analyzed):
-        echo(f"\nBazel analyzed {', '.join(targets)}. The build can start; nothing was compiled.")
+            if source.sha256:
+                echo(f"  from {source.file}  {source.sha256}")
+            else:
+                echo(f"  from {source.file}")
+    analyzed: Sequence[str] = ()
+    for wheel in report.wheels:
+        if wheel.source:  # One build makes all the wheels that are compiled.
+            _print_source_build(wheel, windows=report.platform.startswith("win-"))
+            analyzed = wheel.source.analyzed or ()
+            break
+    if analyzed:
+        echo(f"\nBazel analyzed {', '.join(analyzed)}. The build can start; nothing was compiled.")
     else:
         echo("\nThis is a dry run: nothing was built.")
 
@@ -52,11 +60,12 @@ def _print_source_build(wheel: WheelRecord, *, windows: bool) -> None:
     assert wheel.source and wheel.command
     build = wheel.source
     variables = [f"{name}={value}" for name, value in build.environment.items()]
+    packages = [", ".join(build.packages)] if build.packages else []
     sections = {
         "Sources": [f"{name}: {place}" for name, place in build.repositories.items()],
         "The machine needs": [f"{name}: {need}" for name, need in build.needs.items()],
         "Bazel": [build.bazel or "the version in the source's .bazelversion"],
-        "Python packages": build.packages and [", ".join(build.packages)],
+        "Python packages": packages,
         "Environment": variables,
         "Added to .bazelrc": build.bazelrc,
         "Command": [quote(wheel.command, windows)],
@@ -71,5 +80,6 @@ def _print_contents(report: Report) -> None:
     project = report.wheels[0].name
     echo(f"{report.platform}, {project} {report.jax}, Python {report.python}\n")
     print_wheels(report.wheels)
-    if sentences := [*report.notes, *report.caveats]:
+    sentences = [*report.notes, *report.caveats]
+    if sentences:
         echo("\n" + "\n".join(sentences))
