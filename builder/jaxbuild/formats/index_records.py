@@ -83,7 +83,10 @@ class SetSummary(BaseModel):
 
     @property
     def patches(self) -> set[str]:
-        return {patch for file in self.files for patch in file.patches}
+        names: set[str] = set()
+        for file in self.files:
+            names.update(file.patches)
+        return names
 
     @property
     def on_offer(self) -> bool:
@@ -101,7 +104,8 @@ class SetSummary(BaseModel):
     @property
     def night(self) -> date:
         """The date in a nightly's version, else the day on which the set was added."""
-        if stamp := re.search(r"\.dev(20\d\d(0[1-9]|1[0-2])[0-3]\d)", self.release):
+        stamp = re.search(r"\.dev(20\d\d(0[1-9]|1[0-2])[0-3]\d)", self.release)
+        if stamp:
             with suppress(ValueError):
                 return date.fromisoformat(stamp[1])
         return self.added.date()

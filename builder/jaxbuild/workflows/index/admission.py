@@ -37,7 +37,7 @@ class Candidate:
     folder: Path
     report: Report
     wheels: tuple[Offered, ...] = ()
-    """None, if the set failed."""
+    """Empty if the set failed."""
     failures: Sequence[Check] = ()
     """What this machine holds against its wheels."""
     refusal: CheckFailed | None = None
@@ -51,31 +51,37 @@ def reports_in(folder: Path) -> list[Path]:
 
 
 def admit(path: Path, require: Evidence | None, ledgers: Path) -> Candidate:
-    report, paths = (Report.read(path), []) if path.name == FAILED_REPORT else read_set(path.parent)
-    report = _normalised(report, path)
+    folder = path.parent
+    paths: Sequence[Path] = ()
+    if path.name == FAILED_REPORT:
+        report = Report.read(path)
+    else:
+        report, paths = read_set(folder)
+    report = _with_normal_names(report, path)
     ledger = Ledger.of(report, ledgers)
     if report.status == "failed":
-        return _failed(report, path, ledger)
+        return _failed_candidate(report, path, ledger)
     if not report.wheels:
         raise BadInput(f"{path} lists no wheels.", _REBUILD)
     for short in report.shortfall(require):
         raise CheckFailed(
-            f"{path.parent} was not published: {short.detail}.",
+            f"{folder} was not published: {short.detail}.",
             "Test it with `jaxbuild smoke` on the target's own hardware, or lower --require.",
         )
-    folder = path.parent
-    if failures := standing(ledger.read(failures_in(folder, ledger)), report.checks):
+    recorded = ledger.read(failures_in(folder, ledger))
+    failures = standing(recorded, report.checks)
+    if failures:
         kept_in = ledger.path if ledger.read() else folder / FAILED_REPORT
-        refusal = held_back(failures, kept_in, folder)
+        refusal = failed_wheels_error(failures, kept_in, folder)
         return Candidate(folder, report, failures=failures, refusal=refusal)
     platform, urls = Platform.parse(report.platform), urls_in(folder)
     wheels = []
     for record, wheel in zip(report.wheels, paths, strict=True):
-        wheels.append(_offered(_with_urls(record, urls), wheel, platform))
+        wheels.append(_check_wheel(_with_urls(record, urls), wheel, platform))
     return Candidate(folder, report, tuple(wheels))
 
 
-def _failed(report: Report, path: Path, ledger: Ledger) -> Candidate:
+def _failed_candidate(report: Report, path: Path, ledger: Ledger) -> Candidate:
     """A failure that has been cleared since, on this machine, is not held against the wheels."""
     failures = ledger.read(failures_of(report.checks))
     if path.name == REPORT and not failures:
@@ -87,12 +93,20 @@ def _failed(report: Report, path: Path, ledger: Ledger) -> Candidate:
 
 
 def _with_urls(record: WheelRecord, urls: Mapping[str, str]) -> WheelRecord:
-    inputs = [f.model_copy(update={"url": f.url or urls.get(f.file)}) for f in record.inputs]
+    inputs = []
+    for source in record.inputs:
+        url = source.url or urls.get(source.file)
+        inputs.append(source.model_copy(update={"url": url}))
     return record.model_copy(update={"inputs": tuple(inputs)})
 
 
-def held_back(failures: Sequence[Check], kept_in: Path, folder: str | Path) -> CheckFailed:
-    named = {f"`{f.name}` ({f.evidence}, on {f.host or 'an unknown host'})": f for f in failures}
+def failed_wheels_error(
+    failures: Sequence[Check], kept_in: Path, folder: str | Path
+) -> CheckFailed:
+    named = {}
+    for failure in failures:
+        host = failure.host or "an unknown host"
+        named[f"`{failure.name}` ({failure.evidence}, on {host})"] = failure
     return CheckFailed(
         f"The set was not published: its wheels failed {', '.join(named)}, as {kept_in} records.",
         f"{how_to_clear(list(named.values()), [folder])}\nThen add the set again.",
@@ -112,31 +126,41 @@ def refuse_unless_higher(wheels: Sequence[WheelRecord], earlier: Iterable[SetSum
     """Installers take the highest label, so a rebuild that sorts lower would never be chosen."""
     versions = {wheel.name: version_of(wheel.version) for wheel in wheels}
     for entry in earlier:
-        pairs = [(f, versions[f.name]) for f in entry.files if f.name in versions]
-        lower = [(f, new) for f, new in pairs if new < version_of(f.version)]
-        if lower or (pairs and all(new == version_of(f.version) for f, new in pairs)):
-            old, new = (lower or pairs)[0]
+        old = _not_superseded(entry, versions)
+        if old:
             raise BadInput(
                 f"This rebuild does not have a higher version than {entry.name}: it has "
-                f"{old.name} {new}, "
-                f"and that has {old.version}.",
+                f"{old.name} {versions[old.name]}, and that has {old.version}.",
                 "Build it again with a higher --revision, or yank the earlier one with "
                 "`jaxbuild index yank`.",
             )
 
 
+def _not_superseded(entry: SetSummary, versions: Mapping[str, Version]) -> File | None:
+    """Its first file with a higher version than these. If all are equal, its first file."""
+    shared = [file for file in entry.files if file.name in versions]
+    for file in shared:
+        if versions[file.name] < version_of(file.version):
+            return file
+    if shared and all(versions[file.name] == version_of(file.version) for file in shared):
+        return shared[0]
+    return None
+
+
 def regressions(record: SetSummary, earlier: Iterable[SetSummary]) -> Iterator[str]:
     """What users lose when installers choose this rebuild in place of the newest before it."""
-    if not (last := max(earlier, key=lambda entry: entry.added, default=None)):
+    last = max(earlier, key=lambda entry: entry.added, default=None)
+    if not last:
         return
     start = f"{record.name} has a higher version than {last.name}, but"
-    if lost := sorted(last.patches - record.patches):
+    lost = sorted(last.patches - record.patches)
+    if lost:
         yield f"{start} has lost these patches: {', '.join(lost)}."
     if strength(record.evidence) < strength(last.evidence):
         yield f"{start} has weaker evidence: `{record.evidence}` in place of `{last.evidence}`."
 
 
-def _normalised(report: Report, path: Path) -> Report:
+def _with_normal_names(report: Report, path: Path) -> Report:
     """These three become parts of paths."""
     try:
         names = {
@@ -149,7 +173,7 @@ def _normalised(report: Report, path: Path) -> Report:
     return report.model_copy(update=names)
 
 
-def _offered(record: WheelRecord, path: Path, platform: Platform) -> Offered:
+def _check_wheel(record: WheelRecord, path: Path, platform: Platform) -> Offered:
     if record.closed and record.route != "pin":
         raise BadInput(f"{path.name} is closed source, and was changed.", _REBUILD)
     with Wheel(path) as wheel:

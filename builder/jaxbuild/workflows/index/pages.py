@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from html import escape
 from importlib.resources import files
-from itertools import chain
 from pathlib import Path
 from string import Template
 
@@ -18,10 +17,13 @@ Page = Callable[[], Iterable[str]]
 """Gives a page's text in pieces, since a large index's pages do not fit in memory together."""
 
 OLDER_SETS = "older-sets.js"
-PAGE_PATTERNS = tuple(
-    f"{channel}{page}"
-    for channel in ("", "nightly/")
-    for page in ("simple/index.html", "simple/*/index.html", "links.html")
+PAGE_PATTERNS = (
+    "simple/index.html",
+    "simple/*/index.html",
+    "links.html",
+    "nightly/simple/index.html",
+    "nightly/simple/*/index.html",
+    "nightly/links.html",
 )
 """Every page under a platform's folder."""
 
@@ -31,7 +33,8 @@ _MOST_SETS_AT_FIRST = 1500
 
 def render_pages(root: Path, entries: Iterable[SetSummary]) -> Iterator[tuple[str, Page]]:
     """Each page with its path. No page comes before one that it links to."""
-    shown = sorted((e for e in entries if not e.pruned), key=lambda e: (e.added, e.name))
+    shown = [entry for entry in entries if not entry.pruned]
+    shown.sort(key=lambda entry: (entry.added, entry.name))
     channels = defaultdict(list)
     for entry in shown:
         record = f"records/{entry.name}"
@@ -43,8 +46,8 @@ def render_pages(root: Path, entries: Iterable[SetSummary]) -> Iterator[tuple[st
     shown.sort(key=lambda entry: (version_of(entry.release), entry.added), reverse=True)
     depth, recent, older = _split_by_age(shown)
     if older:
-        yield OLDER_SETS, lambda: chain(["addOlderSets("], _summaries(older), [");\n"])
-    yield "index.html", lambda: [_front_page(recent, depth if older else 0, sorted(channels))]
+        yield OLDER_SETS, partial(_older_sets_script, older)
+    yield "index.html", lambda: [_front_page(recent, depth, sorted(channels))]
 
 
 def _record_script(record: Path) -> list[str]:
@@ -52,21 +55,37 @@ def _record_script(record: Path) -> list[str]:
     return ["addRecord(", record.read_text(encoding="utf-8"), ");\n"]
 
 
+def _older_sets_script(entries: list[SetSummary]) -> Iterator[str]:
+    yield "addOlderSets("
+    yield from _summaries(entries)
+    yield ");\n"
+
+
 def _split_by_age(entries: list[SetSummary]) -> tuple[int, list[SetSummary], list[SetSummary]]:
     """How many of each channel's newest releases fit on the front page, their sets, and the rest.
 
-    `entries` has the newest first.
+    `entries` has the newest first. The number is 0 if all of them fit.
     """
-    releases: dict[str, dict[str, int]] = defaultdict(dict)
-    ages = [
-        releases[entry.channel].setdefault(entry.release, len(releases[entry.channel]))
-        for entry in entries
-    ]
-    if len(ages) <= _MOST_SETS_AT_FIRST:
-        return len(ages), entries, []
+    if len(entries) <= _MOST_SETS_AT_FIRST:
+        return 0, entries, []
+    # A set's age is the number of newer releases in its channel.
+    channels: dict[str, dict[str, int]] = defaultdict(dict)
+    ages = []
+    for entry in entries:
+        releases = channels[entry.channel]
+        if entry.release not in releases:
+            releases[entry.release] = len(releases)
+        ages.append(releases[entry.release])
     depth = max(sorted(ages)[_MOST_SETS_AT_FIRST], 1)
-    recent = [entry for entry, age in zip(entries, ages, strict=True) if age < depth]
-    return depth, recent, [entry for entry, age in zip(entries, ages, strict=True) if age >= depth]
+    recent, older = [], []
+    for entry, age in zip(entries, ages, strict=True):
+        if age < depth:
+            recent.append(entry)
+        else:
+            older.append(entry)
+    if not older:
+        return 0, recent, []
+    return depth, recent, older
 
 
 def _front_page(entries: list[SetSummary], depth: int, channels: list[str]) -> str:
@@ -106,17 +125,20 @@ def _summary(entry: SetSummary) -> dict[str, object]:
         "conformance": entry.conformance,
         "night": entry.night.isoformat() if entry.is_nightly else None,
         "pins": entry.pins,
-        "ours": [file.name for file in entry.files if _only_here(file)],
+        "ours": [file.name for file in entry.files if _is_only_here(file)],
     }
 
 
-def _only_here(file: File) -> bool:
+def _is_only_here(file: File) -> bool:
     """Whether a lock file must take it from this index.
 
     The rest come from the default index, which has them for every Python and system.
     """
+    if file.stored_as:
+        return True
     version = version_of(file.version)
-    return bool(file.stored_as or (file.url and (version.is_devrelease or version.local)))
+    is_plain_release = not version.is_devrelease and not version.local
+    return bool(file.url) and not is_plain_release
 
 
 def _asset(name: str) -> str:
@@ -129,43 +151,49 @@ def _hash(text: str) -> str:
 
 
 def _channel_pages(channel: str, entries: list[SetSummary]) -> Iterator[tuple[str, Page]]:
-    files, yanked = _listed(entries)
+    files, yanked = _listed_files(entries)
     projects = defaultdict(list)
     for file in files:
         projects[file.name].append(file)
 
-    def links(title: str, root: str, names: Iterable[str]) -> Page:
-        return lambda: _page(
-            title, (_link(file, root, yanked[file.file]) for n in names for file in projects[n])
-        )
+    def page_of_links(title: str, root: str, names: Iterable[str]) -> Page:
+        return lambda: _page(title, links(root, names))
+
+    def links(root: str, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            for file in projects[name]:
+                yield _link(file, root, yanked[file.file])
 
     up = "../" * (channel.count("/") + 1)
     # jax is a set's first wheel. Its page goes last, so that what it requires is there before it.
     for project in reversed(projects):
-        yield f"{channel}/simple/{project}/index.html", links(project, f"{up}../../", [project])
+        page = page_of_links(project, f"{up}../../", [project])
+        yield f"{channel}/simple/{project}/index.html", page
     names = [f'<a href="{project}/">{project}</a>' for project in sorted(projects)]
     yield f"{channel}/simple/index.html", partial(_page, channel, names)
-    yield f"{channel}/links.html", links(channel, up, projects)
+    yield f"{channel}/links.html", page_of_links(channel, up, projects)
 
 
-def _listed(entries: list[SetSummary]) -> tuple[Iterable[File], dict[str, str | None]]:
+def _listed_files(entries: list[SetSummary]) -> tuple[Iterable[File], dict[str, str | None]]:
     """Each file once, and by its name the reason why it is yanked."""
     files: dict[str, File] = {}
     yanked: dict[str, str | None] = {}
     for entry in entries:
         for file in entry.files:
             known = files.get(file.file)
-            if file.url and (not known or (file.stored_as and not known.stored_as)):
+            is_better = not known or (file.stored_as and not known.stored_as)
+            if file.url and is_better:
                 files[file.file] = file
             # A file is yanked only when every set that has it is.
-            if yanked.get(file.file, "") is not None:
+            if file.file not in yanked or yanked[file.file] is not None:
                 yanked[file.file] = entry.yanked
     return files.values(), yanked
 
 
 def _link(file: File, root: str, yanked: str | None) -> str:
-    url = file.url if "://" in (file.url or "") else f"{root}{file.url}"
-    metadata = file.metadata_sha256 and f"sha256={file.metadata_sha256}"
+    assert file.url
+    url = file.url if "://" in file.url else root + file.url
+    metadata = f"sha256={file.metadata_sha256}" if file.metadata_sha256 else None
     attributes = {
         "href": f"{url}#sha256={file.sha256}",
         "data-requires-python": file.requires_python or None,

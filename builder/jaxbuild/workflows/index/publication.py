@@ -25,7 +25,7 @@ from jaxbuild.workflows.index.admission import (
     Candidate,
     Offered,
     admit,
-    held_back,
+    failed_wheels_error,
     refuse_changed_file,
     refuse_unless_higher,
     regressions,
@@ -62,7 +62,10 @@ def add_sets(
     """A refused set does not stop the others. `ledgers` has this machine's known failures."""
     results = []
     candidates = []
-    for report in (report for folder in folders for report in reports_in(folder)):
+    reports = []
+    for folder in folders:
+        reports += reports_in(folder)
+    for report in reports:
         try:
             candidate = admit(report, require, ledgers)
             if candidate.refusal and not site.exists:
@@ -79,7 +82,8 @@ def add_sets(
         for candidate in sorted(candidates, key=lambda candidate: bool(candidate.wheels)):
             folder = candidate.folder
             try:
-                results.append(Addition(folder, *writer.add(candidate)))
+                outcome, name = writer.add(candidate)
+                results.append(Addition(folder, outcome, name))
             except JaxbuildError as error:
                 results.append(Addition(folder, "refused", error=error))
         site.write_pages(writer.entries.values())
@@ -105,9 +109,11 @@ class _Writer:
             self._site.migrate_failure(failure.name)
         if candidate.wheels:
             return self._publish(candidate, failure.name)
-        known = self.entries.get(failure.name.removesuffix("failed") + _build_of(report))
+        same_wheels = failure.model_copy(update={"build": _build_of(report)})
+        known = self.entries.get(same_wheels.name)
         if candidate.failures and report.wheels:
-            faults = self._site.ledger(failure, report.hashes.values()).record(candidate.failures)
+            ledger = self._site.ledger(failure, report.hashes.values())
+            faults = ledger.record(candidate.failures)
             if faults and known and known.on_offer:
                 self._yank(known.name, faults)
         if candidate.refusal:
@@ -135,49 +141,61 @@ class _Writer:
         report = candidate.report
         record = self._record(report, _build_of(report))
         known = self.entries.get(record.name)
-        before = self._site.record(known.name) if known and not known.pruned else None
+        before = None
+        if known and not known.pruned:
+            before = self._site.record(known.name)
         ledger = self._site.ledger(record, report.hashes.values())
         failures = ledger.read()
         # A pass that the index has already came before any failure.
-        news = [check for check in record.checks if not before or check not in before.checks]
-        if uncleared := standing(failures, news):
-            raise held_back(uncleared, ledger.path, candidate.folder)
+        old_checks = before.checks if before else ()
+        new_checks = [check for check in record.checks if check not in old_checks]
+        uncleared = standing(failures, new_checks)
+        if uncleared:
+            raise failed_wheels_error(uncleared, ledger.path, candidate.folder)
         earlier = [e for e in self.entries.values() if e.key == record.key and e.on_offer]
         if not before:
             refuse_unless_higher(report.wheels, earlier)
         update: dict[str, object] = {"files": self._place(candidate)}
         repaired = [self._repair(wheel) for wheel in candidate.wheels]
         if before:
-            update |= _news_in(record, before, cleared=bool(failures))
+            update |= _updates_from(record, before, cleared=bool(failures))
         record = (before or record).model_copy(update=update)
         if record != before:
             self._save(record)
-        for warning in regressions(record, () if before else earlier):
-            self._progress.warn(warning)
-        # A failure of other wheels that came after this build is news, and stays on the page.
-        has_recovered = bool(failures or (before and before.yanked and not record.yanked))
-        if failure in self.entries and (
-            has_recovered or self.entries[failure].added < record.added
-        ):
-            self._site.forget(failure)
-            del self.entries[failure]
-        ledger.record(news)
+        if not before:
+            for warning in regressions(record, earlier):
+                self._progress.warn(warning)
+        is_offered_again = bool(before and before.yanked and not record.yanked)
+        self._forget_failure(failure, record, has_recovered=bool(failures) or is_offered_again)
+        ledger.record(new_checks)
         for sentence in asked_and_not_run(report.checks):
             self._progress.warn(f"{record.name}: {sentence}")
-        if record == before:
-            return "repaired" if any(repaired) else "unchanged", record.name
-        return "updated" if before else "added", record.name
+        if not before:
+            return "added", record.name
+        if record != before:
+            return "updated", record.name
+        if any(repaired):
+            return "repaired", record.name
+        return "unchanged", record.name
+
+    def _forget_failure(self, name: str, record: SetRecord, *, has_recovered: bool) -> None:
+        """A failure of other wheels that came after this build is news, and stays on the page."""
+        failure = self.entries.get(name)
+        if failure and (has_recovered or failure.added < record.added):
+            self._site.forget(name)
+            del self.entries[name]
 
     def _record(self, report: Report, build: str) -> SetRecord:
+        has_failed = build == "failed"
         return SetRecord(
             platform=report.platform,
             release=report.jax,
             python=report.python,
             build=build,
-            status="failed" if build == "failed" else "passed",
+            status="failed" if has_failed else "passed",
             conformance=_conformance_in(report.checks),
             added=self._now,
-            pins=() if build == "failed" else tuple(requirements(report)),
+            pins=() if has_failed else tuple(requirements(report)),
             **without_private_urls(report).model_dump(include=_COPIED),
         )
 
@@ -186,20 +204,24 @@ class _Writer:
         self.entries[record.name] = record
 
     def _place(self, candidate: Candidate) -> tuple[File, ...]:
-        published = [self._published(wheel) for wheel in candidate.wheels]
+        published = [self._find_published(wheel) for wheel in candidate.wheels]
         pairs = zip(candidate.wheels, published, strict=True)
         return tuple(self._place_one(wheel, old, candidate.report.jax) for wheel, old in pairs)
 
-    def _published(self, wheel: Offered) -> File | None:
+    def _find_published(self, wheel: Offered) -> File | None:
         """The same file in another record, a stored copy for choice."""
-        name, best = wheel.record.file, None
+        name = wheel.record.file
+        best: File | None = None
         for entry in self.entries.values():
             for file in entry.files:
-                if file.file == name:
-                    refuse_changed_file(wheel.record, file)
-                    # A prune that was killed may have deleted a pruned set's files already.
-                    if not entry.pruned and file.url and not (best and best.stored_as):
-                        best = file
+                if file.file != name:
+                    continue
+                refuse_changed_file(wheel.record, file)
+                # A prune that was killed may have deleted a pruned set's files already.
+                is_usable = file.url and not entry.pruned
+                has_stored_copy = best and best.stored_as
+                if is_usable and not has_stored_copy:
+                    best = file
         return best
 
     def _place_one(self, wheel: Offered, published: File | None, release: str) -> File:
@@ -211,7 +233,6 @@ class _Writer:
             uploaded=published.uploaded if published else timestamp(self._now),
             url=link,
         )
-        only_link = record.closed or (link and not self._mirror)
         if published and published.stored_as:
             return _stored(file, published.url, published.stored_as, published.metadata_sha256)
         if record.closed and not link:
@@ -220,16 +241,18 @@ class _Writer:
                 "index does not list it. Installers must find it on their own index. If your "
                 "readers may see that URL, add the set again with --link."
             )
-        return file if only_link else self._upload(wheel, file, release)
+        is_only_linked = record.closed or (link and not self._mirror)
+        if is_only_linked:
+            return file
+        return self._upload(wheel, file, release)
 
     def _repair(self, wheel: Offered) -> bool:
         """Store a published wheel again if its copy is lost. Returns whether it was."""
-        published = self._published(wheel)
+        published = self._find_published(wheel)
         if not published or not published.stored_as:
             return False
         key = published.stored_as
-        stores = (self._store, FolderStore.inside(self._site))
-        store = next((store for store in stores if store.url(key) == published.url), None)
+        store = self._store_serving(key, published.url)
         if not store:
             self._progress.warn(
                 f"{published.url} was stored with other options, so it was not checked. To check "
@@ -246,6 +269,12 @@ class _Writer:
         for file in lost:
             self._progress.warn(f"{file.name} was missing or damaged, and has been stored again.")
         return True
+
+    def _store_serving(self, key: str, url: str | None) -> Store | None:
+        for store in (self._store, FolderStore.inside(self._site)):
+            if store.url(key) == url:
+                return store
+        return None
 
     def _upload(self, wheel: Offered, file: File, release: str) -> File:
         key = f"{release}/{file.file}"
@@ -267,32 +296,45 @@ def _stored(file: File, url: str | None, key: str, metadata_sha256: str | None) 
     return replace(file, url=url, stored_as=key, metadata_sha256=metadata_sha256)
 
 
-def _news_in(record: SetRecord, before: SetRecord, *, cleared: bool) -> dict[str, object]:
+def _updates_from(record: SetRecord, before: SetRecord, *, cleared: bool) -> dict[str, object]:
     """What a second copy of a published set changes in its record."""
-    stronger = cleared or strength(record.evidence) > strength(before.evidence)
-    kept, other = (record, before) if stronger else (before, record)
-    # Either copy may have the better results for the operations.
-    tested = [c for c in (*kept.checks, *other.checks) if c.conformance]
-    best = max(tested, key=lambda check: check.rank, default=None)
-    checks = kept.checks
-    if best and best not in checks:
-        checks = (*(check for check in checks if check.key != best.key), best)
+    if cleared or strength(record.evidence) > strength(before.evidence):
+        kept, other = record, before
+    else:
+        kept, other = before, record
+    checks = _with_best_conformance(kept.checks, other.checks)
     # The user's tests are those of the later run, in which one that once passed may have failed.
     later = record if _last_run(record.checks) >= _last_run(before.checks) else before
-    users = [check for check in later.checks if check.kind == "user"]
-    if users != [check for check in checks if check.kind == "user"]:
-        checks = (*(check for check in checks if check.kind != "user"), *users)
+    checks = _with_user_tests(checks, later.checks)
     update: dict[str, object] = {
         "evidence": kept.evidence,
         "checks": checks,
         "conformance": _conformance_in(checks),
-    }
-    if (before.yanked or "").startswith(_FAILED):
-        update["yanked"] = None
-    return update | {
         "skipped_patches": by_name(*before.skipped_patches, *record.skipped_patches),
         "known_issues": by_name(*before.known_issues, *record.known_issues),
     }
+    if before.yanked and before.yanked.startswith(_FAILED):
+        update["yanked"] = None
+    return update
+
+
+def _with_best_conformance(checks: tuple[Check, ...], others: Sequence[Check]) -> tuple[Check, ...]:
+    """Either copy of a set may have the better results for the operations."""
+    tested = [check for check in (*checks, *others) if check.conformance]
+    best = max(tested, key=lambda check: check.rank, default=None)
+    if not best or best in checks:
+        return checks
+    rest = [check for check in checks if check.key != best.key]
+    return (*rest, best)
+
+
+def _with_user_tests(checks: tuple[Check, ...], later: Sequence[Check]) -> tuple[Check, ...]:
+    present = [check for check in checks if check.kind == "user"]
+    wanted = [check for check in later if check.kind == "user"]
+    if present == wanted:
+        return checks
+    rest = [check for check in checks if check.kind != "user"]
+    return (*rest, *wanted)
 
 
 def _last_run(checks: Iterable[Check]) -> float:
@@ -300,7 +342,10 @@ def _last_run(checks: Iterable[Check]) -> float:
 
 
 def _conformance_in(checks: Iterable[Check]) -> str | None:
-    return next((check.conformance.level for check in checks if check.conformance), None)
+    for check in checks:
+        if check.conformance:
+            return check.conformance.level
+    return None
 
 
 def _build_of(report: Report) -> str:
@@ -311,9 +356,14 @@ def _build_of(report: Report) -> str:
 def _upstream_link(wheel: Offered, even_private: bool) -> str | None:
     """Where these very bytes are served under this name."""
     record = wheel.record
-    if record.route != "pin" or not record.inputs or not (url := record.inputs[0].url):
+    if record.route != "pin" or not record.inputs:
         return None
-    if not (even_private or record.inputs[0].public or is_public(url)):
+    source = record.inputs[0]
+    url = source.url
+    if not url:
+        return None
+    may_be_shown = even_private or source.public or is_public(url)
+    if not may_be_shown:
         return None
     folder, _, name = public_url(url).rpartition("/")
     if url.startswith(("http://", "https://")) and unquote(name) == record.file:

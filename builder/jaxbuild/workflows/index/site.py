@@ -82,7 +82,8 @@ class Site:
 
     def save(self, record: SetRecord) -> None:
         data = record.model_dump(mode="json", by_alias=True)
-        data["yanked"] = record.yanked and redact(record.yanked)
+        if record.yanked:
+            data["yanked"] = redact(record.yanked)
         write_text(self._path(record.name), json.dumps(data, indent=1) + "\n")
 
     def ledger(self, entry: SetSummary, hashes: Iterable[str]) -> Ledger:
@@ -91,8 +92,13 @@ class Site:
     def migrate_failure(self, name: str) -> None:
         """The first release kept a failure only in its record, which the next one replaces."""
         record = self.record(name)
-        failures = [c for c in failures_of(record.checks) if c.wheels and not c.time]
-        if failures and not (ledger := self.ledger(record, failures[0].wheels.values())).read():
+        failures = [
+            check for check in failures_of(record.checks) if check.wheels and not check.time
+        ]
+        if not failures:
+            return
+        ledger = self.ledger(record, failures[0].wheels.values())
+        if not ledger.read():
             ledger.record(failures)
 
     def forget(self, name: str) -> None:
@@ -103,7 +109,7 @@ class Site:
         strays = self.page_names()
         for name, page in render_pages(self.root, entries):
             strays.discard(name)
-            if not self.page_is(name, page):
+            if not self.has_page(name, page):
                 with replacing(self.root / name) as temporary, temporary.open("wb") as stream:
                     stream.writelines(map(str.encode, page()))
         for name in strays:
@@ -113,7 +119,7 @@ class Site:
             for file in fnmatch.filter(files, TEMPORARY.format("*")):
                 Path(folder, file).unlink(missing_ok=True)
 
-    def page_is(self, name: str, page: Page) -> bool:
+    def has_page(self, name: str, page: Page) -> bool:
         try:
             # As text, because a checkout on Windows may have changed the line endings.
             with (self.root / name).open(encoding="utf-8", errors="replace") as stream:
@@ -124,13 +130,14 @@ class Site:
 
     def page_names(self) -> set[str]:
         """The pages that are there, of the platforms that have or had records."""
-        platforms = [folder.name for folder in (self.root / "records").glob("*/")]
-        patterns = [f"{platform}/{page}" for platform in platforms for page in PAGE_PATTERNS]
-        return {
-            page.relative_to(self.root).as_posix()
-            for pattern in (OLDER_SETS, "records/*/*.js", *patterns)
-            for page in self.root.glob(pattern)
-        }
+        patterns = [OLDER_SETS, "records/*/*.js"]
+        for platform in (self.root / "records").glob("*/"):
+            patterns += [f"{platform.name}/{page}" for page in PAGE_PATTERNS]
+        names = set()
+        for pattern in patterns:
+            for page in self.root.glob(pattern):
+                names.add(page.relative_to(self.root).as_posix())
+        return names
 
     def _lock(self) -> FileLock:
         return FileLock(self.root / ".lock")

@@ -59,9 +59,8 @@ class FolderStore:
                 shutil.copyfile(file, temporary)
 
     def lacks(self, release: str, files: Sequence[Path]) -> list[Path]:
-        return [
-            file for file in files if not self._is_copy(self.folder / release / file.name, file)
-        ]
+        folder = self.folder / release
+        return [file for file in files if not self._is_copy(folder / file.name, file)]
 
     def delete(self, release: str, names: Collection[str]) -> None:
         for name in names:
@@ -93,11 +92,12 @@ class GithubStore:
         tag = _tag(release)
         if self._assets(tag) is None:
             notes = "Files of the package index. Install them with the lines on its front page."
-            self._must("create", tag, "--prerelease", "--title", tag, "--notes", notes)
+            self._run_or_fail("create", tag, "--prerelease", "--title", tag, "--notes", notes)
         for file in files:
             # By its bare name: gh reads `#` and glob characters in a path as its own syntax.
-            self._must("upload", tag, file.name, "--clobber", cwd=file.parent)
-        if lost := self.lacks(release, files):
+            self._run_or_fail("upload", tag, file.name, "--clobber", cwd=file.parent)
+        lost = self.lacks(release, files)
+        if lost:
             raise DownloadFailed(
                 f"GitHub did not store {lost[0].name} whole and under that name in {tag}.",
                 "Look at the release's files, then add the set again.",
@@ -113,10 +113,10 @@ class GithubStore:
         if stored is None:
             return
         if stored.keys() <= set(names):
-            self._must("delete", tag, "--yes", "--cleanup-tag")
+            self._run_or_fail("delete", tag, "--yes", "--cleanup-tag")
             return
         for name in sorted(stored.keys() & set(names)):
-            self._must("delete-asset", tag, name, "--yes")
+            self._run_or_fail("delete-asset", tag, name, "--yes")
 
     def _assets(self, tag: str) -> dict[str, dict[str, object]] | None:
         """The release's files by name, or None if there is no such release."""
@@ -124,12 +124,13 @@ class GithubStore:
         done = self._gh(("view", tag, "--json", "assets", "--jq", ".assets[]"), None, lines)
         if not done.ok and "release not found" in done.tail:
             return None
-        _require(done, "view", tag)
+        _require_success(done, "view", tag)
         assets = [json.loads(line) for line in lines if line.startswith("{")]
         return {asset["name"]: asset for asset in assets}
 
-    def _must(self, *arguments: str, cwd: Path | None = None) -> None:
-        _require(self._gh(arguments, cwd, []), *arguments[:2])
+    def _run_or_fail(self, *arguments: str, cwd: Path | None = None) -> None:
+        verb, tag = arguments[:2]
+        _require_success(self._gh(arguments, cwd, []), verb, tag)
 
     def _gh(self, arguments: Sequence[str], cwd: Path | None, lines: list[str]) -> Finished:
         program = shutil.which("gh", path=self.environ.get("PATH"))
@@ -156,7 +157,7 @@ def _tag(release: str) -> str:
     return f"wheels-{release}"
 
 
-def _require(done: Finished, verb: str, tag: str) -> None:
+def _require_success(done: Finished, verb: str, tag: str) -> None:
     if not done.ok:
         raise DownloadFailed(
             f"`gh release {verb} {tag}` failed: {done.tail.strip()}",

@@ -53,29 +53,33 @@ def verify(site: Site, fetcher: Fetcher, *, quick: bool, offline: bool) -> Verif
     with site.locked():
         entries = list(site.entries().values())
         pages = dict(render_pages(site.root, entries))
-        problems = [
-            Problem(f"{name} is missing or does not match the records.", _REFRESH)
-            for name, page in pages.items()
-            if not site.page_is(name, page)
-        ]
+        problems = []
+        for name, page in pages.items():
+            if not site.has_page(name, page):
+                detail = f"{name} is missing or does not match the records."
+                problems.append(Problem(detail, _REFRESH))
         strays = sorted(site.page_names() - pages.keys())
         problems += [Problem(f"{name} belongs to no record.", _REFRESH) for name in strays]
         targets = _targets(entries)
         local = [target for target in targets if not target.is_remote]
         faults = in_parallel(partial(_local_fault, site), local)
     # Downloads can take hours, and writers need not wait for them.
-    remote = [] if offline else [t for t in targets if t.is_remote]
-    faults += in_parallel(partial(_remote_fault, fetcher, quick), remote)
+    if not offline:
+        remote = [target for target in targets if target.is_remote]
+        faults += in_parallel(partial(_remote_fault, fetcher, quick), remote)
     problems += [Problem(fault, _RESTORE) for fault in faults if fault]
-    html = sum(name.endswith(".html") for name in pages)
-    return Verified(html, len(faults), len(targets) - len(faults), problems)
+    html_pages = [name for name in pages if name.endswith(".html")]
+    checked = len(faults)  # It has None for a sound file.
+    return Verified(len(html_pages), checked, len(targets) - checked, problems)
 
 
 def _targets(entries: list[SetSummary]) -> list[_Link]:
     """A yanked set's upstream links are left out: a deleted upstream file is a reason to yank."""
     targets = []
     for entry in entries:
-        for file in () if entry.pruned else entry.files:
+        if entry.pruned:
+            continue
+        for file in entry.files:
             if file.url and (file.stored_as or entry.on_offer):
                 targets.append(_Link(file.url, file.sha256, file.size))
             if file.metadata_sha256:
@@ -111,6 +115,6 @@ def _remote_fault(fetcher: Fetcher, quick: bool, target: _Link) -> str | None:
 
 
 def _hash_fault(name: str, found: str, target: _Link) -> str | None:
-    return (
-        None if found == target.sha256 else f"{name} has the sha256 {found}, not {target.sha256}."
-    )
+    if found == target.sha256:
+        return None
+    return f"{name} has the sha256 {found}, not {target.sha256}."

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from jaxbuild.formats.index_records import SetSummary, version_of
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.text import suggest
-from jaxbuild.workflows.index.admission import held_back
+from jaxbuild.workflows.index.admission import failed_wheels_error
 from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.index.stores import Store
 
@@ -25,19 +25,32 @@ def yank(site: Site, patterns: Sequence[str], reason: str | None) -> list[str]:
     with site.locked():
         entries = site.entries()
         names = [name for name, entry in entries.items() if entry.files and not entry.pruned]
-        for pattern in patterns:
-            if not any(fnmatchcase(name, pattern) for name in names):
-                raise BadInput(f"No published set is named '{pattern}'.", suggest(pattern, names))
-        chosen = [name for name in names if any(fnmatchcase(name, p) for p in patterns)]
-        for entry in (entries[name] for name in chosen if reason is None):
-            ledger = site.ledger(entry, (file.sha256 for file in entry.files))
-            if failures := ledger.read():
-                raise held_back(failures, ledger.path, "SET_DIR")
+        chosen = _matching(names, patterns)
+        if reason is None:
+            for name in chosen:
+                _refuse_if_failed(site, entries[name])
         for name in chosen:
             site.save(site.record(name).model_copy(update={"yanked": reason}))
             entries[name] = site.record(name)
         site.write_pages(entries.values())
     return chosen
+
+
+def _matching(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    matched = set()
+    for pattern in patterns:
+        matches = [name for name in names if fnmatchcase(name, pattern)]
+        if not matches:
+            raise BadInput(f"No published set is named '{pattern}'.", suggest(pattern, names))
+        matched.update(matches)
+    return [name for name in names if name in matched]
+
+
+def _refuse_if_failed(site: Site, entry: SetSummary) -> None:
+    ledger = site.ledger(entry, [file.sha256 for file in entry.files])
+    failures = ledger.read()
+    if failures:
+        raise failed_wheels_error(failures, ledger.path, "SET_DIR")
 
 
 def prune(site: Site, store: Store, keep: int, grace: timedelta, now: datetime) -> Pruned:
@@ -47,23 +60,30 @@ def prune(site: Site, store: Store, keep: int, grace: timedelta, now: datetime) 
     """
     with site.locked():
         entries = site.entries()
-        old = _beyond_the_last(keep, [e for e in entries.values() if not e.pruned])
+        shown = [entry for entry in entries.values() if not entry.pruned]
+        old = _old_nightlies(keep, shown)
         for name, entry in entries.items():
             if entry.pruned or name in old:
                 _require_in(store, entry)
         for name in old:
-            entries[name] = record = site.record(name).model_copy(update={"pruned": now})
+            record = site.record(name).model_copy(update={"pruned": now})
             site.save(record)
+            entries[name] = record
         site.write_pages(entries.values())
-        due = {n: e for n, e in entries.items() if e.pruned and e.pruned + grace <= now}
-        unused = _keys(due.values()) - _keys(e for n, e in entries.items() if n not in due)
+        due, staying = [], []
+        for entry in entries.values():
+            if entry.pruned and entry.pruned + grace <= now:
+                due.append(entry)
+            else:
+                staying.append(entry)
+        unused = _stored_keys(due) - _stored_keys(staying)
         _delete(store, unused)
-        for name in due:
-            site.forget(name)
+        for entry in due:
+            site.forget(entry.name)
     return Pruned(old, sorted(unused))
 
 
-def _beyond_the_last(keep: int, entries: Iterable[SetSummary]) -> list[str]:
+def _old_nightlies(keep: int, entries: Iterable[SetSummary]) -> list[str]:
     """Failed and yanked nights do not count against good ones, so a bad week empties nothing."""
     platforms = defaultdict(list)
     for entry in entries:
@@ -71,17 +91,25 @@ def _beyond_the_last(keep: int, entries: Iterable[SetSummary]) -> list[str]:
             platforms[entry.platform].append(entry)
     old = []
     for nightlies in platforms.values():
-        kept = _newest(keep, nightlies) | _newest(keep, (e for e in nightlies if e.on_offer))
+        good = [entry for entry in nightlies if entry.on_offer]
+        kept = _newest_releases(keep, nightlies) | _newest_releases(keep, good)
         old += [entry.name for entry in nightlies if entry.release not in kept]
     return old
 
 
-def _newest(count: int, entries: Iterable[SetSummary]) -> set[str]:
-    return set(sorted({entry.release for entry in entries}, key=version_of, reverse=True)[:count])
+def _newest_releases(count: int, entries: Iterable[SetSummary]) -> set[str]:
+    releases = {entry.release for entry in entries}
+    newest_first = sorted(releases, key=version_of, reverse=True)
+    return set(newest_first[:count])
 
 
-def _keys(entries: Iterable[SetSummary]) -> set[str]:
-    return {file.stored_as for entry in entries for file in entry.files if file.stored_as}
+def _stored_keys(entries: Iterable[SetSummary]) -> set[str]:
+    keys = set()
+    for entry in entries:
+        for file in entry.files:
+            if file.stored_as:
+                keys.add(file.stored_as)
+    return keys
 
 
 def _require_in(store: Store, entry: SetSummary) -> None:
