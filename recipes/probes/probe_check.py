@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 _SKIPPED = 77
@@ -65,8 +66,11 @@ def run_pytest(root: Path, target: Path, settings: str) -> int:
 def run_script(script: Path) -> None:
     """It returns only if the script ends well."""
     sys.path.insert(0, str(script.parent))
+    # runpy would put this module back afterwards, while the script's threads may still need theirs.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    module.__file__ = str(script)
     try:
-        runpy.run_path(str(script), run_name="__main__")
+        exec(compile(script.read_bytes(), str(script), "exec", dont_inherit=True), vars(module))
     except SystemExit as stop:
         if stop.code not in (None, 0):
             raise

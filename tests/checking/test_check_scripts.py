@@ -233,3 +233,21 @@ def test_another_script_of_the_same_name_does_not_clear_a_failure(lab, project):
     lab.build()
     assert lab.smoke("out", "--check", project).code == 1
     assert lab.smoke("out", "--check", write(lab.folder / "other/model.py", "pass")).code == 1
+
+
+@pytest.mark.slow
+def test_a_script_behaves_as_it_does_when_python_runs_it(lab, project):
+    code = """
+        import atexit, os, pickle, sys, tempfile
+        sys.path.insert(0, os.path.join(os.path.dirname(__file__), ".."))
+        import colorsys
+        class State: pass
+        atexit.register(lambda: print(type(pickle.loads(pickle.dumps(State()))).__name__))
+        tempfile.TemporaryFile().close()
+        with tempfile.TemporaryDirectory() as gone:
+            os.chdir(gone)
+        with tempfile.TemporaryDirectory() as folder:
+            os.mkdir(f"{folder}/inner")
+    """
+    check = lab.build("--check", write(project, code)).checks["check:model"]
+    assert (check["status"], check["detail"], check["files"]) == ("passed", "State.", ["model.py"])

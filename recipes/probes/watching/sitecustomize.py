@@ -13,7 +13,10 @@ from importlib.util import source_from_cache
 from pathlib import Path
 from typing import Any
 
-_SYSTEM = ("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/usr", "/System", "/Library")
+_SYSTEM = (
+    *("/dev", "/etc", "/lib", "/proc", "/run", "/sys", "/System", "/Library"),
+    *("/usr/bin", "/usr/include", "/usr/lib", "/usr/lib64", "/usr/local", "/usr/share"),
+)
 _OPENS = ("open", "cpython.run_file", "sqlite3.connect")
 _LISTS = ("os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
 
@@ -27,21 +30,27 @@ class Reads:
         self._log = os.open(os.environ["JAXBUILD_READS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         self._seen: set[str] = set()
         above = self._root.parents
-        self._near = [folder for folder in list(above)[:3] if folder != folder.parent]
+        self._home = Path(os.path.expanduser("~"))  # noqa: PTH111 (it never raises)
+        temporary = [Path(os.environ[name]) for name in ("TMPDIR", "TEMP") if name in os.environ]
+        # Libraries look for their own files in these, so that says nothing about the script.
+        shared = {self._home, *self._home.parents, Path("/"), Path("/tmp"), *temporary}
+        self._near = set(list(above)[:3]) - shared
         working = Path(os.environ["JAXBUILD_READS"]).with_suffix("")
-        scratch = [os.environ[name] for name in ("HOME", "TMPDIR", "TEMP") if name in os.environ]
-        self._scratch = {working, *map(Path, scratch)} - set(above)
+        self._scratch = {working, self._home, *temporary} - set(above)
         folders = {Path(place) for place in (sys.prefix, sys.base_prefix, *libraries, *_SYSTEM)}
-        self._not_the_users = {folder for folder in folders if folder not in above} - {self._root}
+        self._not_the_users = folders - {self._root, *above}
 
     def __call__(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in _OPENS and event not in _LISTS:
-            return
+        if event in _OPENS or event in _LISTS:
+            with suppress(OSError, ValueError):  # An error here would be raised in the script.
+                self._consider(event, arguments)
+
+    def _consider(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not isinstance(arguments[0], (str, bytes, os.PathLike)):
             return
         name = os.path.abspath(os.fsdecode(arguments[0]))  # noqa: PTH100 (it keeps links)
-        if event in _LISTS and name in sys.path:  # An import, which then opens what it finds.
-            return
+        if event in _LISTS and name in map(os.path.abspath, sys.path):
+            return  # An import, which then opens what it finds.
         if event == "open" and arguments[2] & (os.O_TRUNC | os.O_APPEND | os.O_CREAT):
             return
         if name not in self._seen:
@@ -52,12 +61,15 @@ class Reads:
         if not self._not_the_users.isdisjoint([path, *path.parents]) or self._is_new(path):
             return
         is_file = os.path.isfile(path)  # noqa: PTH113 (it never raises)
-        if self._root in (path, *path.parents):
-            if is_file:
-                self._write(path.relative_to(self._root).as_posix())
-        elif any(part.startswith(".") and part not in self._root.parts for part in path.parts):
+        is_inside = self._root in (path, *path.parents)
+        is_hidden = any(
+            part.startswith(".") and part not in self._root.parts for part in path.parts
+        )
+        if is_hidden and (self._root == self._home or not is_inside):
             return  # A library's own cache or settings.
-        elif self._is_near(path):
+        if is_inside and is_file:
+            self._write(path.relative_to(self._root).as_posix())
+        elif not is_inside and self._is_near(path):
             self._write(f"../{path.name}")
         elif is_file:
             self._write(f"/{path.name}")
