@@ -18,7 +18,7 @@ def imports(module: str) -> bool:
     try:
         importlib.import_module(module)
     except (Exception, SystemExit) as error:
-        report(module, "failed", describe(error))
+        report(module, "failed", describe(error), error_kind=type(error).__name__)
         return False
     report(module, "passed", "")
     return True

@@ -112,5 +112,5 @@ def test_cases_that_were_asked_for_are_not_left_out_after_a_failed_download(jaxb
     def unreachable(*_):
         raise Unreachable("The index does not answer.", "Try again.")
 
-    monkeypatch.setattr("jaxbuild.workflows.stock_values.make_wheels", unreachable)
+    monkeypatch.setattr("jaxbuild.workflows.stock_values.make_set", unreachable)
     assert jaxbuild("wheel", "--jax", RELEASE, "--conformance", "quick").code == 4

@@ -3,12 +3,12 @@ import shlex
 import pytest
 from packaging.version import Version
 
-from jaxbuild.checking import suite
 from jaxbuild.checking.grading import BugState
-from jaxbuild.checking.testbeds import SmokePlan
 from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.wheel_set import WheelFile, WheelSet
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
+from jaxbuild.workflows.patch import checker
 from tests.helpers.commands import current_cache
 
 pytestmark = pytest.mark.slow
@@ -16,8 +16,10 @@ pytestmark = pytest.mark.slow
 
 def reproduce(lab, context, wheel):
     catalog, host = load_catalog([lab.recipes], [lab.patches]), Host.current()
-    plan = SmokePlan(catalog.recipes[0], Version("1.0"), host.python, {wheel: sha256_of(wheel)})
-    return suite.reproduce(catalog.patch("answer"), plan, context, host)
+    wheel_set = WheelSet(
+        catalog.recipes[0], Version("1.0"), host.python, (WheelFile(wheel, sha256_of(wheel)),)
+    )
+    return checker.reproduce(catalog.patch("answer"), wheel_set, context)
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,13 @@ import pytest
 from packaging.version import Version
 
 from jaxbuild.checking.runners import runner_for
-from jaxbuild.checking.suite import run_jobs
-from jaxbuild.checking.testbeds import SmokePlan, Testbed
+from jaxbuild.checking.testbeds import Testbed
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.set_folder import read_set
+from jaxbuild.formats.wheel_set import WheelFile, WheelSet
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host, Python
+from jaxbuild.workflows.pipeline import run_jobs
 
 CASES = Path(__file__).parent / "cases"
 HOST = Host.current()
@@ -35,12 +36,12 @@ def passed_cases(jaxbuild, context, tmp_path):
         built = jaxbuild("wheel", *request, "--no-smoke", "--out", tmp_path / "set")
         assert built.code == 0, built.err
         recipe = CATALOG.recipe_for(CATALOG.platform(platform), Version(release))
-        wheels = {path: sha256_of(path) for path in read_set(tmp_path / "set")[1]}
-        plan = SmokePlan(recipe, Version(release), Python.parse(python), wheels)
+        wheels = tuple(WheelFile(path, sha256_of(path)) for path in read_set(tmp_path / "set")[1])
+        wheel_set = WheelSet(recipe, Version(release), Python.parse(python), wheels)
         runner = runner_for(recipe, HOST)
-        bed = Testbed(plan, runner.capabilities)
+        bed = Testbed(wheel_set, runner.capabilities)
         job = bed.job("cases", CASES / script, PYTHONDONTWRITEBYTECODE="1")
-        finished = run_jobs(bed, [job], runner, context).results["cases"]
+        finished = run_jobs([job], bed, runner, context).results["cases"]
         assert finished.ok, finished.tail
         failures = json.loads(finished.tail.splitlines()[-1])
         assert not any(failures.values()), "\n".join(filter(None, failures.values()))

@@ -12,7 +12,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import BaseModel, Field, ValidationError
 
 from jaxbuild.checking.grading import describe_failure
-from jaxbuild.checking.testbeds import SmokePlan, Testbed
+from jaxbuild.checking.testbeds import Testbed, Variant
 from jaxbuild.formats.catalog.checks import IssueRule, Probe
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.report import (
@@ -23,11 +23,12 @@ from jaxbuild.formats.report import (
     Operation,
     strength,
 )
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.errors import BadInput, CheckFailed, DownloadFailed, MachineLacks, NotFound
 from jaxbuild.target.driver import Job, JobResult, Outcome
 from jaxbuild.tools.context import Context
 
-ComputeExpected = Callable[[SmokePlan, ConformanceLevel, Context], Path]
+ComputeExpected = Callable[[WheelSet, ConformanceLevel, Context], Path]
 """Gives a folder with what the stock wheels compute. Only a workflow can make those wheels."""
 
 _WEEK = 7 * 24 * 3600  # The probe stops a case that hangs, so the job needs no limit of its own.
@@ -63,19 +64,23 @@ class ConformanceCases:
     """The folder of expected values."""
 
     @classmethod
-    def find(cls, plan: SmokePlan, context: Context, compute: ComputeExpected) -> Self:
-        level, table = plan.conformance, plan.recipe.checks.conformance
+    def find(cls, wheel_set: WheelSet, context: Context, compute: ComputeExpected) -> Self:
+        level, table = wheel_set.conformance, wheel_set.recipe.checks.conformance
         if level == "none":
             return cls()
         if not table.probes:
-            return cls(level, f"The recipe for {plan.recipe.platform} has no [checks.conformance].")
-        if table.releases and plan.release not in table.releases:
+            return cls(
+                level, f"The recipe for {wheel_set.recipe.platform} has no [checks.conformance]."
+            )
+        if table.releases and wheel_set.release not in table.releases:
             return cls(level, f"Only the releases {table.releases} have upstream's test cases.")
         try:
-            return cls(level, expected=compute(plan, level, context))
+            return cls(level, expected=compute(wheel_set, level, context))
         except (BadInput, CheckFailed, DownloadFailed, MachineLacks) as error:
             network = isinstance(error, DownloadFailed) and not isinstance(error, NotFound)
-            if network and plan.tests.conformance:  # The user asked, and a second try may work.
+            if (
+                network and wheel_set.tests.conformance
+            ):  # The user asked, and a second try may work.
                 raise
             cause = "Cannot compute the expected values with upstream's CPU wheels."
             return cls(level, f"{cause} {error.message}")
@@ -83,50 +88,62 @@ class ConformanceCases:
     def jobs(self, bed: Testbed) -> list[Job]:
         if not self.expected or self._obstacle(bed):
             return []
-        job = conformance_job(bed, self.level, self.expected, record=False)
-        environment = bed.environment(bed.plan.recipe.checks.conformance.requires)
-        return [replace(job, environment=environment, resumable=True)]
+        table = bed.wheel_set.recipe.checks.conformance
+        job = conformance_job(bed, self.level, table.operations, self.expected, record=False)
+        return [bed.placed_in(Variant(tuple(table.requires)), replace(job, resumable=True))]
 
     def grade(self, bed: Testbed, outcome: Outcome) -> list[Check]:
         if self.level == "none":
             return []
-        if obstacle := self._obstacle(bed):
+        obstacle = self._obstacle(bed)
+        if obstacle:
             return [Check.not_run(NAME, obstacle, kind=NAME)]
         result = outcome.results[NAME]
         if not result.started:
             return [Check.not_run(NAME, result.tail, kind=NAME)]
-        plan, can, (name, probe) = bed.plan, bed.capabilities, _probes(bed)[0]
+        wheel_set = bed.wheel_set
+        name, probe = _probes(bed)[0]
         issues = {
             key: issue
-            for key, issue in plan.recipe.checks.known_issues.items()
-            if issue.holds_for(plan.recipe.platform, plan.release, name)
+            for key, issue in wheel_set.recipe.checks.known_issues.items()
+            if issue.holds_for(wheel_set.recipe.platform, wheel_set.release, name)
         }
-        carried = [patch for patch in plan.patches if patch.name not in plan.remedies]
-        limit = min(Evidence(probe.evidence), can.evidence, key=strength)
-        check = ConformanceGrader(self.level, limit, issues, carried).check(result)
-        detail = ": ".join(filter(None, (can.description, check.detail)))
+        limit = min(Evidence(probe.evidence), bed.capabilities.evidence, key=strength)
+        check = ConformanceGrader(self.level, limit, issues, wheel_set.carried_patches).check(
+            result
+        )
+        detail = bed.capabilities.qualify(check.detail)
         return [check.model_copy(update={"detail": detail})]
 
     def _obstacle(self, bed: Testbed) -> str | None:
-        checks = bed.plan.recipe.checks
+        checks = bed.wheel_set.recipe.checks
         if self.obstacle:
             return self.obstacle
         if not _probes(bed):
             missing = checks.device.name if checks.device else "probe that can run the cases"
             return f"There is no {missing}."
-        if needs := bed.lacking(checks.conformance.requires):
+        needs = bed.lacking(checks.conformance.requires)
+        if needs:
             return f"It needs {', '.join(needs)}."
         return None
 
 
 def _probes(bed: Testbed) -> list[tuple[str, Probe]]:
     """Those that run on this machine and can lend their settings to the cases, the best first."""
-    running = bed.plan.probes(bed.capabilities.has_device)
-    return [(n, running[n]) for n in bed.plan.recipe.checks.conformance.probes if n in running]
+    running = bed.wheel_set.probes(bed.capabilities.has_device)
+    return [(n, running[n]) for n in bed.wheel_set.recipe.checks.conformance.probes if n in running]
 
 
-def conformance_job(bed: Testbed, level: ConformanceLevel, expected: Path, *, record: bool) -> Job:
-    plan, table = bed.plan, bed.plan.recipe.checks.conformance
+def conformance_job(
+    bed: Testbed,
+    level: ConformanceLevel,
+    operations: Sequence[str],
+    expected: Path,
+    *,
+    record: bool,
+) -> Job:
+    """With `record`, it writes the expected values. Otherwise it compares with them."""
+    wheel_set, table = bed.wheel_set, bed.wheel_set.recipe.checks.conformance
     name, probe = _probes(bed)[0]
     changes = {
         "script": "probe_conformance.py",
@@ -136,22 +153,21 @@ def conformance_job(bed: Testbed, level: ConformanceLevel, expected: Path, *, re
     job = bed.probe_job(NAME, probe.model_copy(update=changes))
     suite = {
         "level": level,
-        "operations": table.operations,
+        "operations": operations,
         "record": record,
         "target": probe.path.name,
         "device_kind": table.device_kind,
         "comparisons": [
             rule.model_dump(exclude={"releases", "platforms", "probes"})
             for rule in table.comparisons.values()
-            if rule.holds_for(plan.recipe.platform, plan.release, name)
+            if rule.holds_for(wheel_set.recipe.platform, wheel_set.release, name)
         ],
         "timeout": job.timeout,
     }
-    env = {
-        **job.env,
-        **(table.reference_env if record else {}),
-        "JAXBUILD_SUITE": json.dumps(suite),
-    }
+    env = dict(job.env)
+    if record:
+        env.update(table.reference_env)
+    env["JAXBUILD_SUITE"] = json.dumps(suite)
     inputs = {"JAXBUILD_EXPECTED": str(expected)}
     return replace(job, env=env, inputs=inputs, timeout=_WEEK, alone=True)
 
@@ -249,15 +265,15 @@ class ConformanceGrader:
             return Check.not_run(NAME, f"No case could be run: {why}.", kind=NAME)
         summary = self._summary(run, findings)
         failures = [finding for finding in findings if finding.verdict == "failed"]
-        lines = [self._headline(summary, run)] if findings else []
+        lines = []
+        if findings:
+            lines.append(self._headline(summary, run))
         if not complete:
             ending = "It did not report every case." if result.ok else describe_failure(result)
             lines.append(f"The run stopped after {len(run.cases):,} cases. {ending}")
         lines += _examples(failures)
-        lines += [
-            f"The known issue {name} no longer fails for {', '.join(globs)}."
-            for name, globs in summary.no_longer_failing.items()
-        ]
+        for name, globs in summary.no_longer_failing.items():
+            lines.append(f"The known issue {name} no longer fails for {', '.join(globs)}.")
         has_passed = complete and not failures
         return Check(
             name=NAME,
@@ -281,9 +297,10 @@ class ConformanceGrader:
     def _judge(self, case: _Case, problem: _Problem) -> _Finding:
         aspect = problem.aspect
         # A patch may change a result. It may not break a case, or the transpose identity.
-        for patch in self.patches if problem.kind == "differs" else ():
-            if case.matches(aspect, patch.spec.changes_results):
-                return _Finding(case, aspect, "changed", patch.name)
+        if problem.kind == "differs":
+            for patch in self.patches:
+                if case.matches(aspect, patch.spec.changes_results):
+                    return _Finding(case, aspect, "changed", patch.name)
         for name, issue in self.known_issues.items():
             same_way = not issue.signature or issue.signature.search(problem.detail)
             if same_way and case.matches(aspect, issue.failures):
@@ -291,7 +308,9 @@ class ConformanceGrader:
         return _Finding(case, aspect, "failed", problem.detail)
 
     def _evidence(self, cases: Iterable[_Case]) -> Evidence:
-        levels = [level for case in cases for level in case.evidence.values()]
+        levels: list[Evidence] = []
+        for case in cases:
+            levels.extend(case.evidence.values())
         # If no case got anywhere, it is not known whether this release compiles without a device.
         if not levels and self.limit is Evidence.COMPILED:
             return Evidence.LOWERED
@@ -304,11 +323,11 @@ class ConformanceGrader:
         for finding in findings:
             found[finding.case.operation].append(finding)
         stale = {name: _stale(rule, findings) for name, rule in self.known_issues.items()}
+        ran_on_hardware = any(Evidence.HARDWARE in case.evidence.values() for case in run.cases)
         return Conformance(
             level=self.level,
             target=run.start.target if run.start else "",
-            elsewhere=self.limit is Evidence.LOWERED
-            and any(Evidence.HARDWARE in case.evidence.values() for case in run.cases),
+            elsewhere=self.limit is Evidence.LOWERED and ran_on_hardware,
             operations={name: self._operation(cases[name], found[name]) for name in cases},
             skipped=Counter(case.skipped for case in run.cases if case.skipped),
             no_longer_failing={name: globs for name, globs in stale.items() if globs},
@@ -318,18 +337,25 @@ class ConformanceGrader:
         mildest_first = sorted(findings, key=lambda finding: finding.severity)
         verdicts = {finding.case.name: finding.verdict for finding in mildest_first}
         failed = [str(finding) for finding in findings if finding.verdict == "failed"]
+        evidence = None
+        if any(case.evidence for case in cases):
+            evidence = self._evidence(cases)
         return Operation(
             cases=Counter[str](verdicts.values()) + Counter(skipped=len(cases) - len(verdicts)),
             aspects={finding.aspect: finding.verdict for finding in mildest_first},
-            evidence=self._evidence(cases) if any(case.evidence for case in cases) else None,
+            evidence=evidence,
             failures=tuple(failed[:_SHOWN]),
             known_issues=tuple(sorted({f.cause for f in findings if f.verdict == "known"})),
             patches=tuple(sorted({f.cause for f in findings if f.verdict == "changed"})),
         )
 
     def _headline(self, summary: Conformance, run: _Run) -> str:
-        totals = sum((Counter(op.cases) for op in summary.operations.values()), Counter[str]())
-        operations = sum(bool(operation.aspects) for operation in summary.operations.values())
+        totals: Counter[str] = Counter()
+        operations = 0
+        for operation in summary.operations.values():
+            totals.update(operation.cases)
+            if operation.aspects:
+                operations += 1
         levels = [self._evidence([case]) for case in run.cases if case.evidence]
         best = max(levels, key=strength, default=self.limit)
         counts = [f"{totals[key]:,} {words}" for key, words in _COUNTED.items() if totals[key]]
@@ -338,7 +364,8 @@ class ConformanceGrader:
             f"{self.level}: {totals.total() - totals['skipped']:,} cases of {operations} "
             f"operations, {verb} {summary.target}: {', '.join(counts)}."
         ]
-        if weaker := [level for level in levels if level != best]:
+        weaker = [level for level in levels if level != best]
+        if weaker:
             sentences.append(f"Only {min(weaker, key=strength)}: {len(weaker):,}.")
         if totals["skipped"]:
             sentences.append(f"Skipped: {totals['skipped']:,}.")
@@ -362,4 +389,6 @@ def _examples(failures: Sequence[_Finding]) -> list[str]:
         first.setdefault(finding.case.operation, finding)
     lines = [str(finding) for finding in first.values()][:_SHOWN]
     others = list(first)[_SHOWN:]
-    return [*lines, f"These failed too: {', '.join(others)}."] if others else lines
+    if others:
+        lines.append(f"These failed too: {', '.join(others)}.")
+    return lines

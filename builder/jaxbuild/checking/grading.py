@@ -29,6 +29,8 @@ class ProbeLine(BaseModel):
     detail: str = ""
     evidence: Evidence = Evidence.HARDWARE
     remedy: str | None = None
+    error_kind: str | None = None
+    """The kind of a failure, such as an exception's class, without what varies from run to run."""
 
 
 class BugState(StrEnum):
@@ -61,7 +63,9 @@ class Grader:
         for found in findings_in(result, name, probe.reports).values():
             remedy = found.remedy or self._remedy_for(found)
             named = found.model_copy(update={"name": probe.prefix + found.name, "remedy": remedy})
-            limits = [Evidence(probe.evidence), *[Evidence.COMPILED] * self.lacks_device]
+            limits = [Evidence(probe.evidence)]
+            if self.lacks_device:
+                limits.append(Evidence.COMPILED)
             check = self._check(named, "probe", limits)
             graded.append(check.model_copy(update={"probe": probe.prefix + name}))
         return graded
@@ -70,8 +74,10 @@ class Grader:
         """The recipe's own advice comes before the catalogue of known failures."""
         if found.status != "failed":
             return None
-        own = (text for key, text in self.checks.remedies.items() if key.search(found.detail))
-        return next(own, None) or remedy_for(found.detail)
+        for pattern, remedy in self.checks.remedies.items():
+            if pattern.search(found.detail):
+                return remedy or remedy_for(found.detail)
+        return remedy_for(found.detail)
 
     def reproducer(self, patch: Patch, seen: Reproduction, remedy: str | None) -> Check:
         """There is a `remedy` if the wheels lack the patch."""
@@ -87,7 +93,8 @@ class Grader:
 
     def on_the_cpu(self, found: ProbeLine, kind: str) -> Check:
         """A script that runs without the accelerator says little about it."""
-        return self._check(found, kind, [Evidence.LOWERED] * self.lacks_device)
+        limits = [Evidence.LOWERED] if self.lacks_device else []
+        return self._check(found, kind, limits)
 
     def _check(self, found: ProbeLine, kind: str, limits: list[Evidence]) -> Check:
         if found.status == "not-run":
@@ -99,7 +106,7 @@ class Grader:
             status=found.status,
             blame="wheels" if found.status == "failed" else None,
             evidence=min(levels, key=strength),
-            detail=": ".join(filter(None, (self.capabilities.description, found.detail))),
+            detail=self.capabilities.qualify(found.detail),
             remedy=found.remedy,
         )
 
@@ -130,24 +137,30 @@ def findings_in(result: JobResult, name: str, expected: tuple[str, ...]) -> dict
         return found
     if result.ok and not missing:
         return found or {name: ProbeLine(name=name, status="passed", detail=said)}
-    why = "The probe did not report it." if result.ok else describe_failure(result)
-    found[first] = ProbeLine(name=first, status="failed", detail=why)
-    ended = f"The probe ended at {first}."
-    return found | {n: ProbeLine(name=n, status="not-run", detail=ended) for n in rest}
+    kind = why = "The probe did not report it."
+    if not result.ok:
+        kind, why = _ending_of(result)[0], describe_failure(result)
+    found[first] = ProbeLine(name=first, status="failed", detail=why, error_kind=kind)
+    for check in rest:
+        found[check] = ProbeLine(
+            name=check, status="not-run", detail=f"The probe ended at {first}."
+        )
+    return found
 
 
 def reproduction_of(patch: Patch, results: Mapping[str, JobResult]) -> Reproduction:
     """Tell a patch's bug from any other failure. A control is optional after a pass."""
     assert patch.spec.reproducer
     fault, control = results[f"{patch.name} fault"], results.get(f"{patch.name} control")
-    for result in filter(None, (fault, control)):
-        if result.returncode == SKIPPED or not result.started:
+    for result in (fault, control):
+        if result and (result.returncode == SKIPPED or not result.started):
             return Reproduction(BugState.CANNOT_RUN, last_line(result.tail))
     if control and not control.ok:
         return Reproduction(BugState.BROKEN, f"The control failed. {describe_failure(control)}")
     if fault.ok:
         return Reproduction(BugState.ABSENT, "The bug is not present.")
-    if match := patch.spec.reproducer.signature.search(fault.tail):
+    match = patch.spec.reproducer.signature.search(fault.tail)
+    if match:
         start = fault.tail.rfind("\n", 0, match.start()) + 1
         return Reproduction(BugState.PRESENT, fault.tail[start:].partition("\n")[0].strip()[:400])
     why = f"The reproducer failed without the bug's signature. {describe_failure(fault)}"
@@ -159,13 +172,26 @@ def last_line(output: str) -> str:
 
 
 def describe_failure(result: JobResult) -> str:
+    ending, particulars = _ending_of(result)
+    if particulars:
+        return f"{ending}: {particulars}"
+    return ending
+
+
+def _ending_of(result: JobResult) -> tuple[str, str]:
+    """How a job that failed has ended, and the particulars, which may be empty."""
     if result.stopped_after is not None:
-        return f"It hung, and was stopped after {result.stopped_after:g} s."
+        return f"It hung, and was stopped after {result.stopped_after:g} s.", ""
     crash = _CRASH.search(result.tail)
-    if crash or result.returncode < 0:
-        cause = crash[1] if crash else signal.strsignal(-result.returncode)
-        frame = _FRAME.search(result.tail.rpartition("Current thread")[2]) if crash else None
-        return f"It crashed: {cause}" + (f", at {frame[1]}:{frame[2]}." if frame else ".")
+    if crash:
+        frame = _FRAME.search(result.tail.rpartition("Current thread")[2])
+        if frame:
+            return "It crashed", f"{crash[1]}, at {frame[1]}:{frame[2]}."
+        return "It crashed", f"{crash[1]}."
+    if result.returncode < 0:
+        return "It crashed", f"{signal.strsignal(-result.returncode)}."
     exceptions = _EXCEPTION.findall(result.tail)
     said = exceptions[-1][:400] if exceptions else last_line(result.tail)
-    return f"It exited with {result.returncode}" + (f": {said}" if said else ".")
+    if not said:
+        return f"It exited with {result.returncode}.", ""
+    return f"It exited with {result.returncode}", said

@@ -41,9 +41,7 @@ class InstalledEnvironment:
     @classmethod
     def find(cls, text: str) -> Self:
         """`text` is an interpreter's path or name, or an environment's folder."""
-        path = with_home(text)
-        places = [str(path / name) for name in _INSIDE] if path.is_dir() else [text, str(path)]
-        program = next(filter(None, map(shutil.which, places)), None)
+        program = _find_program(text)
         if not program:
             raise BadInput(f"There is no Python at {text}.", _NAME_ONE)
         # Not resolved: a venv's interpreter is a link to one that knows nothing of the venv.
@@ -64,13 +62,20 @@ class InstalledEnvironment:
 
     def patches_of(self, project: str) -> list[str]:
         """The patches that the project's SBOMs name."""
-        files = self.installed[project].files or ()
-        sboms = [Path(str(file.locate())) for file in files if file.match(SBOM_GLOB)]
-        return [name for sbom in sboms if sbom.is_file() for name in patches_in(sbom.read_bytes())]
+        names: list[str] = []
+        for file in self.installed[project].files or ():
+            if not file.match(SBOM_GLOB):
+                continue
+            sbom = Path(str(file.locate()))
+            if sbom.is_file():
+                names.extend(patches_in(sbom.read_bytes()))
+        return names
 
     def runner(self, recipe: Recipe, machine: Host) -> Runner:
         # binfmt_misc and Rosetta start another system's interpreter as if it were native.
-        emulator = f"{self.host} emulated on {machine}" if str(self.host) != str(machine) else ""
+        emulator = ""
+        if str(self.host) != str(machine):
+            emulator = f"{self.host} emulated on {machine}"
         return _InPlace(this_machine(recipe, machine, emulator), self)
 
 
@@ -81,11 +86,23 @@ class _InPlace(Runner):
     environment: InstalledEnvironment
 
     def interpreter(
-        self, contents: EnvironmentSpec, python: Python, installer: Installer
+        self, spec: EnvironmentSpec, python: Python, installer: Installer
     ) -> Interpreter:
         found = self.environment
         env = {**_user_site(), "PYTHONDONTWRITEBYTECODE": "1"}
         return Interpreter([found.interpreter], found.sites, env)
+
+
+def _find_program(text: str) -> str | None:
+    path = with_home(text)
+    places = [text, str(path)]
+    if path.is_dir():
+        places = [str(path / name) for name in _INSIDE]
+    for place in places:
+        program = shutil.which(place)
+        if program:
+            return program
+    return None
 
 
 def _user_site() -> dict[str, str]:

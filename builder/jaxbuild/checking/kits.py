@@ -1,4 +1,4 @@
-"""A kit: all that a set's checks need on another machine, and the grading of what comes back."""
+"""A kit: all that a set's checks need on another machine, and the results that come back."""
 
 import hashlib
 import json
@@ -7,7 +7,6 @@ import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -17,15 +16,14 @@ import jaxbuild
 from jaxbuild.checking.conformance import ComputeExpected
 from jaxbuild.checking.runners import Capabilities, load_isolation, redacted
 from jaxbuild.checking.suite import Suite
-from jaxbuild.checking.testbeds import Pins, SmokePlan, Testbed, Tests, lacking_in_kit
+from jaxbuild.checking.testbeds import Testbed, Variant, lacking_in_kit, requirements_of
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.documents import PATCHES
 from jaxbuild.formats.catalog.fields import PythonField, RelativePath
 from jaxbuild.formats.check_scripts import CheckScript, files_in, files_of
-from jaxbuild.formats.report import Check
 from jaxbuild.formats.set_folder import check_writable
-from jaxbuild.formats.wheel_set import EnvironmentSpec
+from jaxbuild.formats.wheel_set import EnvironmentSpec, Pins, Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.files import TEMPORARY, key_of, remove_leftovers, replacing, sha256_of
 from jaxbuild.support.host import Host
@@ -100,21 +98,24 @@ class Kit:
     @classmethod
     def of(
         cls,
-        plan: SmokePlan,
+        wheel_set: WheelSet,
         context: Context,
-        host: Host,
         compute: ComputeExpected,
         *,
         changed_only: bool,
     ) -> Self:
         """Raises NotInstallable if the set's dependencies cannot be met."""
-        return cls(_Packer(plan, context, host, changed_only).pack(compute))
+        return cls(_Packer(wheel_set, context, changed_only).pack(compute))
 
     @property
     def size(self) -> int:
-        return sum(
-            len(f) if isinstance(f, bytes) else f.stat().st_size for f in self.files.values()
-        )
+        size = 0
+        for content in self.files.values():
+            if isinstance(content, bytes):
+                size += len(content)
+            else:
+                size += content.stat().st_size
+        return size
 
     def write(self, folder: Path) -> None:
         """The manifest is first, so that a run which is stopped leaves no file unaccounted for."""
@@ -147,40 +148,43 @@ def earlier_kit_in(folder: Path) -> list[str]:
 
 @dataclass(frozen=True)
 class _Packer:
-    plan: SmokePlan
+    wheel_set: WheelSet
     context: Context
-    host: Host
     changed_only: bool
     files: dict[str, Path | bytes] = field(default_factory=dict)
     places: dict[Path, str] = field(default_factory=dict)
     """Where in the kit each folder that holds a script or an input has gone."""
 
     def pack(self, compute: ComputeExpected) -> dict[str, Path | bytes]:
-        plan, recipe = self.plan, self.plan.recipe
-        for script in plan.tests.scripts:
+        wheel_set, recipe = self.wheel_set, self.wheel_set.recipe
+        release, python = wheel_set.release, wheel_set.python
+        for script in wheel_set.tests.scripts:
             self._announce(script)
-        suite, device = Suite.find(plan, self.context, compute), recipe.checks.device
-        if obstacle := suite.conformance.obstacle:
+        suite, device = Suite.find(wheel_set, self.context, compute), recipe.checks.device
+        obstacle = suite.conformance.obstacle
+        if obstacle:
             self.context.progress.warn(f"The check conformance will be not-run: {obstacle}")
-        kinds = {"device": True, "no-device": False} if device else {"no-device": False}
-        variants = {name: self._variant(suite, present) for name, present in kinds.items()}
-        environments = next(iter(variants.values()))["environments"]
+        variants = {}
+        if device:
+            variants["device"] = self._variant(suite, has_device=True)
+        variants["no-device"] = self._variant(suite, has_device=False)
+        environments = variants["device" if device else "no-device"]["environments"]
         fullest = self._to_install(environments)
         self.files.update(_driver_files())
         self.files.update({"run.py": _RUN, "requirements.txt": self._requirements(fullest)})
         identity = _Identity(
-            wheels=_hashes(plan),
-            checks=_digest(plan),
-            setup=_setup_digest(plan),
+            wheels=wheel_set.hashes,
+            checks=_digest(wheel_set),
+            setup=_setup_digest(wheel_set),
             changed_only=self.changed_only,
             suite=suite,
         )
         manifest = {
             "schema": 1,
-            "title": f"{recipe.platform}, {recipe.project} {plan.release}, Python {plan.python}",
+            "title": f"{recipe.platform}, {recipe.project} {release}, Python {python}",
             "platform": recipe.platform.name,
             "system": [recipe.platform.sys_platform, recipe.platform.machine],
-            "python": str(plan.python),
+            "python": str(python),
             "glibc": _newest_glibc(fullest),
             "identity": identity.model_dump(mode="json"),
             "device": device and device.model_dump(mode="json"),
@@ -200,72 +204,79 @@ class _Packer:
 
     def _to_install(self, environments: dict[str, list[str] | str]) -> list[str]:
         """The wheels of the set, with those of its own packages."""
-        own = self.plan.pins.tests if self.plan.pins else Tests()
-        bed = Testbed(self.plan, Capabilities.of(self.host, "", False))
-        wheels = environments.get(bed.environment(own.packages, before=own.as_of))
-        return wheels if isinstance(wheels, list) else list(environments[SET])
+        own = self.wheel_set.pins.tests if self.wheel_set.pins else Tests()
+        wheels = environments.get(Variant(own.packages, before=own.as_of).name)
+        if isinstance(wheels, list):
+            return wheels
+        return list(environments[SET])
 
     @property
     def _borrowed(self) -> list[Path]:
         """The set's wheels that the kit takes from the Python that runs it."""
-        pairs = zip(self.plan.wheels, self.plan.artifacts, strict=True)
-        return [
-            p for p, wheel in pairs if self.changed_only and wheel.project not in self.plan.stock
-        ]
+        if not self.changed_only:
+            return []
+        return [wheel.path for wheel in self.wheel_set.wheels if not wheel.is_ours]
 
     def _variant(self, suite: Suite, has_device: bool) -> dict[str, Any]:
         """The jobs and environments for a machine with the recipe's device, or without it."""
-        bed = Testbed(self.plan, Capabilities.of(self.host, "", has_device))
-        jobs, usual = suite.jobs(bed), self._choose(bed.contents(SET))
+        bed = Testbed(self.wheel_set, Capabilities.of(self.context.host, "", has_device))
+        jobs, usual = suite.jobs(bed), self._choose(bed.spec_of(SET))
         versions = {wheel.project: str(wheel.version) for wheel in usual}
         environments: dict[str, list[str] | str] = {SET: self._add_wheels(usual)}
         for name in sorted({job.environment for job in jobs} - {SET}):
             try:
                 served = bed.is_served_by(name, versions)
-                wheels = usual if served else self._choose(bed.contents(name))
+                wheels = usual if served else self._choose(bed.spec_of(name))
                 environments[name] = self._add_wheels(wheels)
             except (NotInstallable, DownloadFailed) as error:
-                if not isinstance(refusal := bed.refusal(name, error), CannotRun):
+                refusal = bed.refusal(name, error)
+                if not isinstance(refusal, CannotRun):
                     raise
                 environments[name] = refusal.message
         return {"environments": environments, "jobs": [asdict(self._add_job(j)) for j in jobs]}
 
-    def _choose(self, contents: EnvironmentSpec) -> list[Artifact]:
+    def _choose(self, spec: EnvironmentSpec) -> list[Artifact]:
         if self.changed_only:
-            given = {wheel.project for wheel in contents.wheels}
-            if built := sorted(self.plan.stock.keys() - given):
+            given = {wheel.project for wheel in spec.wheels}
+            changed = self.wheel_set.changed_projects
+            built = sorted(changed - given)
+            if built:
                 raise NotInstallable(
                     f"A --changed-only kit cannot include upstream's {', '.join(built)}.",
                     "Make the kit without --changed-only.",
                 )
-            return [wheel for wheel in contents.wheels if wheel.project in self.plan.stock]
-        platform = self.plan.recipe.platform
-        target = self.context.installer.foreign_target(platform, self.plan.python, self.host)
+            return [wheel for wheel in spec.wheels if wheel.project in changed]
+        platform = self.wheel_set.recipe.platform
+        target = self.context.installer.foreign_target(
+            platform, self.wheel_set.python, self.context.host
+        )
         with self.context.progress.task("Choosing the dependencies for the kit"):
-            files = self._resolve(contents, target)
-        return [file if file.is_wheel else self._build(file, contents) for file in files]
+            files = self._resolve(spec, target)
+        return [self._as_wheel(file, spec) for file in files]
 
-    def _resolve(self, contents: EnvironmentSpec, target: InstallTarget) -> list[Artifact]:
-        is_linux = self.plan.recipe.platform.os == "linux"
-        if contents.preferred or not is_linux:  # An older glibc would rule out those versions.
+    def _resolve(self, spec: EnvironmentSpec, target: InstallTarget) -> list[Artifact]:
+        is_linux = self.wheel_set.recipe.platform.os == "linux"
+        if spec.preferred or not is_linux:  # An older glibc would rule out those versions.
             return self.context.installer.resolve(
-                contents, replace(target, glibc=self.plan.recipe.checks.glibc)
+                spec, replace(target, glibc=self.wheel_set.recipe.checks.glibc)
             )
         for glibc in _GLIBCS[:-1]:
             with suppress(NotInstallable):
-                files = self.context.installer.resolve(contents, replace(target, glibc=glibc))
+                files = self.context.installer.resolve(spec, replace(target, glibc=glibc))
                 if all(file.is_wheel for file in files):
                     return files
-        return self.context.installer.resolve(contents, replace(target, glibc=_GLIBCS[-1]))
+        return self.context.installer.resolve(spec, replace(target, glibc=_GLIBCS[-1]))
 
-    def _build(self, sdist: Artifact, contents: EnvironmentSpec) -> Artifact:
-        """The other machine has no network, so it could not get the tools to build it."""
-        plan = self.plan
-        python = self.context.installer.interpreter(plan.python, self.host)
-        wheel = self.context.installer.wheel_from(sdist, python, contents.before)
-        if not Target(plan.recipe.platform, plan.python).best_file([wheel]):
+    def _as_wheel(self, file: Artifact, spec: EnvironmentSpec) -> Artifact:
+        """The other machine has no network, so it could not get the tools to build an sdist."""
+        if file.is_wheel:
+            return file
+        wheel_set = self.wheel_set
+        python = self.context.installer.interpreter(wheel_set.python, self.context.host)
+        wheel = self.context.installer.wheel_from(file, python, spec.before)
+        if not Target(wheel_set.recipe.platform, wheel_set.python).best_file([wheel]):
             raise NotInstallable(
-                f"{sdist.project} has no wheel for {plan.recipe.platform}, and its sdist gives "
+                f"{file.project} has no wheel for {wheel_set.recipe.platform}, and its sdist gives "
                 f"{wheel.file} here.",
                 "Build its wheel on such a machine, and name its folder with --find-links.",
             )
@@ -286,9 +297,12 @@ class _Packer:
         return replace(job, script=self._add(script, beside), inputs=inputs)
 
     def _files_at(self, path: Path) -> list[Path]:
-        scripts = [script for script in self.plan.tests.scripts if script.root == path]
+        scripts = [script for script in self.wheel_set.tests.scripts if script.root == path]
         if scripts:
-            return [file for script in scripts for file in (script.files or {}).values()]
+            files: list[Path] = []
+            for script in scripts:
+                files.extend((script.files or {}).values())
+            return files
         return files_in(path) if path.is_dir() else [path]
 
     def _add(self, path: Path, files: Iterable[Path]) -> str:
@@ -300,8 +314,10 @@ class _Packer:
     def _requirements(self, wheels: list[str]) -> bytes:
         # pip and uv both take a relative --find-links from the file's own folder.
         lines = ["# Written by jaxbuild. Use: pip install -r THIS_FILE", "--no-index"]
-        chosen = (Artifact(name.removeprefix("wheels/"), None) for name in wheels)
-        lines += ["--find-links wheels", *(f"{w.project}=={w.version}" for w in chosen)]
+        lines.append("--find-links wheels")
+        for name in wheels:
+            wheel = Artifact(name.removeprefix("wheels/"), None)
+            lines.append(f"{wheel.project}=={wheel.version}")
         return "".join(f"{line}\n" for line in lines).encode()
 
 
@@ -332,42 +348,43 @@ class Results(BaseModel):
     def host(self) -> Host:
         return Host.of(self.machine.system, self.machine.arch, self.machine.python)
 
-    def check_fit(self, plan: SmokePlan) -> None:
-        """Raises BadInput unless these are the results of this plan's kit."""
-        ours, theirs = _hashes(plan), self.kit.wheels
-        if differing := sorted({name for name, _ in ours.items() ^ theirs.items()}):
+    def check_fit(self, wheel_set: WheelSet) -> None:
+        """Raises BadInput unless these are the results of this set's kit."""
+        unshared = wheel_set.hashes.items() ^ self.kit.wheels.items()
+        differing = sorted({name for name, _ in unshared})
+        if differing:
             raise BadInput(
                 f"These results are from other wheels. They differ in {', '.join(differing)}.",
                 _AGAIN,
             )
-        if not plan.recipe.platform.runs_natively_on(self.host) or self.host.python != plan.python:
+        if (
+            not wheel_set.recipe.platform.runs_natively_on(self.host)
+            or self.host.python != wheel_set.python
+        ):
             raise BadInput(
                 f"These results are from Python {self.host.python} on {self.host}.", _AGAIN
             )
-        if self.kit.checks != _digest(plan):
+        if self.kit.checks != _digest(wheel_set):
             raise BadInput("These results are for another recipe or other patches.", _AGAIN)
-        if self.kit.setup not in (None, _setup_digest(plan)):
+        if self.kit.setup not in (None, _setup_digest(wheel_set)):
             raise BadInput(
                 "These results are from other scripts or other dependencies than the set has now.",
                 _AGAIN,
             )
 
-    def grade(self, plan: SmokePlan) -> list[Check]:
-        self.check_fit(plan)
+    def as_a_run_of(self, wheel_set: WheelSet) -> tuple[Testbed, Outcome]:
+        """What is needed to grade them like a run on this machine. Raises KeyError for a gap."""
+        self.check_fit(wheel_set)
         capabilities = Capabilities.of(self.host, self.machine.emulator, self.machine.has_device)
-        bed, outcome = Testbed(plan, capabilities, is_kit=True), redacted(self.outcome)
-        try:
-            if self.kit.changed_only:
-                bed = replace(bed, borrowed=outcome.installed[SET])
-                outcome = replace(outcome, installed=outcome.installed | {SET: _dependencies(bed)})
-            checks = self.kit.suite.grade(bed, outcome)
-        except KeyError as error:
-            raise BadInput(
-                f"The results are incomplete: they have nothing for {error}.", _AGAIN
-            ) from error
-        # Old results must not clear a failure that came after them.
-        time = min(self.finished, datetime.now(UTC))
-        return [check.model_copy(update={"time": time}) for check in checks]
+        bed, outcome = Testbed(wheel_set, capabilities, is_kit=True), redacted(self.outcome)
+        if self.kit.changed_only:
+            bed = replace(bed, borrowed=outcome.installed[SET])
+            outcome = replace(outcome, installed=outcome.installed | {SET: _dependencies(bed)})
+        return bed, outcome
+
+
+def incomplete_results(gap: KeyError) -> BadInput:
+    return BadInput(f"The results are incomplete: they have nothing for {gap}.", _AGAIN)
 
 
 def _driver_files() -> dict[str, Path]:
@@ -385,43 +402,51 @@ def _driver_files() -> dict[str, Path]:
 def _dependencies(bed: Testbed) -> dict[str, str]:
     """Of all that a borrowed Python has, what the set requires. It is not at fault for a lack."""
     assert bed.borrowed is not None
-    needless = bed.contents(SET).without
-    lines = {name: line for name, line in bed.plan.dependencies().items() if name not in needless}
-    if unmet := bed.lacking([text for texts in lines.values() for text in texts]):
+    needless = bed.spec_of(SET).without
+    projects, lines = set(), []
+    for project, requirements in requirements_of(bed.wheel_set).items():
+        if project not in needless:
+            projects.add(project)
+            lines += requirements
+    unmet = bed.lacking(lines)
+    if unmet:
         raise lacking_in_kit(unmet)
-    return {name: version for name, version in bed.borrowed.items() if name in lines}
+    return {name: version for name, version in bed.borrowed.items() if name in projects}
 
 
-def _hashes(plan: SmokePlan) -> dict[str, str]:
-    return {path.name: sha256 for path, sha256 in plan.wheels.items()}
-
-
-def _digest(plan: SmokePlan) -> str:
+def _digest(wheel_set: WheelSet) -> str:
     """Of what grading takes from the recipe and the patches."""
-    probes = [
-        {name: probe.model_dump(mode="json", exclude={"script"}) for name, probe in found.items()}
-        for found in map(plan.probes, (True, False))
-    ]
-    return key_of(plan.recipe.platform.name, probes, sorted(patch.name for patch in plan.patches))
+    probes = []
+    for device in (True, False):
+        described = {}
+        for name, probe in wheel_set.probes(device).items():
+            described[name] = probe.model_dump(mode="json", exclude={"script"})
+        probes.append(described)
+    return key_of(
+        wheel_set.recipe.platform.name, probes, sorted(patch.name for patch in wheel_set.patches)
+    )
 
 
-def _setup_digest(plan: SmokePlan) -> str:
+def _setup_digest(wheel_set: WheelSet) -> str:
     """jaxbuild's own probes are left out, so that its next release can grade the results."""
-    scripts = [probe.path for probe in plan.recipe.checks.probes.values()]
-    for patch in sorted(plan.patches, key=lambda patch: patch.name):
+    scripts = [probe.path for probe in wheel_set.recipe.checks.probes.values()]
+    for patch in sorted(wheel_set.patches, key=lambda patch: patch.name):
         if patch.spec.reproducer:
             scripts.append(patch.folder / patch.spec.reproducer.script)
-    own = [
-        script for script in scripts if script.parent != PROBES and PATCHES not in script.parents
-    ]
-    texts = [sorted(map(sha256_of, files_of(script))) for script in own]
-    pins = plan.pins or Pins((), Tests())
+    texts = []
+    for script in scripts:
+        is_built_in = script.parent == PROBES or PATCHES in script.parents
+        if not is_built_in:
+            texts.append(sorted(map(sha256_of, files_of(script))))
+    pins = wheel_set.pins or Pins((), Tests())
     checks = [script.digest for script in pins.tests.scripts]
     return key_of(texts, checks, sorted(str(file.sha256) for file in pins.files))
 
 
 def _sha256(content: Path | bytes) -> str:
-    return hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else sha256_of(content)
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    return sha256_of(content)
 
 
 def _record_of(path: Path) -> dict[str, tuple[str, str]]:
@@ -436,5 +461,6 @@ def _newest_glibc(wheels: Iterable[str]) -> tuple[int, ...] | None:
     each = []
     for name in wheels:
         tags = re.findall(r"manylinux_(\d+)_(\d+)", name.replace("manylinux2014", "manylinux_2_17"))
-        each += sorted(tuple(map(int, tag)) for tag in tags)[:1]
+        if tags:
+            each.append(min((int(major), int(minor)) for major, minor in tags))
     return max(each, default=None)

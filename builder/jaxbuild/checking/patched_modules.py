@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -10,11 +9,12 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from jaxbuild.checking.grading import ProbeLine, findings_in
-from jaxbuild.checking.testbeds import SmokePlan, Testbed
+from jaxbuild.checking.testbeds import Testbed
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.checks import Probe
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.report import Check
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.errors import DownloadFailed
 from jaxbuild.target.driver import Job, JobResult, Outcome
 from jaxbuild.tools.download.fetcher import Fetcher
@@ -38,16 +38,20 @@ class PatchedModules:
     """The top-level names in the patched wheels."""
 
     @classmethod
-    def find(cls, plan: SmokePlan, fetcher: Fetcher) -> Self:
-        found, patches = cls(), [p for p in plan.patches if p.name not in plan.remedies]
-        for path in plan.wheels:
-            with Wheel(path) as wheel:
-                if wheel.name in plan.stock:
-                    found._add(wheel, _fetched(plan.stock[wheel.name], fetcher), patches)
+    def find(cls, wheel_set: WheelSet, fetcher: Fetcher) -> Self:
+        found = cls()
+        for file in wheel_set.wheels:
+            if file.is_ours:
+                with Wheel(file.path) as wheel:
+                    found._add(wheel, _fetched(file.stock, fetcher), wheel_set.carried_patches)
         return found
 
     def _add(self, wheel: Wheel, stock: Path | None, patches: Sequence[Patch]) -> None:
-        names = {path: m[1] for path in wheel.paths() if (m := _MODULE.fullmatch(path))}
+        names = {}
+        for path in wheel.paths():
+            module = _MODULE.fullmatch(path)
+            if module:
+                names[path] = module[1]
         self.packages.update(name.partition("/")[0] for name in names.values())
         if stock:
             self.stock.append(stock)
@@ -56,14 +60,7 @@ class PatchedModules:
             changed = {path for path in names if wheel.record.get(path) != old.get(path)}
         else:  # An edited file says so itself. Only its patch knows of an added one.
             old = {}
-            changed = {
-                path
-                for patch in patches
-                for edit in patch.spec.edits
-                if edit.target.startswith(SOURCE_PREFIX)
-                or edit in patch.edits_for(wheel.name, wheel.version)
-                for path in (paths_named(wheel, patch, edit) if edit.kind != "rewrite" else ())
-            }
+            changed = _named_by_patches(wheel, patches)
             changed |= {path for path in names if split_notices(wheel.read(path))[1]}
         for path in sorted(changed & names.keys()):
             if not path.endswith("__main__.py"):  # Importing it would run a program.
@@ -74,13 +71,14 @@ class PatchedModules:
             return []
         job = bed.probe_job(NAME, Probe(script="probe_imports.py", reports=tuple(self.modules)))
         wheels = {f"JAXBUILD_STOCK_{n}": str(path) for n, path in enumerate(self.stock)}
-        on_stock = replace(job, name=_STOCK, inputs=wheels, unless_passed=NAME)
-        return [job, on_stock] if wheels else [job]
+        if not wheels:
+            return [job]
+        return [job, replace(job, name=_STOCK, inputs=wheels, unless_passed=NAME)]
 
     def grade(self, bed: Testbed, outcome: Outcome) -> list[Check]:
-        return (
-            [bed.grader.on_the_cpu(self._line(outcome.results), "import")] if self.modules else []
-        )
+        if not self.modules:
+            return []
+        return [bed.grader.on_the_cpu(self._line(outcome.results), "import")]
 
     def _line(self, results: Mapping[str, JobResult]) -> ProbeLine:
         """A module may fail as it does on stock, or if it is new and needs an optional package."""
@@ -107,17 +105,42 @@ class PatchedModules:
         if broken:
             remedy = "Fix the patch that changes this module, or leave it out with --skip-patch."
             return ProbeLine(name=NAME, status="failed", detail="; ".join(broken), remedy=remedy)
-        groups = (("imported", imported), ("not imported:", excused))
-        detail = "; ".join(f"{what} {', '.join(names)}" for what, names in groups if names)
-        return ProbeLine(name=NAME, status="passed" if imported else "not-run", detail=detail)
+        parts = []
+        if imported:
+            parts.append(f"imported {', '.join(imported)}")
+        if excused:
+            parts.append(f"not imported: {', '.join(excused)}")
+        detail = "; ".join(parts)
+        if not imported:
+            return ProbeLine(name=NAME, status="not-run", detail=detail)
+        return ProbeLine(name=NAME, status="passed", detail=detail)
+
+
+def _named_by_patches(wheel: Wheel, patches: Sequence[Patch]) -> set[str]:
+    paths: set[str] = set()
+    for patch in patches:
+        for edit in patch.spec.edits:
+            edits_source = edit.target.startswith(SOURCE_PREFIX)
+            applies = edits_source or edit in patch.edits_for(wheel.name, wheel.version)
+            if applies and edit.kind != "rewrite":
+                paths.update(paths_named(wheel, patch, edit))
+    return paths
 
 
 def _are_alike(one: ProbeLine, other: ProbeLine) -> bool:
     """By the kind of error alone, since its text may hold a path."""
-    return one.detail.partition(":")[0] == other.detail.partition(":")[0]
+    return _error_of(one) == _error_of(other)
+
+
+def _error_of(line: ProbeLine) -> str:
+    """The stored results of the first kits have the kind only at the start of the detail."""
+    return line.error_kind or line.detail.partition(":")[0]
 
 
 def _fetched(stock: Artifact | None, fetcher: Fetcher) -> Path | None:
-    with suppress(DownloadFailed):
-        return fetcher.fetch(stock) if stock else None
-    return None
+    if not stock:
+        return None
+    try:
+        return fetcher.fetch(stock)
+    except DownloadFailed:
+        return None

@@ -63,6 +63,12 @@ class Capabilities:
         evidence = Evidence.EMULATED if emulator else Evidence.HARDWARE
         return cls(str(host), evidence, has_device, emulator)
 
+    def qualify(self, detail: str) -> str:
+        """A check's detail, after the name of the emulator if there is one."""
+        if self.description and detail:
+            return f"{self.description}: {detail}"
+        return self.description or detail
+
 
 @dataclass(frozen=True)
 class Runner(ABC):
@@ -78,9 +84,9 @@ class Runner(ABC):
 
     @abstractmethod
     def interpreter(
-        self, contents: EnvironmentSpec, python: Python, installer: Installer
+        self, spec: EnvironmentSpec, python: Python, installer: Installer
     ) -> Interpreter:
-        """Install `contents`. Raises CannotRun, or NotInstallable if the wheels are at fault."""
+        """Install `spec`. Raises CannotRun, or NotInstallable if the wheels are at fault."""
 
 
 @dataclass(frozen=True)
@@ -89,14 +95,15 @@ class Local(Runner):
 
     @classmethod
     def find(cls, recipe: Recipe, host: Host) -> Self | None:
-        native = recipe.platform.runs_natively_on(host)
-        return cls(this_machine(recipe, host), host) if native else None
+        if not recipe.platform.runs_natively_on(host):
+            return None
+        return cls(this_machine(recipe, host), host)
 
     def interpreter(
-        self, contents: EnvironmentSpec, python: Python, installer: Installer
+        self, spec: EnvironmentSpec, python: Python, installer: Installer
     ) -> Interpreter:
         target = InstallTarget(installer.interpreter(python, self.host), python)
-        folder = installer.environment(contents, target)
+        folder = installer.environment(spec, target)
         return Interpreter([venv_python(folder)], [venv_site(folder, python)])
 
 
@@ -140,10 +147,10 @@ def drive(
 
 def redacted(outcome: Outcome) -> Outcome:
     """A script may have printed a URL that holds credentials."""
-    results = {
-        name: replace(result, tail=redact(result.tail), reported=[*map(redact, result.reported)])
-        for name, result in outcome.results.items()
-    }
+    results = {}
+    for name, result in outcome.results.items():
+        reported = [redact(line) for line in result.reported]
+        results[name] = replace(result, tail=redact(result.tail), reported=reported)
     return replace(outcome, results=results)
 
 
@@ -171,7 +178,7 @@ class Emulator(Runner):
         return installer.conda_python(python, self.platform.os, self.platform.arch, self.glibc)
 
     def interpreter(
-        self, contents: EnvironmentSpec, python: Python, installer: Installer
+        self, spec: EnvironmentSpec, python: Python, installer: Installer
     ) -> Interpreter:
         try:
             interpreter = self.executable(python, installer)
@@ -180,7 +187,7 @@ class Emulator(Runner):
             raise CannotRun(error.message, remedy) from error
         env = self.variables(installer)
         site = installer.environment(
-            contents, installer.foreign_target(self.platform, python, self.host, self.glibc)
+            spec, installer.foreign_target(self.platform, python, self.host, self.glibc)
         )
         env |= {"PYTHONPATH": str(site), "PYTHONNOUSERSITE": "1"}
         return Interpreter([*self.command, interpreter], [site], env)
@@ -210,7 +217,8 @@ class Wine(Emulator):
         boot = [*self.command, "wineboot", "--init"]
         finished = processes.run(boot, cwd=prefix.parent, env=env, timeout=600)
         # The server writes the registry as it leaves.
-        if server := shutil.which("wineserver"):
+        server = shutil.which("wineserver")
+        if server:
             processes.run([server, "--wait"], cwd=prefix.parent, env=env, timeout=120)
         if not finished.ok or not (prefix / "drive_c").is_dir():
             raise CannotRun(
@@ -226,8 +234,7 @@ class Qemu(Emulator):
         if not (platform.os == host.os == "linux" and arch != host.arch):
             return None
         qemu = _find_qemu(arch)
-        roots = filter(None, (os.environ.get("QEMU_LD_PREFIX"), f"/usr/{arch}-linux-gnu"))
-        sysroot = next((root for root in roots if any(Path(root).glob("lib*/ld-linux*"))), None)
+        sysroot = _find_sysroot(arch)
         if not qemu or not sysroot:
             debian = {"aarch64": "arm64", "x86_64": "amd64"}.get(arch, arch)
             raise CannotRun(
@@ -298,11 +305,20 @@ class OldGlibc(Emulator):
 def _emulation(recipe: Recipe, host: Host) -> Emulation | None:
     device = recipe.checks.device
     is_native = host.os == "linux" and recipe.platform.runs_natively_on(host)
-    return device.emulation if device and is_native else None
+    if not device or not is_native:
+        return None
+    return device.emulation
 
 
 def _find_qemu(arch: str) -> str | None:
     return shutil.which(f"qemu-{arch}-static") or shutil.which(f"qemu-{arch}")
+
+
+def _find_sysroot(arch: str) -> str | None:
+    for root in (os.environ.get("QEMU_LD_PREFIX"), f"/usr/{arch}-linux-gnu"):
+        if root and any(Path(root).glob("lib*/ld-linux*")):
+            return root
+    return None
 
 
 def _version(emulator: str) -> str:
@@ -324,9 +340,12 @@ def runner_for(recipe: Recipe, host: Host) -> Runner:
     refusals = []
     for kind in RUNNERS:
         try:
-            found += filter(None, [kind.find(recipe, host)])
+            runner = kind.find(recipe, host)
         except CannotRun as refusal:
             refusals.append(refusal)
+            continue
+        if runner:
+            found.append(runner)
     if found:
         return max(found, key=_worth)
     if refusals:

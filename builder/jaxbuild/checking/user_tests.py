@@ -1,7 +1,6 @@
 """The user's own tests: packages to import beside the set, and scripts to run with it."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import product
@@ -12,11 +11,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxbuild.checking.grading import ProbeLine, describe_failure, last_line
-from jaxbuild.checking.testbeds import SmokePlan, Testbed, Tests
+from jaxbuild.checking.testbeds import Testbed, Variant
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.privacy import HIDDEN, hide_private
 from jaxbuild.formats.report import ELSEWHERE, Blame, Check, Option
+from jaxbuild.formats.wheel_set import Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.text import some
 from jaxbuild.target.driver import SKIPPED, Job, JobResult, Outcome
@@ -59,11 +59,11 @@ class UserTests:
     """By the check's name. The first kits had none."""
 
     @classmethod
-    def find(cls, plan: SmokePlan, context: Context) -> Self:
-        tests, released = plan.tests, None
-        if tests.packages and plan.wheels:
-            released = release_date(plan.recipe.project, plan.release, context.fetcher)
-        for script, wheel in product(tests.scripts, plan.artifacts):
+    def find(cls, wheel_set: WheelSet, context: Context) -> Self:
+        tests, released = wheel_set.tests, None
+        if tests.packages and wheel_set.wheels:
+            released = release_date(wheel_set.recipe.project, wheel_set.release, context.fetcher)
+        for script, wheel in product(tests.scripts, wheel_set.artifacts):
             if (script.folder / wheel.project.replace("-", "_") / "__init__.py").is_file():
                 raise BadInput(
                     f"--check: {script.path} would import the {wheel.project} beside it, not the "
@@ -72,13 +72,13 @@ class UserTests:
                 )
         about = {}
         for text in tests.packages:
-            about[f"with:{Tests.project_of(text)}"] = _described(_setting_of(text, plan))
+            about[f"with:{Tests.project_of(text)}"] = _described(_setting_of(text, wheel_set))
         for script in tests.scripts:
-            about[f"check:{script.stem}"] = _described(_setting_of(script, plan), script)
+            about[f"check:{script.stem}"] = _described(_setting_of(script, wheel_set), script)
         return cls(
             packages=tuple(map(hide_private, tests.packages)),
             scripts=tuple(script.stem for script in tests.scripts),
-            patched=bool(about) and bool(plan.stock),
+            patched=bool(about) and bool(wheel_set.changed_projects),
             released=released,
             about=about,
         )
@@ -87,21 +87,39 @@ class UserTests:
     def projects(self) -> list[str]:
         return list(dict.fromkeys(map(Tests.project_of, self.packages)))
 
+    @property
+    def job_names(self) -> set[str]:
+        """Of every job that the results of these tests may have."""
+        names = {f"with:{project}" for project in self.projects}
+        names |= {f"check:{stem}" for stem in self.scripts}
+        names |= {name + _ON_STOCK for name in names}
+        if self.released:  # The first kits also ran each job with the packages of that day.
+            names |= {f"{name} as of {self.released}" for name in names}
+        return names
+
     def jobs(self, bed: Testbed) -> list[Job]:
-        needed = {text for test in self.about.values() for text in test.requires}
-        if lacking := bed.lacking(sorted(map(_readable, needed))):
+        needed: set[str] = set()
+        for test in self.about.values():
+            needed.update(test.requires)
+        lacking = bed.lacking(sorted(map(_readable, needed)))
+        if lacking:
             raise BadInput(
                 f"This environment lacks {', '.join(lacking)}, and jaxbuild does not change it.",
                 "Install that there yourself, or leave out --with and --check.",
             )
-        plan, jobs = bed.plan, []
-        for project, text in {Tests.project_of(t): t for t in plan.tests.packages}.items():
-            if wanted := self._requirements_for(project, bed):
-                extras = sorted({extra for requirement in wanted for extra in requirement.extras})
-                job = bed.job(f"with:{project}", PROBES / "probe_package.py", project, *extras)
-                jobs += self._attempts(bed, job, _setting_of(text, plan).packages)
-        for script in plan.tests.scripts:
-            requires = _requires(_setting_of(script, plan), script)
+        wheel_set, jobs = bed.wheel_set, []
+        by_project = {Tests.project_of(text): text for text in wheel_set.tests.packages}
+        for project, text in by_project.items():
+            requirements = self._requirements_for(project, bed)
+            if not requirements:
+                continue
+            extras: set[str] = set()
+            for requirement in requirements:
+                extras |= requirement.extras
+            job = bed.job(f"with:{project}", PROBES / "probe_package.py", project, *sorted(extras))
+            jobs += self._attempts(bed, job, _setting_of(text, wheel_set).packages)
+        for script in wheel_set.tests.scripts:
+            requires = _requires(_setting_of(script, wheel_set), script)
             jobs += self._attempts(bed, _job_for(script, bed), requires)
         return jobs
 
@@ -111,14 +129,11 @@ class UserTests:
         return [wanted for wanted in applying if canonicalize_name(wanted.name) == project]
 
     def _attempts(self, bed: Testbed, job: Job, requires: Sequence[str]) -> list[Job]:
-        as_of = self.about[job.name].as_of
-        attempts = [
-            replace(job, environment=bed.environment(requires, before=as_of), decisive=True)
-        ]
+        variant = Variant(tuple(requires), before=self.about[job.name].as_of)
+        attempts = [bed.placed_in(variant, replace(job, decisive=True))]
         if self.patched:
-            stock = bed.environment(requires, stock=True, before=as_of)
-            name = job.name + _ON_STOCK
-            attempts.append(replace(job, name=name, environment=stock, unless_passed=job.name))
+            on_stock = replace(job, name=job.name + _ON_STOCK, unless_passed=job.name)
+            attempts.append(bed.placed_in(replace(variant, stock=True), on_stock))
         return attempts
 
     def grade(self, bed: Testbed, outcome: Outcome) -> list[Check]:
@@ -134,15 +149,16 @@ class UserTests:
 
     def _check(self, name: str, bed: Testbed, outcome: Outcome) -> Check:
         test = self.about.get(name, _Test(self.packages))
-        if needs := ", ".join(bed.lacking(list(map(_readable, test.requires)))):
-            return Check.not_run(name, f"It needs {needs}.", kind="user")
+        lacking = bed.lacking([_readable(text) for text in test.requires])
+        if lacking:
+            return Check.not_run(name, f"It needs {', '.join(lacking)}.", kind="user")
         result = outcome.results[name]
-        known = set(test.files)
-        files = tuple(sorted({file if file in known else _elsewhere(file) for file in result.read}))
-        if reason := _why_not_run(result, is_copy=test.is_copy or bed.is_kit):
+        files = _files_read(result, test)
+        reason = _why_not_run(result, is_copy=test.is_copy or bed.is_kit)
+        if reason:
             return Check.not_run(name, reason, kind="user").model_copy(update={"files": files})
-        installed = outcome.installed.get(bed.environment(test.requires, before=test.as_of), {})
-        used = _versions(test, bed.plan, installed)
+        installed = outcome.installed.get(Variant(test.requires, before=test.as_of).name, {})
+        used = _versions(test, bed.wheel_set, installed)
         blame = None
         if result.ok:
             said = last_line(result.tail) or "it exited with 0"
@@ -153,13 +169,14 @@ class UserTests:
                 remedy = self._older_packages()
             detail = f"{used}{_why(result)} {cause}".strip()
             line = ProbeLine(name=name, status="failed", detail=detail, remedy=remedy)
+        is_package = name in {f"with:{project}" for project in self.projects}
         more = {
             "blame": blame,
             "script": test.script,
             "code": test.code,
             "files": files,
             "options": test.options,
-            "packages": installed if name.startswith("with:") else {},
+            "packages": installed if is_package else {},
         }
         return bed.grader.on_the_cpu(line, "user").model_copy(update=more)
 
@@ -167,14 +184,17 @@ class UserTests:
         self, result: JobResult, stock: JobResult | None, bed: Testbed
     ) -> tuple[Blame, str, str | None]:
         """Whose failure it is, why, and what to do."""
-        if cure := machine_fault_in(result.tail):
-            return "machine", "", cure
+        remedy = machine_fault_in(result.tail)
+        if remedy:
+            return "machine", "", remedy
         if not result.started:
-            cause = "It installs with the stock wheels." if stock and stock.started else ""
-            return "test", cause, None
+            if stock and stock.started:
+                return "test", "It installs with the stock wheels.", None
+            return "test", "", None
         if not stock:
-            cause = "No stock wheels were replaced, so our patches are not the cause."
-            return "test", cause if bed.plan.wheels else "", None
+            if not bed.wheel_set.wheels:
+                return "test", "", None
+            return "test", "No stock wheels were replaced, so our patches are not the cause.", None
         if stock.ok:
             cause = "It passes on the stock wheels, so our patches are the cause."
             return "wheels", cause, _OUR_FAULT
@@ -194,23 +214,37 @@ class UserTests:
         )
 
 
-def is_users_job(name: str) -> bool:
-    return name.startswith(("with:", "check:"))
+def refuse_unknown_packages(tests: Tests, context: Context) -> None:
+    """A misspelt name is bad input, and should not wait for the end of a long build."""
+    if context.settings.offline:
+        return
+    for wanted in map(Requirement, tests.packages):
+        name = canonicalize_name(wanted.name)
+        if not wanted.url and not context.fetcher.indexes.files(name):
+            raise BadInput(
+                f"--with: no index has a project named {wanted.name}.",
+                "Check the name, or say where it is with --index-url or --find-links.",
+            )
 
 
 def release_date(project: str, release: Version, fetcher: Fetcher) -> date | None:
     """The day on which a release was published, if one of the user's indexes says so."""
-    with suppress(DownloadFailed):
-        files = (file for file in fetcher.indexes.files(project) if file.version == release)
-        return min((date.fromisoformat(f.uploaded) for f in files if f.uploaded), default=None)
-    return None
+    try:
+        files = fetcher.indexes.files(project)
+    except DownloadFailed:
+        return None
+    days = []
+    for file in files:
+        if file.version == release and file.uploaded:
+            days.append(date.fromisoformat(file.uploaded))
+    return min(days, default=None)
 
 
-def _setting_of(test: str | CheckScript, plan: SmokePlan) -> Tests:
+def _setting_of(test: str | CheckScript, wheel_set: WheelSet) -> Tests:
     """The set's own tests keep its own packages and date, whatever else this run tries."""
-    if plan.pins and test in (*plan.pins.tests.packages, *plan.pins.tests.scripts):
-        return plan.pins.tests
-    return plan.tests
+    if wheel_set.pins and test in (*wheel_set.pins.tests.packages, *wheel_set.pins.tests.scripts):
+        return wheel_set.pins.tests
+    return wheel_set.tests
 
 
 def _requires(setting: Tests, script: CheckScript | None) -> tuple[str, ...]:
@@ -229,7 +263,8 @@ def _described(setting: Tests, script: CheckScript | None = None) -> _Test:
         return _Test(requires, setting.as_of, tuple(options))
     is_copy = script.copy_of is not None
     options.append(("--check", str(script.path)))
-    options += [("--check-data", str(path)) for path in ([script.root] if is_copy else script.data)]
+    data = (script.root,) if is_copy else script.data
+    options += [("--check-data", str(path)) for path in data]
     files = tuple(script.files or ())
     return _Test(
         requires, setting.as_of, tuple(options), script.origin, script.digest, files, is_copy
@@ -263,12 +298,15 @@ def _why_not_run(result: JobResult, *, is_copy: bool) -> str | None:
     return None
 
 
-def _versions(test: _Test, plan: SmokePlan, installed: dict[str, str]) -> str:
+def _versions(test: _Test, wheel_set: WheelSet, installed: dict[str, str]) -> str:
     """The start of a sentence that says which packages were used."""
-    asked = [Tests.project_of(text) for option, text in test.options if option == "--with"]
-    projects = dict.fromkeys(asked if test.options else map(Tests.project_of, test.requires))
+    asked = test.requires
+    if test.options:
+        asked = tuple(text for option, text in test.options if option == "--with")
+    projects = dict.fromkeys(map(Tests.project_of, asked))
     used = [f"{name} {installed.get(name, '')}".strip() for name in projects]
-    for name, version in (plan.pins.versions if plan.pins else {}).items():
+    pinned = wheel_set.pins.versions if wheel_set.pins else {}
+    for name, version in pinned.items():
         if name not in projects and installed.get(name, version) != version:
             used.append(f"{name} {installed[name]} in place of the set's {version}")
     if not used:
@@ -282,8 +320,15 @@ def _readable(requirement: str) -> str:
     return requirement.replace(HIDDEN, "file:private")
 
 
-def _elsewhere(file: str) -> str:
-    return ELSEWHERE + file.rpartition("/")[2]
+def _files_read(result: JobResult, test: _Test) -> tuple[str, ...]:
+    """A file that is not one of the script's own keeps only its name."""
+    known, files = set(test.files), set()
+    for file in result.read:
+        if file in known:
+            files.add(file)
+        else:
+            files.add(ELSEWHERE + file.rpartition("/")[2])
+    return tuple(sorted(files))
 
 
 def _why(result: JobResult) -> str:

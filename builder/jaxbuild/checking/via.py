@@ -18,10 +18,10 @@ import zlib
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
+from jaxbuild.formats.wheel_set import Via
 from jaxbuild.support.errors import (
     BadInput,
     ConnectionFailed,
@@ -51,53 +51,24 @@ _SPLIT_BY_A_SHELL = re.compile(r"""[\s()\[\]&;|<>'"]""")
 _SET_A_VARIABLE = "To set a variable there, end the --via command with `env NAME=VALUE`."
 
 
-@dataclass(frozen=True)
-class Via:
-    command: str
-    python: str | None = None
-    """The program to start at the far end."""
-    changed_only: bool = False
-
-    def __post_init__(self) -> None:
-        if not self.words:
-            raise BadInput("--via is empty.", "Give it a command, such as --via 'ssh gpu1'.")
-        if not shutil.which(self.words[0]):
-            raise MachineLacks(
-                f"--via: there is no program {self.words[0]}.", "Install it, or check its name."
-            )
-
-    @classmethod
-    def given(cls, command: str | None, python: str | None, *, changed_only: bool) -> Self | None:
-        """From the options, which may all have been left out."""
-        if command is None and (python is not None or changed_only):
-            option = "--changed-only" if changed_only else "--via-python"
-            raise BadInput(f"{option} is for a run on another machine.", "Add --via COMMAND.")
-        return None if command is None else cls(command, python, changed_only)
-
-    @property
-    def words(self) -> list[str]:
-        # On Windows a backslash is part of a path.
-        text = self.command.replace("\\", "\\\\") if os.name == "nt" else self.command
-        try:
-            return shlex.split(text)
-        except ValueError as error:
-            raise BadInput(f"--via: {error}.", "Quote it as you would in a shell.") from error
-
-    def run(self, files: Mapping[str, Path | bytes], windows: bool, progress: Progress) -> bytes:
-        """Run the kit that has these files, and return its results file."""
-        python = self.python or ("python" if windows else "python3")
-        through_sh = not windows and bool(_SPLIT_BY_A_SHELL.search(python))
-        start = ["sh", "-s"] if through_sh else [python, *_PYTHON_OPTIONS]
-        command, pipe = [*self.words, *start], subprocess.PIPE
-        # It keeps the terminal, on which ssh may ask for a password.
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe)
-        try:
-            with progress.task(f"Running the checks through {self.words[0]}") as advance:
-                program = Path(self.words[0]).name
-                conversation = _Conversation(process, program, python, through_sh, progress)
-                return conversation.hold(files, advance)
-        finally:
-            _hang_up(process)
+def run_kit(
+    via: Via, files: Mapping[str, Path | bytes], windows: bool, progress: Progress
+) -> bytes:
+    """Run the kit that has these files, and return its results file."""
+    usual_python = "python" if windows else "python3"
+    python = via.python or usual_python
+    through_sh = not windows and bool(_SPLIT_BY_A_SHELL.search(python))
+    start = ["sh", "-s"] if through_sh else [python, *_PYTHON_OPTIONS]
+    pipe = subprocess.PIPE
+    # It keeps the terminal, on which ssh may ask for a password.
+    process = subprocess.Popen([*via.words, *start], stdin=pipe, stdout=pipe, stderr=pipe)
+    try:
+        with progress.task(f"Running the checks through {via.words[0]}") as advance:
+            program = Path(via.words[0]).name
+            conversation = _Conversation(process, program, python, through_sh, progress)
+            return conversation.hold(files, advance)
+    finally:
+        _hang_up(process)
 
 
 def _line_for_sh(python: str) -> bytes:
@@ -129,15 +100,17 @@ class _Conversation:
         threading.Thread(target=self._send, args=(files,), daemon=True).start()
         pieces, code, open_pipes = [], None, 2
         while open_pipes:
+            timeout = LONGEST_SILENCE if self._ready.is_set() else None
             try:
-                line = self._lines.get(timeout=LONGEST_SILENCE if self._ready.is_set() else None)
+                line = self._lines.get(timeout=timeout)
             except queue.Empty:
                 if code is not None:
                     break
                 raise self._lost(f"was silent for {LONGEST_SILENCE} s") from None
-            match (line or "").partition(receiver.MARK)[2].split():
-                case _ if line is None:
-                    open_pipes -= 1
+            if line is None:
+                open_pipes -= 1
+                continue
+            match line.partition(receiver.MARK)[2].split():
                 case ["terminal"]:
                     raise BadInput(
                         f"{self._program} opened a terminal, which would damage the kit.",
@@ -165,7 +138,7 @@ class _Conversation:
                 case ["done", number]:
                     code = int(number)
                 case []:
-                    self._hear(line or "", advance)
+                    self._hear(line, advance)
         return self._results(pieces, code)
 
     def _listen(self, pipe: IO[bytes]) -> None:
@@ -174,7 +147,8 @@ class _Conversation:
 
     def _hear(self, line: str, advance: Advance) -> None:
         text = "".join(filter(str.isprintable, line.replace(">>> ", ""))).strip()
-        if count := _COUNT.search(text):
+        count = _COUNT.search(text)
+        if count:
             advance(int(count[1]), int(count[2]))
         elif text:
             self._said.append(redact(text)[:400])

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from packaging.version import Version
 
-from jaxbuild.checking.testbeds import Tests
+from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.cli.options import (
     catalog_options,
     fetch_options,
@@ -20,6 +20,7 @@ from jaxbuild.cli.output import echo, print_json, print_table
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import PatchChoice, Request
+from jaxbuild.formats.wheel_set import Tests
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.text import quote
 from jaxbuild.tools import variables
@@ -111,7 +112,7 @@ def bisect_command(
     chosen = catalog.platform(platform or Platform.cpu_of(host).name)
     request = Request(chosen, None, Python.parse(python) if python else None)
     request = replace(request, patches=PatchChoice(usual=patched), nightly_index=nightly_index)
-    Tests(packages).check_packages(context)
+    refuse_unknown_packages(Tests(packages), context)
     if out:
         check_replaceable(out)
     if unset := sorted(os.environ.keys() - variables.for_scripts(os.environ).keys()):

@@ -11,8 +11,7 @@ import click
 from jaxbuild.checking.audit.set_audit import audit_set
 from jaxbuild.checking.diagnosis.inventory import Problem
 from jaxbuild.checking.kits import Results
-from jaxbuild.checking.testbeds import Tests
-from jaxbuild.checking.via import Via
+from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.cli.options import (
     FOLDER,
     catalog_options,
@@ -29,20 +28,21 @@ from jaxbuild.cli.output import echo, format_size, print_checks, print_json
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import scripts_from
 from jaxbuild.formats.report import (
-    Check,
     ConformanceLevel,
     Evidence,
+    Report,
+    any_failed,
     asked_and_not_run,
     exit_code,
-    shortfall,
 )
+from jaxbuild.formats.wheel_set import Tests, Via
 from jaxbuild.support.errors import BadInput, ExitCode
-from jaxbuild.support.host import Host, Python
+from jaxbuild.support.host import Python
 from jaxbuild.support.text import quote
 from jaxbuild.tools.context import Context
+from jaxbuild.tools.wheels.wheel import Wheel
 from jaxbuild.workflows.build_options import as_catalog_options
-from jaxbuild.workflows.loose_wheels import LooseWheel
-from jaxbuild.workflows.smoke import Smoked, Smoker, Verifier
+from jaxbuild.workflows.smoke import Smoker
 
 
 @click.command("smoke")
@@ -97,31 +97,33 @@ def smoke_command(
     accelerator's compiler. For a set, stronger evidence is added to its report.json.
     """
     given = click.get_current_context().params
-    own = as_catalog_options(given["recipes"], given["patches"])
-    host, remote = Host.current(), Via.given(via, via_python, changed_only=changed_only)
+    remote = Via.given(via, via_python, changed_only=changed_only)
     smoker = Smoker(
         catalog,
-        Verifier(context, host, own),
+        context,
         platform=None if platform is None else catalog.platform(platform),
         python=None if python is None else Python.parse(python),
         tests=Tests(
             with_, scripts_from(check, check_data), remote, conformance, nightly_index, as_of
         ),
+        catalog_options=as_catalog_options(given["recipes"], given["patches"]),
     )
-    smoked = _smoke(smoker, paths, env, results)
-    seen = {"host": str(host), "wheels": smoked.checks[0].wheels}
-    lacking = [check.model_copy(update=seen) for check in shortfall(smoked.evidence, require)]
-    checks = [*smoked.checks, *lacking]
-    failed = any(check.status == "failed" for check in checks)
-    (_print_json if as_json else _print_text)(smoked, checks, "failed" if failed else "passed")
-    if failed and env is not None:  # Finding what is wrong with this machine is the job of --env.
-        return ExitCode.CHECK_FAILED
-    return exit_code(checks)
+    report, problems = _smoke(smoker, paths, env, results)
+    seen = {"host": str(context.host), "wheels": report.checks[0].wheels}
+    shortfall = [check.model_copy(update=seen) for check in report.shortfall(require)]
+    report = report.with_checks([*report.checks, *shortfall])
+    if as_json:
+        _print_json(report, problems)
+    else:
+        _print_text(report, problems)
+    if report.status == "failed" and env is not None:
+        return ExitCode.CHECK_FAILED  # Finding what is wrong with this machine is the job of --env.
+    return exit_code(report.checks)
 
 
 def _smoke(
     smoker: Smoker, paths: tuple[Path, ...], env: str | None, results: Path | None
-) -> Smoked:
+) -> tuple[Report, list[Problem]]:
     folders = [path for path in paths if path.is_dir()]
     if bool(paths) == (env is not None) or (folders and len(paths) > 1):
         raise BadInput(
@@ -136,48 +138,54 @@ def _smoke(
                 "--results goes with a set's folder, and runs no tests.",
                 "Give --conformance, --with and --check to `jaxbuild kit`, and leave out --via.",
             )
-        return smoker.built_set(folders[0], Results.read(results))
+        return smoker.check_built_set(folders[0], Results.read(results)), []
     if env is not None:
         if tests.via:
             raise BadInput("--env tests an environment on this machine.", "Leave out --via.")
         if tests.as_of:
             raise BadInput("--env installs nothing.", "Leave out --as-of.")
-        return smoker.environment(env)
-    tests.check_packages(smoker.verifier.context)
-    return smoker.folder(folders[0]) if folders else smoker.wheels(paths)
+        return smoker.check_environment(env)
+    refuse_unknown_packages(tests, smoker.context)
+    if folders:
+        return smoker.check_folder(folders[0]), []
+    return smoker.check_wheels(paths), []
 
 
-def _print_json(smoked: Smoked, checks: list[Check], status: str) -> None:
-    first = next((problem for problem in smoked.problems if problem.fails), None)
+def _print_json(report: Report, problems: Sequence[Problem]) -> None:
+    cause = remedy = None
+    causes = [problem for problem in problems if problem.fails]
+    if causes:
+        cause, remedy = causes[0].cause, causes[0].remedy
     print_json(
         {
-            "platform": smoked.recipe.platform.name,
-            "jax": str(smoked.release),
-            "python": str(smoked.python),
-            "status": status,
-            "evidence": smoked.evidence,
-            "patches": list(smoked.patches),
-            "checks": [check.as_json() for check in checks],
-            "notes": list(smoked.notes),
-            "skipped_patches": [patch.as_json() for patch in smoked.skipped_patches],
-            "known_issues": [issue.as_json() for issue in smoked.known_issues],
-            "cause": first and first.cause,
-            "remedy": first and first.remedy,
-            "problems": [problem.as_json() for problem in smoked.problems],
+            "platform": report.platform,
+            "jax": report.jax,
+            "python": report.python,
+            "status": report.status,
+            "evidence": report.evidence,
+            "patches": report.patches,
+            "checks": [check.as_json() for check in report.checks],
+            "notes": list(report.notes),
+            "skipped_patches": [patch.as_json() for patch in report.skipped_patches],
+            "known_issues": [issue.as_json() for issue in report.known_issues],
+            "cause": cause,
+            "remedy": remedy,
+            "problems": [problem.as_json() for problem in problems],
         }
     )
 
 
-def _print_text(smoked: Smoked, checks: list[Check], status: str) -> None:
-    _print_problems(smoked.problems)
-    recipe = smoked.recipe
-    echo(f"{recipe.platform}, {recipe.project} {smoked.release}, Python {smoked.python}")
-    echo(f"Patches: {', '.join(smoked.patches) or 'none of ours'}\n")
-    print_checks(checks, given=[problem.remedy for problem in smoked.problems])
-    passed = f"This run passed, with the evidence `{smoked.evidence}`."
-    echo("\n" + (passed if status == "passed" else "This run failed."))
-    missed = asked_and_not_run(checks)
-    for note in (*missed, *smoked.skipped_patches, *smoked.known_issues, *smoked.notes):
+def _print_text(report: Report, problems: Sequence[Problem]) -> None:
+    _print_problems(problems)
+    echo(f"{report.platform}, {report.wheels[0].name} {report.jax}, Python {report.python}")
+    echo(f"Patches: {', '.join(report.patches) or 'none of ours'}\n")
+    print_checks(report.checks, given=[problem.remedy for problem in problems])
+    if report.status == "passed":
+        echo(f"\nThis run passed, with the evidence `{report.evidence}`.")
+    else:
+        echo("\nThis run failed.")
+    missed = asked_and_not_run(report.checks)
+    for note in (*missed, *report.skipped_patches, *report.known_issues, *report.notes):
         echo(note)
 
 
@@ -226,15 +234,19 @@ def kit_command(
     `jaxbuild smoke SET_DIR --results`.
     """
     tests = Tests(with_, scripts_from(check, check_data), None, conformance, nightly_index, as_of)
-    smoker = Smoker(catalog, Verifier(context, Host.current()), tests=tests)
-    plan, kit = smoker.write_kit(folder, out, changed_only=changed_only)
-    platform = plan.recipe.platform.name
+    smoker = Smoker(catalog, context, tests)
+    wheel_set, kit = smoker.write_kit(folder, out, changed_only=changed_only)
+    platform = wheel_set.recipe.platform.name
     if as_json:
-        about = {"platform": platform, "jax": str(plan.release), "python": str(plan.python)}
+        about = {
+            "platform": platform,
+            "jax": str(wheel_set.release),
+            "python": str(wheel_set.python),
+        }
         print_json({**about, "folder": str(out), "size": kit.size})
         return
     echo(f"The kit is in {out} ({format_size(kit.size)}).")
-    echo(f"Copy it to a {platform} machine, and run it with Python {plan.python}:\n")
+    echo(f"Copy it to a {platform} machine, and run it with Python {wheel_set.python}:\n")
     echo(quote(["python", f"{out.resolve().name}/run.py"]))
     echo("\nThen bring results.json back, and add it to the set's report:\n")
     echo(quote(["jaxbuild", "smoke", folder, "--results", "results.json"]))
@@ -263,11 +275,14 @@ def audit_command(
     paths = list({path.resolve(): path for path in wheels}.values())
     recipe = None
     if platform:
-        versions = {wheel.name: wheel.version for wheel in map(LooseWheel.read, paths)}
+        versions = {}
+        for path in paths:
+            with Wheel(path) as wheel:
+                versions[wheel.name] = wheel.version
         recipe = catalog.nearest_recipe(catalog.platform(platform), versions)
     checks = audit_set(paths, recipe=recipe, context=context)
-    checks = [check.model_copy(update={"host": str(Host.current())}) for check in checks]
-    failed = any(check.status == "failed" for check in checks)
+    checks = [check.model_copy(update={"host": str(context.host)}) for check in checks]
+    failed = any_failed(checks)
     if as_json:
         summary = {"status": "failed" if failed else "passed", "evidence": Evidence.INSPECTED}
         print_json({**summary, "checks": [check.as_json() for check in checks]})

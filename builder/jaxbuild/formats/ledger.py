@@ -95,7 +95,7 @@ def ledgers_in(cache_root: Path) -> Path:
     return Path(os.environ.get("JAXBUILD_FAILURES") or cache_root.with_name("jaxbuild-failures"))
 
 
-def settled(
+def with_earlier_failures(
     checks: Sequence[Check], ledger: Ledger, folder: Path | None, subject: Sequence[str | Path]
 ) -> list[Check]:
     """A run's checks, with each earlier failure of the same wheels that the run did not clear.
@@ -170,7 +170,7 @@ def standing(failures: Iterable[Check], checks: Sequence[Check]) -> list[Check]:
 
 
 def joined(report: Report, new: Sequence[Check]) -> Report:
-    """The report with a run's settled checks. An old pass stays if it shows more."""
+    """The report with a run's checks and earlier failures. An old pass stays if it shows more."""
     checks = {
         check.key: check
         for check in without_passes_ended_by(report, new).checks

@@ -277,6 +277,10 @@ class Report(Record):
         return {wheel.file: wheel.sha256 or "" for wheel in self.wheels}
 
     @property
+    def patches(self) -> list[str]:
+        return patches_of(self.wheels)
+
+    @property
     def caveats(self) -> list[str]:
         """What the set is known to get wrong, and what was not tested, in sentences."""
         known = [str(caveat) for caveat in (*self.skipped_patches, *self.known_issues)]
@@ -366,6 +370,20 @@ def asked_and_not_run(checks: Iterable[Check]) -> list[str]:
     """A sentence for each check that the user asked for, and that did not run."""
     missed = [check for check in checks if check.status == "not-run" and check.was_asked_for]
     return [f"The check {check.name} is not-run: {check.detail}" for check in missed]
+
+
+def patches_of(wheels: Iterable[WheelRecord]) -> list[str]:
+    """The name of each patch that the wheels carry, once."""
+    names = []
+    for wheel in wheels:
+        for name in wheel.patches:
+            if name not in names:
+                names.append(name)
+    return names
+
+
+def any_failed(checks: Iterable[Check]) -> bool:
+    return any(check.status == "failed" for check in checks)
 
 
 def exit_code(checks: Iterable[Check]) -> ExitCode:

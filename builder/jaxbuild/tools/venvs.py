@@ -98,7 +98,9 @@ class Installer:
     _used: dict[Path, bool] = field(default_factory=dict)
     """The cache's entries that it has handed out, each with whether it was there before."""
 
-    def confirmed(self, attempt: Callable[[Self], T], has_failed: Callable[[T], bool]) -> T:
+    def retrying_after_damage(
+        self, attempt: Callable[[Self], T], has_failed: Callable[[T], bool]
+    ) -> T:
         """Call `attempt`. Call it again only if it fails, and cached files really are damaged."""
         first = replace(self, _used={})
         try:

@@ -1,8 +1,8 @@
 """A build: plan it, make the wheels, audit them, smoke-test them, write the set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -10,11 +10,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxbuild import VERSION
-from jaxbuild.checking.testbeds import Pins, SmokePlan, Tests
+from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.ledger import without_passes_ended_by
+from jaxbuild.formats.lock_file import LockedSet
 from jaxbuild.formats.own_checks import OwnChecks, check_replaceable
 from jaxbuild.formats.plan import Plan, describe
 from jaxbuild.formats.privacy import hide_private, without_private_files
@@ -27,9 +28,8 @@ from jaxbuild.formats.set_folder import (
     write_report,
     write_set,
 )
-from jaxbuild.making.planner import plan_for
-from jaxbuild.making.registry import make_wheels, route_named
-from jaxbuild.making.route import BuiltWheel
+from jaxbuild.formats.wheel_set import Pins, Tests, WheelSet
+from jaxbuild.making.registry import route_named
 from jaxbuild.making.source.source_route import analyze
 from jaxbuild.support.errors import BadInput, CheckFailed
 from jaxbuild.support.host import Host
@@ -39,18 +39,8 @@ from jaxbuild.support.urls import public_url
 from jaxbuild.tools.context import Context, open_context
 from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.dependencies import with_dependencies
-from jaxbuild.workflows.smoke import Verifier
-
-
-@dataclass(frozen=True)
-class Expected:
-    """What a project asks of one of its builds."""
-
-    key: str | None = None
-    """For the report. It tells a later run whether the set is up to date."""
-    hashes: Mapping[str, str] = field(default_factory=dict)
-    """Of the wheels, by file name, if a lock gives them."""
-    dependencies: tuple[Artifact, ...] | None = None
+from jaxbuild.workflows.pipeline import make_set, plan_set
+from jaxbuild.workflows.set_checks import check_set, record_failures
 
 
 def build(options: BuildOptions, progress: Progress) -> Report:
@@ -60,8 +50,8 @@ def build(options: BuildOptions, progress: Progress) -> Report:
     for warning in catalog.warnings:
         progress.warn(warning)
     with context_for(options, progress) as context:
-        plan = plan_for(request, catalog, context.fetcher, context.cache, host)
-        return build_plan(plan, options, context, Expected())
+        plan = plan_set(request, catalog, context)
+        return build_plan(plan, options, context)
 
 
 def context_for(options: BuildOptions, progress: Progress) -> AbstractContextManager[Context]:
@@ -70,8 +60,18 @@ def context_for(options: BuildOptions, progress: Progress) -> AbstractContextMan
     )
 
 
-def build_plan(plan: Plan, options: BuildOptions, context: Context, expected: Expected) -> Report:
-    """A set that fails leaves only its report in its folder; its wheels stay in the cache."""
+def build_plan(
+    plan: Plan,
+    options: BuildOptions,
+    context: Context,
+    build_key: str | None = None,
+    locked: LockedSet | None = None,
+) -> Report:
+    """A set that fails leaves only its report in its folder; its wheels stay in the cache.
+
+    A project gives `build_key`, which tells a later run whether the set is up to date, and the
+    set's entry if it has a lock.
+    """
     report = _with_origins(describe(plan), plan)
     tests = options.tests()
     if options.dry_run:
@@ -82,20 +82,26 @@ def build_plan(plan: Plan, options: BuildOptions, context: Context, expected: Ex
     with cache.lock(str(out.resolve())):
         check_destination(out, [wheel.file for wheel in plan.wheels])
         check_replaceable(out)
-    tests.check_packages(context)
+    refuse_unknown_packages(tests, context)
     _refuse_unrecordable(tests)
-    made = make_wheels(plan, context)
-    _refuse_other_bytes(made, expected.hashes)
-    pins = None if expected.dependencies is None else Pins(expected.dependencies, tests)
-    trial = replace(smoke_plan(plan, made, options), tests=tests, pins=pins)
-    report = _checked(_with_outputs(report, made, expected.key), trial, options, context)
+
+    wheel_set = replace(make_set(plan, context), tests=tests)
+    if locked:
+        _refuse_other_bytes(wheel_set, locked.outputs)
+        wheel_set = replace(wheel_set, pins=Pins(locked.dependency_files, tests))
+    report = _with_outputs(report, wheel_set, build_key)
+
+    checks = check_set(wheel_set, context, run=not options.no_smoke)
+    checks = record_failures(checks, wheel_set, out, options.catalog_options, context)
+    report = report.with_checks(checks).requiring(options.require).seen_on(context.host)
     if report.status == "passed":
-        report = with_dependencies(report, trial, context)
+        report = with_dependencies(report, wheel_set, context)
+
     with cache.lock(str(out.resolve())):
         if report.status == "passed":
-            return _write_passed(report, trial, options, context.progress)
-        for wheel in made:
-            context.progress.note(f"Kept for debugging: {wheel.path}")
+            return _write_passed(report, wheel_set, options, context.progress)
+        for path in wheel_set.paths:
+            context.progress.note(f"Kept for debugging: {path}")
         return _write_failed(report, out)
 
 
@@ -115,17 +121,19 @@ def _refuse_unrecordable(tests: Tests) -> None:
 
 
 def _write_passed(
-    report: Report, trial: SmokePlan, options: BuildOptions, progress: Progress
+    report: Report, wheel_set: WheelSet, options: BuildOptions, progress: Progress
 ) -> Report:
-    out, tests = folder_of(report, options), trial.tests
+    out, tests = folder_of(report, options), wheel_set.tests
     scripts = [script for script in tests.scripts if _can_be_copied(script, report, progress)]
-    own = OwnChecks.of(trial.recipe, trial.patches, scripts, own_recipes=bool(options.recipes))
+    own = OwnChecks.of(
+        wheel_set.recipe, wheel_set.patches, scripts, own_recipes=bool(options.recipes)
+    )
     remembered = {
         "packages": tuple(map(hide_private, tests.packages)),
         "as_of": tests.as_of,
         "files": own.remember(out, report.hashes),
     }
-    return write_set(out, report.model_copy(update=remembered), list(trial.wheels))
+    return write_set(out, report.model_copy(update=remembered), wheel_set.paths)
 
 
 def _can_be_copied(script: CheckScript, report: Report, progress: Progress) -> bool:
@@ -158,35 +166,25 @@ def _write_failed(report: Report, out: Path) -> Report:
     return report
 
 
-def smoke_plan(plan: Plan, made: Sequence[BuiltWheel], options: BuildOptions) -> SmokePlan:
-    patches = {patch.name: patch for wheel in plan.wheels for patch in wheel.patches}
-    hashes = {wheel.path: wheel.sha256 for wheel in made}
-    carried = list(patches.values())
-    return SmokePlan(plan.recipe, plan.release, plan.python, hashes, carried, tests=options.tests())
+def _with_outputs(planned: Report, wheel_set: WheelSet, build_key: str | None) -> Report:
+    records = []
+    for record, wheel in zip(planned.wheels, wheel_set.wheels, strict=True):
+        records.append(record.model_copy(update={"sha256": wheel.sha256, **wheel.seen}))
+    update = {"wheels": tuple(records), "jaxbuild": VERSION, "build_key": build_key}
+    return planned.model_copy(update=update)
 
 
-def _checked(report: Report, trial: SmokePlan, options: BuildOptions, context: Context) -> Report:
-    host, out = Host.current(), folder_of(report, options)
-    verifier = Verifier(context, host, options.catalog_options)
-    checks = verifier.settled(trial, verifier.verify(trial, run=not options.no_smoke), out)
-    return report.with_checks(checks).requiring(options.require).seen_on(host)
-
-
-def _with_outputs(planned: Report, made: Sequence[BuiltWheel], key: str | None) -> Report:
-    records = tuple(
-        record.model_copy(update={"sha256": wheel.sha256, **wheel.seen})
-        for record, wheel in zip(planned.wheels, made, strict=True)
-    )
-    return planned.model_copy(update={"wheels": records, "jaxbuild": VERSION, "build_key": key})
-
-
-def _refuse_other_bytes(made: Sequence[BuiltWheel], hashes: Mapping[str, str]) -> None:
-    if wrong := [w for w in made if hashes.get(w.path.name, w.sha256) != w.sha256]:
+def _refuse_other_bytes(wheel_set: WheelSet, hashes: Mapping[str, str]) -> None:
+    problems = []
+    for wheel in wheel_set.wheels:
+        locked = hashes.get(wheel.path.name, wheel.sha256)
+        if locked != wheel.sha256:
+            problems.append(
+                f"{wheel.path} has the sha256 {wheel.sha256}, and the lock says {locked}."
+            )
+    if problems:
         raise CheckFailed(
-            "\n".join(
-                f"{w.path} has the sha256 {w.sha256}, and the lock says {hashes[w.path.name]}."
-                for w in wrong
-            ),
+            "\n".join(problems),
             "Its inputs and patches are those of the lock. Use the version of jaxbuild that the "
             "lock names, or run `jaxbuild lock` to give these bytes a new revision.",
         )
@@ -204,11 +202,16 @@ def _public_urls(plan: Plan) -> set[str]:
 def _with_origins(report: Report, plan: Plan) -> Report:
     public = _public_urls(plan)
     # Without its signature, which is a secret, such a URL is a dead link.
-    signed = {public_url(u) for w in plan.wheels for a in w.inputs for u in a.urls if "?" in u}
+    signed = set()
+    for wheel in plan.wheels:
+        for file in wheel.inputs:
+            signed |= {public_url(url) for url in file.urls if "?" in url}
     data = report.as_json()
-    for source in (source for wheel in data["wheels"] for source in wheel["inputs"]):
-        source["url"] = None if source["url"] in signed else source["url"]
-        source["public"] = source["url"] in public
+    for record in data["wheels"]:
+        for source in record["inputs"]:
+            if source["url"] in signed:
+                source["url"] = None
+            source["public"] = source["url"] in public
     return Report.model_validate(data)
 
 

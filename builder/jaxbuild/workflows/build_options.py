@@ -20,14 +20,13 @@ from pydantic import (
     field_validator,
 )
 
-from jaxbuild.checking.testbeds import Tests
-from jaxbuild.checking.via import Via
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.catalog.source_table import CpuBaseline, bazel_option
 from jaxbuild.formats.check_scripts import scripts_from
 from jaxbuild.formats.report import ConformanceLevel, Evidence, Option
 from jaxbuild.formats.request import PatchChoice, Request, SourceOptions
+from jaxbuild.formats.wheel_set import Tests, Via
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import with_home
 from jaxbuild.support.host import Host, Python

@@ -8,15 +8,15 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from jaxbuild.checking.testbeds import Pins, SmokePlan, Tests
+from jaxbuild.checking.testbeds import environment_for, requirements_of
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.privacy import HIDDEN
 from jaxbuild.formats.report import Dependency, Report
 from jaxbuild.formats.set_folder import PYLOCK, urls_in
+from jaxbuild.formats.wheel_set import Pins, Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.files import key_of
-from jaxbuild.support.host import Host
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.urls import public_url
 from jaxbuild.tools.context import Context
@@ -24,36 +24,36 @@ from jaxbuild.tools.venvs import NotInstallable
 
 
 def resolve_dependencies(
-    plan: SmokePlan, preferred: Mapping[str, str], context: Context
+    wheel_set: WheelSet, preferred: Mapping[str, str], context: Context
 ) -> list[Artifact]:
     """All that the target's own machine needs, with the `preferred` versions where they fit.
 
     They include a vendor's libraries, and what the checks and --with need.
     """
-    own = plan.recipe.wheels.keys()
-    contents = plan.contents(device=True, requires=plan.tests.packages)
-    if not contents.requires and plan.dependencies().keys() <= own:
+    own = wheel_set.recipe.wheels.keys()
+    spec = environment_for(wheel_set, device=True, requires=wheel_set.tests.packages)
+    if not spec.requires and requirements_of(wheel_set).keys() <= own:
         return []
     # Those are not compiled yet, when a lock is made.
-    unmade = own - {wheel.project for wheel in contents.wheels}
-    contents = replace(contents, without=tuple(sorted(unmade)), preferred=preferred)
-    platform, glibc = plan.recipe.platform, plan.recipe.checks.glibc
-    target = context.installer.foreign_target(platform, plan.python, Host.current(), glibc)
-    return [f for f in context.installer.resolve(contents, target) if f.project not in own]
+    unmade = own - {wheel.project for wheel in spec.wheels}
+    spec = replace(spec, without=tuple(sorted(unmade)), preferred=preferred)
+    platform, glibc = wheel_set.recipe.platform, wheel_set.recipe.checks.glibc
+    target = context.installer.foreign_target(platform, wheel_set.python, context.host, glibc)
+    return [f for f in context.installer.resolve(spec, target) if f.project not in own]
 
 
-def changed_by_the_user(plan: SmokePlan, context: Context) -> bool:
+def changed_by_the_user(wheel_set: WheelSet, context: Context) -> bool:
     """Whether --with or --as-of gives the set other dependencies than it would get alone."""
-    chosen_for = plan.pins.tests if plan.pins else plan.tests
-    if chosen_for.as_of or not chosen_for.packages:
-        return chosen_for.as_of is not None
+    chosen_for = wheel_set.own_tests
+    if chosen_for.as_of:
+        return True
+    if not chosen_for.packages:
+        return False
     try:
-        usual, chosen = (
-            resolve_dependencies(replace(plan, tests=tests, pins=None), {}, context)
-            for tests in (Tests(), chosen_for)
-        )
+        usual = resolve_dependencies(replace(wheel_set, tests=Tests(), pins=None), {}, context)
+        chosen = resolve_dependencies(replace(wheel_set, tests=chosen_for, pins=None), {}, context)
     except NotInstallable:  # Then a build has left the packages out of its choice.
-        return plan.pins is not None
+        return wheel_set.pins is not None
     return not {file.file for file in usual} <= {file.file for file in chosen}
 
 
@@ -78,21 +78,24 @@ def pins_of(
             )
         packages.append(text.replace(HIDDEN, url or ""))
     tests = Tests(tuple(packages), tuple(scripts), as_of=report.as_of)
-    return None if report.dependencies is None else Pins(files, tests), tests
+    if report.dependencies is None:
+        return None, tests
+    return Pins(files, tests), tests
 
 
-def with_dependencies(report: Report, plan: SmokePlan, context: Context) -> Report:
+def with_dependencies(report: Report, wheel_set: WheelSet, context: Context) -> Report:
     """A set that has passed is not lost if they cannot be looked up."""
     tested: dict[str, str] = {}
     for check in reversed(report.checks):
         if check.status == "passed":
             tested |= check.packages
     try:
-        found = _dependencies(plan, tested, context)
+        found = _dependencies(wheel_set, tested, context)
     except (DownloadFailed, NotInstallable) as error:
         context.progress.warn(f"The set gets no pylock.toml. {error.message}")
         return report
-    if unlocated := ", ".join(other.file for other in found if not other.url):
+    unlocated = ", ".join(other.file for other in found if not other.url)
+    if unlocated:
         context.progress.warn(
             f"The set gets no pylock.toml, because these have no permanent URL: {unlocated}"
         )
@@ -100,32 +103,40 @@ def with_dependencies(report: Report, plan: SmokePlan, context: Context) -> Repo
 
 
 def _dependencies(
-    plan: SmokePlan, tested: Mapping[str, str], context: Context
+    wheel_set: WheelSet, tested: Mapping[str, str], context: Context
 ) -> tuple[Dependency, ...]:
     """`tested` has the version of each package that the checks ran with."""
-    if plan.pins:
-        return _described(_located(plan, plan.pins.files, context), tested)
+    if wheel_set.pins:
+        return _described(_located(wheel_set, wheel_set.pins.files, context), tested)
     settings = context.settings
     key = key_of(
-        [sorted(plan.wheels.values()), str(plan.recipe.platform), str(plan.python), tested],
-        [plan.contents(device=True, requires=plan.tests.packages).requires, plan.recipe.extra],
+        [
+            sorted(wheel_set.hashes.values()),
+            str(wheel_set.recipe.platform),
+            str(wheel_set.python),
+            tested,
+        ],
+        [
+            environment_for(wheel_set, device=True, requires=wheel_set.tests.packages).requires,
+            wheel_set.recipe.extra,
+        ],
         [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
-        [settings.mirrors, str(plan.tests.as_of)],
+        [settings.mirrors, str(wheel_set.tests.as_of)],
     )
     # Like an environment, a result serves for the day, or at any age when offline.
     day, rows = context.cache.recall("dependencies", key) or (None, None)
     if rows is None or not (settings.offline or day == str(date.today())):
-        files = resolve_dependencies(plan, tested, context)
+        files = resolve_dependencies(wheel_set, tested, context)
         hashed = in_parallel(lambda file: context.fetcher.with_hash(file)[0], files)
         rows = [record.as_json() for record in _described(hashed, tested)]
         context.cache.remember("dependencies", key, [str(date.today()), rows])
     return tuple(map(Dependency.model_validate, rows))
 
 
-def _located(plan: SmokePlan, files: Sequence[Artifact], context: Context) -> list[Artifact]:
-    indexes = plan.contents(device=True).indexes
+def _located(wheel_set: WheelSet, files: Sequence[Artifact], context: Context) -> list[Artifact]:
+    indexes = environment_for(wheel_set, device=True).indexes
     direct: dict[str, tuple[str]] = {}
-    for wanted in map(Requirement, plan.tests.packages):
+    for wanted in map(Requirement, wheel_set.tests.packages):
         if wanted.url:
             direct[canonicalize_name(wanted.name)] = (wanted.url,)
     files = [replace(f, urls=direct.get(f.project, ()), indexes=indexes) for f in files]
@@ -138,7 +149,8 @@ def _described(files: Sequence[Artifact], tested: Mapping[str, str]) -> tuple[De
 
 def _describe(file: Artifact, tested: Mapping[str, str]) -> Dependency:
     # Without its signature, which is a secret, a signed URL is a dead link.
-    url = next((url for url in file.urls if "?" not in url), None)
+    unsigned = [url for url in file.urls if "?" not in url]
+    url = unsigned[0] if unsigned else None
     return Dependency(
         name=file.project,
         version=str(file.version),

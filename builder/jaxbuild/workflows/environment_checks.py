@@ -12,10 +12,10 @@ from jaxbuild.checking.diagnosis.checkup import Checkup
 from jaxbuild.checking.diagnosis.inventory import Inventory, Problem
 from jaxbuild.checking.installed import InstalledEnvironment
 from jaxbuild.checking.runners import load_isolation
-from jaxbuild.checking.testbeds import SmokePlan
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.report import Check, Evidence
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.host import Host
 from jaxbuild.target.devices import CannotRun, enclosure_for
 from jaxbuild.tools.known_failures import bounds_of
@@ -23,7 +23,7 @@ from jaxbuild.tools.known_failures import bounds_of
 
 def diagnosed(
     existing: InstalledEnvironment,
-    plan: SmokePlan,
+    plan: WheelSet,
     checks: Sequence[Check],
     catalog: Catalog,
     machine: Host,

@@ -48,7 +48,7 @@ def write_backport(
         return Backport(None, (), False, (), found.absent)
     enough = _smallest_fix(bench, target.installation, found) if narrow else None
     changes = enough or found.ranked
-    project = target.installation.plan.recipe.project
+    project = target.installation.wheel_set.recipe.project
     written = write_diff(
         path,
         f"Subject: {bench.script.name} fails on {project} {target.release}\n\n"
@@ -67,7 +67,7 @@ def _smallest_fix(
     """The first selection of changes with which the script passes on the bad release."""
     for changes in islice(found.selections(), MOST_TRIES):
         texts = found.texts(changes)
-        if not any(syntax_error(text.encode(), bad.plan.python) for text in texts.values()):
+        if not any(syntax_error(text.encode(), bad.wheel_set.python) for text in texts.values()):
             step = bench.run(bad, texts)
             names = ", ".join(change.function for change in changes)
             bench.context.progress.note(f"With changes to {names}: {step.detail}")
@@ -80,7 +80,7 @@ def _overlapping(diff: str, bad: Installation, catalog: Catalog) -> list[str]:
     """`patch new` applies the catalogue's patches first, so the diff must fit after them."""
     files, names = parse_diff(diff.encode(), "the diff"), []
     with Wheel(bad.wheel) as wheel:
-        for patch in catalog.patches_for(bad.plan.recipe):
+        for patch in catalog.patches_for(bad.wheel_set.recipe):
             tree = after_patches(wheel, [patch], wheel.name, Version(wheel.version.public))
             try:
                 apply_diff(tree, files)

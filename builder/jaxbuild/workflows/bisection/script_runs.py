@@ -13,22 +13,21 @@ from typing import Any, Self
 
 from packaging.version import Version
 
-from jaxbuild.checking.runners import Runner, drive, runner_for
-from jaxbuild.checking.testbeds import SmokePlan, Testbed
+from jaxbuild.checking.runners import Runner, runner_for
+from jaxbuild.checking.testbeds import Testbed, environment_for
 from jaxbuild.checking.user_tests import release_date
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import needs_pytest, refuse_unless_runnable
 from jaxbuild.formats.request import Request
-from jaxbuild.formats.wheel_set import EnvironmentSpec
-from jaxbuild.making.planner import plan_for
-from jaxbuild.making.registry import make_wheels
+from jaxbuild.formats.wheel_set import EnvironmentSpec, WheelSet
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
 from jaxbuild.target.driver import MARK, Interpreter, JobResult
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import NotInstallable
+from jaxbuild.workflows.pipeline import make_set, plan_set, run_jobs
 
 ERROR_LINE = re.compile(r"(?m)^(?:\w+\.)*(\w*(?:Error|Exception))(?::.*)?$")
 """The line of a traceback that names the exception."""
@@ -143,13 +142,13 @@ class Installation:
     interpreter: Interpreter
 
     @property
-    def plan(self) -> SmokePlan:
-        return self.bed.plan
+    def wheel_set(self) -> WheelSet:
+        return self.bed.wheel_set
 
     @property
     def wheel(self) -> Path:
         """The project's own."""
-        return next(iter(self.plan.wheels))
+        return self.wheel_set.paths[0]
 
     @property
     def dependencies(self) -> dict[str, str]:
@@ -187,7 +186,7 @@ class Step:
         # A script that crashes, or that is stopped, leaves no trace.
         trace = _last_json(result, "trace") or {}
         return cls(
-            installation.plan.release,
+            installation.wheel_set.release,
             verdict,
             _detail(result, lines),
             installation,
@@ -209,7 +208,7 @@ class Step:
             "release": str(self.release),
             "verdict": self.verdict,
             "detail": self.detail,
-            "python": used and str(used.plan.python),
+            "python": used and str(used.wheel_set.python),
             "packages": used.interpreter.installed if used else {},
         }
 
@@ -242,7 +241,7 @@ class Bench:
 
     def install(self, release: Version) -> Installation:
         request, context = replace(self.request, release=str(release)), self.context
-        plan = plan_for(request, self.catalog, context.fetcher, context.cache, self.host)
+        plan = plan_set(request, self.catalog, context)
         if plan.compiles:
             raise BadInput(
                 f"{plan.recipe.platform} {release} needs a build from source.",
@@ -250,17 +249,15 @@ class Bench:
             )
         runner = runner_for(plan.recipe, self.host)
         has_device = runner.capabilities.has_device
-        if (device := plan.recipe.checks.device) and not has_device:
+        device = plan.recipe.checks.device
+        if device and not has_device:
             self._warn(f"There is no {device.name} here, so the script runs on the CPU.")
-        wheels = {made.path: made.sha256 for made in make_wheels(plan, context)}
-        bed = Testbed(
-            SmokePlan(plan.recipe, plan.release, plan.python, wheels), runner.capabilities
-        )
+        bed = Testbed(make_set(plan, context), runner.capabilities)
         released = release_date(plan.recipe.project, plan.release, context.fetcher)
         released = released or _day_of_nightly(plan.release)
         if not released:
             self._warn("The index gives no date for some releases. They get today's dependencies.")
-        dated = replace(bed.plan.contents(has_device), before=released)
+        dated = replace(environment_for(bed.wheel_set, has_device), before=released)
         try:
             return self._installed(bed, runner, _with(dated, self.packages))
         except NotInstallable:
@@ -285,7 +282,9 @@ class Bench:
         order = {"script": str(self.script.absolute()), "folder": str(Path.cwd())}
         more = {"replaced": replaced or {}, "record": record}
         self._check_script_is_unchanged()
-        with self.context.progress.task(f"Running {self.script} on {installation.plan.release}"):
+        with self.context.progress.task(
+            f"Running {self.script} on {installation.wheel_set.release}"
+        ):
             result = self._probe(installation, "script_tracer.py", order | more, self.timeout)
         step = Step.of(installation, result)
         return step.following(self.followed) if self.followed else step
@@ -309,13 +308,13 @@ class Bench:
             )
 
     def _installed(self, bed: Testbed, runner: Runner, contents: EnvironmentSpec) -> Installation:
-        interpreter = runner.interpreter(contents, bed.plan.python, self.context.installer)
+        interpreter = runner.interpreter(contents, bed.wheel_set.python, self.context.installer)
         return Installation(bed, runner, contents, interpreter)
 
     def _probe(
         self, on: Installation, name: str, order: Mapping[str, object], timeout: float = 600
     ) -> JobResult:
-        cache, package = self.context.cache, on.plan.recipe.project.replace("-", "_")
+        cache, package = self.context.cache, on.wheel_set.recipe.project.replace("-", "_")
         with cache.scratch() as scratch:
             file = scratch / "order.json"
             file.write_text(json.dumps({"package": package, **order}), encoding="utf-8")
@@ -323,8 +322,8 @@ class Bench:
             job = replace(
                 job, timeout=timeout, may_be_killed=True, inputs={"JAXBUILD_ORDER": str(file)}
             )
-            outcome = drive(
-                [job], lambda _: on.interpreter, on.bed.capabilities, cache, name, lambda *_: None
+            outcome = run_jobs(
+                [job], on.bed, on.runner, self.context, title=None, installed=on.interpreter
             )
         return outcome.results[name]
 

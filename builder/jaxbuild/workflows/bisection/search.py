@@ -131,10 +131,11 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
     older, newer = boundary.oldest_first
     old, new = older.installation, newer.installation
     assert old and new
-    if old.plan.python != new.plan.python:
+    if old.wheel_set.python != new.wheel_set.python:
         return Cause(
             None,
-            f"They ran on Python {old.plan.python} and {new.plan.python}, which may be the cause. "
+            f"They ran on Python {old.wheel_set.python} and {new.wheel_set.python}, "
+            "which may be the cause. "
             "Use --python to run both on one version.",
         )
     own, *others = new.contents.wheels

@@ -10,25 +10,26 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from jaxbuild.checking.grading import BugState, Reproduction
-from jaxbuild.checking.suite import reproduce
-from jaxbuild.checking.testbeds import SmokePlan
+from jaxbuild.checking.grading import BugState, Reproduction, reproduction_of
+from jaxbuild.checking.runners import runner_for
+from jaxbuild.checking.testbeds import Testbed
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Edit, Patch
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog, dependents_of
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.request import PatchChoice, Request
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.making.pairing import Gap
-from jaxbuild.making.planner import plan_for
-from jaxbuild.making.registry import make_wheels
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
+from jaxbuild.target.devices import CannotRun
 from jaxbuild.tools.cache import code_version
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.file_trees import Folder
+from jaxbuild.tools.venvs import Installer, NotInstallable
 from jaxbuild.workflows.patch.published import Published, home_platform
 from jaxbuild.workflows.patch.quick_check import (
     PatchResult,
@@ -39,6 +40,7 @@ from jaxbuild.workflows.patch.quick_check import (
     nearest_in_range,
     with_edits,
 )
+from jaxbuild.workflows.pipeline import make_set, plan_set, run_jobs
 
 # A proof also rests on the newest NumPy and SciPy, so it is kept only to resume a sweep.
 _SECONDS_KEPT = 24 * 60 * 60
@@ -130,9 +132,7 @@ class PatchTrial:
             patches=PatchChoice(added=(patch,), skipped=frozenset(skipped)),
             nightly_index=published.nightly_index,
         )
-        return plan_for(
-            request, published.catalog, published.fetcher, published.cache, published.host
-        )
+        return plan_set(request, published.catalog, published.context)
 
     def _remembered(self, before: Plan, after: Plan | None) -> PatchStatus:
         cache, folder = self.published.cache, Folder(self.patch.folder)
@@ -172,15 +172,36 @@ class PatchTrial:
 
     def _run(self, plan: Plan) -> Reproduction:
         context = self.published.context
-        wheels = {made.path: made.sha256 for made in make_wheels(plan, context)}
-        trial = SmokePlan(plan.recipe, plan.release, plan.python, wheels)
-        return reproduce(self.patch, trial, context, self.published.host)
+        return reproduce(self.patch, make_set(plan, context), context)
 
     def _stopped(self, reason: str, *, broken: bool = False) -> PatchStatus:
         """Where nothing could be run, all that is known is whether the edits fit."""
         verdict = PatchVerdict.APPLIES if self.edits else PatchVerdict.UNAVAILABLE
         detail = f"{'not proven' if self.edits else 'outside its range'}: {reason}"
         return PatchStatus(verdict, detail, broken_reproducer=broken)
+
+
+def reproduce(patch: Patch, wheel_set: WheelSet, context: Context) -> Reproduction:
+    """Run one reproducer and its control, in an environment that is deleted afterwards."""
+    assert patch.spec.reproducer
+    requires = patch.spec.reproducer.requires
+    title = f"Running the reproducer of {patch.name}"
+
+    def attempt(installer: Installer) -> Reproduction:
+        try:
+            runner = runner_for(wheel_set.recipe, context.host)
+            bed = Testbed(wheel_set, runner.capabilities, requires=requires)
+            jobs = bed.reproducer_jobs(patch, always_control=True)
+            outcome = run_jobs(jobs, bed, runner, replace(context, installer=installer), title)
+        except CannotRun as error:
+            return Reproduction(BugState.CANNOT_RUN, f"{error.message} {error.remedy}")
+        except NotInstallable as error:
+            return Reproduction(BugState.BROKEN, f"The set does not install: {error.message}")
+        return reproduction_of(patch, outcome.results)
+
+    projects = [wheel.name for wheel in wheel_set.wheels]
+    with context.installer.disposable(projects) as once:
+        return once.retrying_after_damage(attempt, lambda seen: seen.verdict is BugState.BROKEN)
 
 
 def plan_trials(

@@ -1,13 +1,12 @@
 """`jaxbuild build`: every set of a project, skipping those that are up to date."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
 from jaxbuild import VERSION
-from jaxbuild.checking.testbeds import Tests
 from jaxbuild.formats.catalog.authorship import DESCRIPTIVE_KEYS, is_built_in
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.documents import RECIPES
@@ -15,17 +14,18 @@ from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import files_below, scripts_from
 from jaxbuild.formats.ledger import failures_of_set
+from jaxbuild.formats.lock_file import LockedSet
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.report import Report, exit_code
 from jaxbuild.formats.saved_plan import SavedPlan
 from jaxbuild.formats.set_folder import FAILED_REPORT, is_complete, read_set
+from jaxbuild.formats.wheel_set import Tests
 from jaxbuild.making.replay import located, save_plan
 from jaxbuild.support.errors import BadInput, ExitCode, Interrupted, JaxbuildError
 from jaxbuild.support.files import is_readable, key_of, sha256_of
 from jaxbuild.support.text import suggest
 from jaxbuild.tools.cache import Cache, code_version
-from jaxbuild.tools.context import Context
-from jaxbuild.workflows.build import Expected, build_plan, context_for
+from jaxbuild.workflows.build import build_plan, context_for
 from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.project.conditions import PLACES, digests_of_options
 from jaxbuild.workflows.project.locker import Locker
@@ -36,6 +36,9 @@ _CHECKING_CODE = (
     "target",
     "formats/check_scripts.py",
     "formats/own_checks.py",
+    "formats/wheel_set.py",
+    "workflows/pipeline.py",
+    "workflows/set_checks.py",
     "workflows/stock_values.py",
 )
 _CHECKING_DATA = ("isolation.toml", "variables.toml", "promises.toml")
@@ -117,12 +120,7 @@ class Batch:
         plan = locker.plan_of(entry, wanted.options)
         pinned = entry.model_dump(mode="json", include={"plan", "outputs", "dependencies"})
         options, key = self._claim(wanted, name, plan, pinned)
-        expected = Expected(key, entry.outputs, entry.dependency_files)
-
-        def with_urls(context: Context) -> Plan:
-            return located(plan, context.fetcher, options.nightly_index)
-
-        result = self._build(name, options, expected, with_urls)
+        result = self._build(name, plan, options, key, entry)
         return replace(result, missing_fixes=locker.missing(entry, options))
 
     def _from_indexes(self, wanted: ProjectSet) -> SetResult | None:
@@ -132,20 +130,19 @@ class Batch:
         if not self._is_chosen(name):
             return None
         options, key = self._claim(wanted, name, plan, saved.model_dump(mode="json"))
-        return self._build(name, options, Expected(key), lambda _: plan)
+        return self._build(name, plan, options, key, None)
 
     def _build(
-        self,
-        name: str,
-        options: BuildOptions,
-        expected: Expected,
-        plan: Callable[[Context], Plan],
+        self, name: str, plan: Plan, options: BuildOptions, key: str, entry: LockedSet | None
     ) -> SetResult:
-        if report := _up_to_date(options, expected.key):
+        report = _up_to_date(options, key)
+        if report:
             return SetResult(name, options.out, report, up_to_date=True)
         self.locker.progress.note(f"Building {name}")
         with context_for(options, self.locker.progress) as context:
-            report = build_plan(plan(context), options, context, expected)
+            if entry:  # A lock holds no private URLs.
+                plan = located(plan, context.fetcher, options.nightly_index)
+            report = build_plan(plan, options, context, key, entry)
         return SetResult(name, options.out, report)
 
     def _is_chosen(self, name: str) -> bool:

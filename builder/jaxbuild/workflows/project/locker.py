@@ -9,26 +9,24 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 
 from jaxbuild import VERSION
-from jaxbuild.checking.testbeds import SmokePlan
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.lock_file import Lock, LockedSet
 from jaxbuild.formats.plan import Plan
-from jaxbuild.making.planner import plan_for
-from jaxbuild.making.registry import make_wheels
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.making.replay import located, save_plan
 from jaxbuild.support.errors import BadInput, JaxbuildError
 from jaxbuild.support.files import remove_leftovers
-from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import suggest
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.context import Context
-from jaxbuild.workflows.build import context_for, smoke_plan
+from jaxbuild.workflows.build import context_for
 from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.dependencies import resolve_dependencies
+from jaxbuild.workflows.pipeline import make_set, plan_set
 from jaxbuild.workflows.project.conditions import conditions_of
 from jaxbuild.workflows.project.differences import (
     TAKE_THEM,
@@ -186,7 +184,7 @@ class Locker:
             return False
         with suppress(BadInput):
             plan = located(self.plan_of(entry, options), context.fetcher, options.nightly_index)
-            return _outputs(_made(plan, options, context)) == entry.outputs
+            return _make_uncompiled(plan, options, context).hashes == entry.outputs
         return False
 
     def _renewed(self, entry: LockedSet, wanted: ProjectSet) -> LockedSet:
@@ -207,10 +205,10 @@ class Locker:
         # A higher built-in revision is no reason to rename wheels that stay the same.
         revision = max(options.revision or 0, old.revision) if old else raised
         plan = self._plan(options, old, revision, context)
-        made = _made(plan, options, context)
+        made = _make_uncompiled(plan, options, context)
         if old and revision < raised and not _is_same(plan, made, old):
             plan = self._plan(options, old, revision := raised, context)
-            made = _made(plan, options, context)
+            made = _make_uncompiled(plan, options, context)
         saved = save_plan(plan)
         pins = [f for f in old.dependency_files if not self.upgrade.frees(f.project)] if old else []
         found = resolve_dependencies(made, {f.project: str(f.version) for f in pins}, context)
@@ -222,7 +220,7 @@ class Locker:
             name=wanted.name(plan.recipe.platform, plan.release, plan.python.abi),
             revision=revision,
             conditions=conditions_of(saved, options, catalog),
-            outputs=_outputs(made),
+            outputs=made.hashes,
             dependencies=hashes,
             plan=saved,
         )
@@ -234,8 +232,8 @@ class Locker:
         revision: int | None,
         context: Context,
     ) -> Plan:
-        catalog, host = self.catalog(options), Host.current()
-        request = replace(options.request(catalog, host), revision=revision)
+        catalog = self.catalog(options)
+        request = replace(options.request(catalog, context.host), revision=revision)
         if old:
             request = replace(request, platform=old.plan.platform, python=old.plan.python)
         if old and not self.upgrade.frees(old.plan.wheels[0].name):
@@ -246,24 +244,19 @@ class Locker:
             pins = {f: h for f, h in old.files.items() if not self.upgrade.frees(_project_of(f))}
             with suppress(BadInput):  # The recipe may no longer accept those files.
                 pinned = replace(request, pins=pins)
-                return plan_for(pinned, catalog, context.fetcher, context.cache, host)
-        return plan_for(request, catalog, context.fetcher, context.cache, host)
+                return plan_set(pinned, catalog, context)
+        return plan_set(request, catalog, context)
 
 
-def _made(plan: Plan, options: BuildOptions, context: Context) -> SmokePlan:
+def _make_uncompiled(plan: Plan, options: BuildOptions, context: Context) -> WheelSet:
     """The wheels that need no compiler."""
     names = [wheel.name for wheel in plan.wheels if wheel.route != "source"]
-    made = make_wheels(plan, context, only=names)
-    return smoke_plan(plan, made, options)
+    return replace(make_set(plan, context, only=names), tests=options.tests())
 
 
-def _outputs(made: SmokePlan) -> dict[str, str]:
-    return {path.name: sha256 for path, sha256 in made.wheels.items()}
-
-
-def _is_same(plan: Plan, made: SmokePlan, old: LockedSet) -> bool:
+def _is_same(plan: Plan, made: WheelSet, old: LockedSet) -> bool:
     same_names = [wheel.file for wheel in plan.wheels] == [wheel.file for wheel in old.plan.wheels]
-    return same_names and _outputs(made) == old.outputs
+    return same_names and made.hashes == old.outputs
 
 
 def _project_of(file: str) -> str:
