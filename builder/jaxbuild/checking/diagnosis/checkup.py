@@ -58,22 +58,23 @@ class Checkup:
         path = RECIPES / "data" / "environment.toml"
         return validate(_Knowledge, read_toml(path), path)
 
-    def read(self) -> list[Problem]:
+    def inspect_files(self) -> list[Problem]:
         """The problems that the environment's files show. Nothing in it is run."""
         inventory = self.inventory
         if self.recipe.project not in inventory.current:
             return []
         conflicts = Conflicts(inventory, self.recipe, self.bounds)
-        return [
-            *damage.hidden_modules(inventory, conflicts.used, Path.cwd()),
-            *damage.foreign_builds(inventory, conflicts.used, self.machine),
-            *damage.damaged_packages(conflicts),
-            *(found for families in self._known.rivals for found in conflicts.rivals(families)),
-            *conflicts.problems(),
-            *damage.hidden_libraries(inventory, conflicts.used, self._known.library_version),
-        ]
+        problems: list[Problem] = []
+        problems += damage.hidden_modules(inventory, conflicts.used, Path.cwd())
+        problems += damage.foreign_builds(inventory, conflicts.used, self.machine)
+        problems += damage.damaged_packages(conflicts)
+        for families in self._known.rivals:
+            problems += conflicts.rivals(families)
+        problems += conflicts.problems()
+        problems += damage.hidden_libraries(inventory, conflicts.used, self._known.library_version)
+        return problems
 
-    def run(
+    def try_first_use(
         self,
         suspects: Sequence[Problem],
         failed: Sequence[str],
@@ -84,30 +85,49 @@ class Checkup:
 
         `failed` is what the failed checks said. `prefix` and `env` isolate the process.
         """
-        first = self._use(prefix, env)
-        broken = first is not None and not first.ok
-        output = first.tail if first else ""
-        log = Log.of(output if broken else "\n".join([output, *failed]))
-        commands = {verb: self.inventory.pip(verb) for verb in ("install", "uninstall")}
-        found = diagnose_log(log, self.patches, commands)
-        causes = [p for p in suspects if _accounts_for(p, found, log if broken else None)]
+        finished = self._run_probe(prefix, env)
+        output = finished.tail if finished else ""
+        crash = None
+        if finished and not finished.ok:
+            crash = Log.of(output)
+            found = self._diagnose(crash)
+            evidence = _end_of(finished)
+        else:
+            found = self._diagnose(Log.of("\n".join([output, *failed])))
+            evidence = found.line or ""
+
+        causes = [suspect for suspect in suspects if _accounts_for(suspect, found, crash)]
         rest = [suspect for suspect in suspects if suspect not in causes]
-        if broken and not causes:
-            vague = not found.name or _is_general(found)
-            variable = self._variable_at_fault(prefix, env) if vague else None
-            where = f" The error was raised in {found.package}." if found.package else ""
-            unknown = problem("unknown", project=self.recipe.project, where=where)
-            causes = [variable or _as_problem(found) or unknown]
-        elif not causes and (known := _as_problem(found)):
+        known = _as_problem(found)
+        if not causes and crash is not None:
+            causes = [self._cause_of_crash(found, prefix, env)]
+        elif not causes and known:
             # The run went on, so this is a failure only if a check failed in a known way too.
             if diagnose_log(Log.of("\n".join(failed)), self.patches).name:
                 causes = [known]
             elif known.name not in self._known.first_use.harmless:
-                rest.append(replace(known, fails=False, evidence=found.line or ""))
-        evidence = _end_of(first) if first and broken else found.line or ""
-        return [*(replace(cause, fails=True, evidence=evidence) for cause in causes), *rest]
+                rest.append(replace(known, fails=False, evidence=evidence))
+        failures = [replace(cause, fails=True, evidence=evidence) for cause in causes]
+        return failures + rest
 
-    def _use(
+    def _diagnose(self, log: Log) -> Diagnosis:
+        commands = {verb: self.inventory.pip(verb) for verb in ("install", "uninstall")}
+        return diagnose_log(log, self.patches, commands)
+
+    def _cause_of_crash(
+        self, found: Diagnosis, prefix: Sequence[str], env: Mapping[str, str]
+    ) -> Problem:
+        if _is_vague(found):
+            variable = self._variable_at_fault(prefix, env)
+            if variable:
+                return variable
+        known = _as_problem(found)
+        if known:
+            return known
+        where = f" The error was raised in {found.package}." if found.package else ""
+        return problem("unknown", project=self.recipe.project, where=where)
+
+    def _run_probe(
         self, prefix: Sequence[str], env: Mapping[str, str], without: Collection[str] = ()
     ) -> processes.Finished | None:
         known = self._known.first_use
@@ -131,7 +151,7 @@ class Checkup:
 
     def _variable_at_fault(self, prefix: Sequence[str], env: Mapping[str, str]) -> Problem | None:
         def works_without(names: Collection[str]) -> bool:
-            finished = self._use(prefix, env, names)
+            finished = self._run_probe(prefix, env, without=names)
             return finished is not None and finished.ok
 
         names = _matching(self.inventory.variables, self._known.first_use.variables)
@@ -150,21 +170,29 @@ class Checkup:
 
 
 def _matching(names: Iterable[str], globs: Sequence[str]) -> list[str]:
-    return [name for name in names if any(fnmatchcase(name, glob) for glob in globs)]
+    found = []
+    for name in names:
+        if any(fnmatchcase(name, glob) for glob in globs):
+            found.append(name)
+    return found
 
 
 def _accounts_for(suspect: Problem, found: Diagnosis, crash: Log | None) -> bool:
     """Whether the failure is one that the suspect leads to, or its traceback names the suspect."""
     if found.name in load_failures()[suspect.name].explains:
         return True
-    if not crash or (found.name and not _is_general(found)):
+    if not crash or not _is_vague(found):
         return False
-    named = {found.package, *re.findall(r"\w+", " ".join(crash.errors[-1:]))}
+    last_error = crash.errors[-1] if crash.errors else ""
+    named = {found.package, *re.findall(r"\w+", last_error)}
     return not named.isdisjoint(suspect.modules)
 
 
-def _is_general(found: Diagnosis) -> bool:
-    failure = load_failures().get(found.name or "")
+def _is_vague(found: Diagnosis) -> bool:
+    """Whether the failure is unknown, or is one that has many causes."""
+    if not found.name:
+        return True
+    failure = load_failures().get(found.name)
     return failure is not None and failure.general
 
 
@@ -180,7 +208,8 @@ def _end_of(finished: processes.Finished) -> str:
         lines.append(f"It hung, and was stopped after {_TIMEOUT} seconds.")
     elif finished.returncode < 0:
         lines.append(f"It crashed: {signal.strsignal(-finished.returncode)}.")
-    return "\n".join(
-        " " * (len(line) - len(line.lstrip(" "))) + quoted(line)[:400]
-        for line in lines[-_TRACEBACK_LINES:]
-    )
+    shown = []
+    for line in lines[-_TRACEBACK_LINES:]:
+        indent = len(line) - len(line.lstrip(" "))
+        shown.append(" " * indent + quoted(line)[:400])
+    return "\n".join(shown)

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -37,11 +36,10 @@ class Demand:
     def admits(self, copy: Copy | None) -> bool:
         if not copy:
             return self.optional
+        if self.versions.contains(copy.version, prereleases=True):
+            return True
         # Builds from source call themselves development versions of their release.
-        return any(
-            self.versions.contains(version, prereleases=True)
-            for version in (copy.version, copy.version.base_version)
-        )
+        return self.versions.contains(copy.version.base_version, prereleases=True)
 
 
 @dataclass(frozen=True)
@@ -54,49 +52,80 @@ class Conflicts:
     @cached_property
     def used(self) -> list[Copy]:
         """The project, and all that is installed of what it needs."""
-        names = [self.recipe.project, *(demand.name for demand in self._own)]
-        return [self._current[name] for name in dict.fromkeys(names) if name in self._current]
+        names = [self.recipe.project]
+        for demand in self._project_demands:
+            if demand.name not in names:
+                names.append(demand.name)
+        return [self._current[name] for name in names if name in self._current]
 
     def problems(self) -> Iterator[Problem]:
-        unmet = [demand for demand in self._own if not self._is_met(demand)]
-        # Which version a package has is not known until it is installed only once.
-        unmet = [demand for demand in unmet if not self.inventory.is_doubled(demand.name)]
-        # What a package asks for no longer matters if that package has to be replaced.
-        unmet = [d for d in unmet if all(d.owner.name != other.name for other in unmet)] or unmet
-        hidden = {demand: found for demand in unmet if (found := self._hidden_copy(demand))}
-        yield from {demand.name: found for demand, found in hidden.items()}.values()
-        unmet = [demand for demand in unmet if demand not in hidden]
-        others = [demand for demand in self._others if not self._is_met(demand)]
+        unmet = []
+        hidden_copies: dict[str, Problem] = {}
+        for demand in self._unmet_project_demands():
+            hidden_copy = self._hidden_copy_problem(demand)
+            if hidden_copy:
+                hidden_copies[demand.name] = hidden_copy
+            else:
+                unmet.append(demand)
+        yield from hidden_copies.values()
+
+        others = [demand for demand in self._other_demands if not self._is_met(demand)]
         # A package that rejects the project itself cannot be used with it.
         unmet += [demand for demand in others if demand.name in self.recipe.core_wheels]
         if unmet:
-            yield self._problem(unmet, fails=not all(map(self._may_be_harmless, unmet)))
+            may_be_harmless = all(self._may_be_harmless(demand) for demand in unmet)
+            yield self._unmet_problem(unmet, fails=not may_be_harmless)
         elif others:
-            yield self._problem(others, fails=False)
+            yield self._unmet_problem(others, fails=False)
 
-    def admitted(self, name: str, version: str) -> bool:
-        demands = (demand for demand in self._own if demand.name == name)
-        return all(demand.versions.contains(version, prereleases=True) for demand in demands)
+    def _unmet_project_demands(self) -> list[Demand]:
+        unmet = []
+        for demand in self._project_demands:
+            # Which version a package has is not known until it is installed only once.
+            if not self._is_met(demand) and not self.inventory.is_doubled(demand.name):
+                unmet.append(demand)
+        # What a package asks for no longer matters if that package has to be replaced.
+        to_replace = {demand.name for demand in unmet}
+        lasting = [demand for demand in unmet if demand.owner.name not in to_replace]
+        if lasting:
+            return lasting
+        return unmet
+
+    def project_accepts(self, copy: Copy) -> bool:
+        """Whether this version meets all that the project and its dependencies ask of it."""
+        for demand in self._project_demands:
+            if demand.name != copy.name:
+                continue
+            if not demand.versions.contains(str(copy.version), prereleases=True):
+                return False
+        return True
 
     def rivals(self, families: Sequence[str]) -> Iterator[Problem]:
         """Of the packages that match these patterns, only one pattern's may stay."""
-        groups = [[c for c in self._current.values() if fnmatchcase(c.name, f)] for f in families]
-        groups = sorted(filter(None, groups), key=self._misfit)
-        if len(groups) > 1:
-            others = [copy for group in groups[1:] for copy in group]
-            yield problem(
-                "rival-packages",
-                kept=groups[0][-1],
-                others=", ".join(str(group[-1]) for group in groups[1:]),
-                command=self.inventory.pip("uninstall", *(copy.name for copy in others)),
-            )
+        groups = []
+        for family in families:
+            group = [copy for copy in self._current.values() if fnmatchcase(copy.name, family)]
+            if group:
+                groups.append(group)
+        if len(groups) < 2:
+            return
+        kept, *unwanted = sorted(groups, key=self._misfit)
+        to_remove = []
+        for group in unwanted:
+            to_remove += [copy.name for copy in group]
+        yield problem(
+            "rival-packages",
+            kept=kept[-1],
+            others=", ".join(str(group[-1]) for group in unwanted),
+            command=self.inventory.pip("uninstall", *to_remove),
+        )
 
     def _misfit(self, group: list[Copy]) -> tuple[bool, bool]:
+        """A key that sorts first the group which suits the project best."""
         release = self._current[self.recipe.project].version.release[:3]
-        return (
-            all(copy.version.release[:3] != release for copy in group),
-            all(copy.name not in self.recipe.wheels for copy in group),
-        )
+        is_of_another_release = all(copy.version.release[:3] != release for copy in group)
+        is_outside_the_recipe = all(copy.name not in self.recipe.wheels for copy in group)
+        return is_of_another_release, is_outside_the_recipe
 
     @property
     def _current(self) -> dict[str, Copy]:
@@ -106,130 +135,214 @@ class Conflicts:
         return demand.admits(self._current.get(demand.name))
 
     @cached_property
-    def _own(self) -> list[Demand]:
+    def _project_demands(self) -> list[Demand]:
         """What the project needs, directly or through other packages."""
-        demands: list[Demand] = []
-        extras = ("", self.recipe.extra or "")
-        wanted = [(name, "") for name in self.recipe.wheels]
-        wanted = list(dict.fromkeys([*((self.recipe.project, e) for e in extras), *wanted]))
-        for name, extra in wanted:  # The list grows until it holds every dependency.
-            for line in self._lines(self._current.get(name), extra):
-                target = canonicalize_name(line.name)
-                optional = bool(extra) and target not in self.recipe.core_wheels
-                demands.append(Demand(self._current[name], target, line.specifier, optional))
-                wanted += [(target, e) for e in ("", *line.extras) if (target, e) not in wanted]
-        unique = {str(demand): demand for demand in reversed(demands)}
-        return [*reversed(unique.values()), *self._unstated(demands)]
+        stated = self._stated_demands()
+        unique: dict[str, Demand] = {}
+        for demand in stated:
+            # Of those that read the same, the first is kept, in the place of the last.
+            text = str(demand)
+            unique[text] = unique.pop(text, demand)
+        return [*unique.values(), *self._demands_of_patches(), *self._demands_on_plugins(stated)]
 
-    def _unstated(self, stated: Sequence[Demand]) -> Iterator[Demand]:
-        """The bounds that patches would add, and that a plugin is of its host's release."""
+    def _stated_demands(self) -> list[Demand]:
+        """Those in the packages' metadata."""
+        to_visit: list[tuple[str, str]] = []
+
+        def visit(name: str, extra: str = "") -> None:
+            if (name, extra) not in to_visit:
+                to_visit.append((name, extra))
+
+        visit(self.recipe.project)
+        if self.recipe.extra:
+            visit(self.recipe.project, self.recipe.extra)
+        for name in self.recipe.wheels:
+            visit(name)
+
+        demands = []
+        for name, extra in to_visit:  # The list grows until it holds every dependency.
+            owner = self._current.get(name)
+            if not owner:
+                continue
+            for requirement in self._requirements_of(owner, extra):
+                target = canonicalize_name(requirement.name)
+                optional = extra != "" and target not in self.recipe.core_wheels
+                demands.append(Demand(owner, target, requirement.specifier, optional))
+                visit(target)
+                for target_extra in requirement.extras:
+                    visit(target, target_extra)
+        return demands
+
+    def _demands_of_patches(self) -> Iterator[Demand]:
         for copy in self._current.values():
-            for line, patch in self._bounds(copy.name, copy.version):
-                why = f" (the patch {patch.name} adds this limit)"
-                yield Demand(copy, canonicalize_name(line.name), line.specifier, True, why)
-        for copy in filter(None, map(self._current.get, self.recipe.wheels)):
-            for promise in self.recipe.promises.made_of(copy.name, copy.version):
-                host = self._current.get(promise.same_release_as or "")
-                if host and all(map(self._is_met, (d for d in stated if d.name == host.name))):
-                    release = ".".join(map(str, host.version.release[:3]))
-                    yield Demand(host, copy.name, SpecifierSet(f"=={release}.*"), optional=True)
+            for bound, patch in self._patch_bounds(copy.name, copy.version):
+                name = canonicalize_name(bound.name)
+                reason = f" (the patch {patch.name} adds this limit)"
+                yield Demand(copy, name, bound.specifier, optional=True, reason=reason)
 
-    def _bounds(self, name: str, version: Version) -> Iterator[tuple[Requirement, Patch]]:
+    def _demands_on_plugins(self, stated: Sequence[Demand]) -> Iterator[Demand]:
+        """A plugin must be of its host's release, unless the host itself has to be replaced."""
+        for name in self.recipe.wheels:
+            plugin = self._current.get(name)
+            if not plugin:
+                continue
+            for promise in self.recipe.promises.made_of(plugin.name, plugin.version):
+                if promise.same_release_as not in self._current:
+                    continue
+                host = self._current[promise.same_release_as]
+                on_host = [demand for demand in stated if demand.name == host.name]
+                if all(self._is_met(demand) for demand in on_host):
+                    release = ".".join(map(str, host.version.release[:3]))
+                    yield Demand(host, plugin.name, SpecifierSet(f"=={release}.*"), optional=True)
+
+    def _patch_bounds(self, name: str, version: Version) -> Iterator[tuple[Requirement, Patch]]:
+        """The requirements that patches would add to this wheel."""
         for patch in self.patches:
-            for edit in bounds_of(patch) if patch.is_for(self.recipe.platform) else ():
+            if not patch.is_for(self.recipe.platform):
+                continue
+            for edit in bounds_of(patch):
                 if edit.target == name and version in edit.versions:
-                    yield from ((Requirement(line), patch) for line in edit.require)
+                    for line in edit.require:
+                        yield Requirement(line), patch
 
     @cached_property
-    def _others(self) -> list[Demand]:
+    def _other_demands(self) -> list[Demand]:
         """What the rest of the environment asks of the packages that the project uses."""
         used = {copy.name for copy in self.used}
-        return [
-            Demand(copy, name, line.specifier)
-            for copy in self._current.values()
-            if copy.name not in used
-            for line in self._lines(copy, "")
-            if (name := canonicalize_name(line.name)) in used
-        ]
+        demands = []
+        for copy in self._current.values():
+            if copy.name in used:
+                continue
+            for requirement in self._requirements_of(copy, extra=""):
+                name = canonicalize_name(requirement.name)
+                if name in used:
+                    demands.append(Demand(copy, name, requirement.specifier))
+        return demands
 
-    def _lines(self, copy: Copy | None, extra: str) -> Iterator[Requirement]:
+    def _requirements_of(self, copy: Copy, extra: str) -> Iterator[Requirement]:
         python = self.inventory.host.python.number
         markers = {"python_version": python, "python_full_version": f"{python}.99", "extra": extra}
-        for line in copy.requirements if copy else ():
-            with suppress(ValueError, KeyError):  # A marker that cannot be evaluated.
-                if line.marker.evaluate(markers) if line.marker else not extra:
-                    yield line
+        for requirement in copy.requirements:
+            if not requirement.marker:
+                if not extra:
+                    yield requirement
+                continue
+            try:
+                applies = requirement.marker.evaluate(markers)
+            except (ValueError, KeyError):  # A marker that cannot be evaluated.
+                continue
+            if applies:
+                yield requirement
 
     def _may_be_harmless(self, demand: Demand) -> bool:
         """conda goes by its own metadata, and some distributions ship a package with none."""
-        if copy := self._current.get(demand.name):
-            return copy.is_condas and demand.owner.is_condas and not demand.reason
+        copy = self._current.get(demand.name)
+        if copy:
+            return copy.is_from_conda and demand.owner.is_from_conda and not demand.reason
         module = demand.name.replace("-", "_")
         return any((site / module / "__init__.py").is_file() for site in self.inventory.sites)
 
-    def _hidden_copy(self, demand: Demand) -> Problem | None:
+    def _hidden_copy_problem(self, demand: Demand) -> Problem | None:
         """A copy that would do lies behind the one that is imported."""
-        first, *rest = self.inventory.copies.get(demand.name) or [demand.owner]
-        hidden = next((c for c in rest if c.site != first.site and demand.admits(c)), None)
-        if not hidden:
+        imported = self._current.get(demand.name)
+        if not imported:
             return None
-        on_path = first.site in [folder.resolve() for folder in self.inventory.python_path]
+        behind = [copy for copy in self.inventory.copies[demand.name] if copy.site != imported.site]
+        suitable = [copy for copy in behind if demand.admits(copy)]
+        if not suitable:
+            return None
+        python_path = [folder.resolve() for folder in self.inventory.python_path]
+        if imported.site in python_path:
+            site = f"{imported.site}, which is on PYTHONPATH,"
+            command = self.inventory.set_variable("PYTHONPATH")
+        else:
+            site = str(imported.site)
+            command = self.inventory.pip("uninstall", imported.name)
         return problem(
             "hidden-copy",
-            copy=first,
-            site=f"{first.site}" + ", which is on PYTHONPATH," * on_path,
-            hidden=hidden,
-            hidden_site=hidden.site,
+            copy=imported,
+            site=site,
+            hidden=suitable[0],
+            hidden_site=suitable[0].site,
             needs=f"{demand}.",
-            command=self.inventory.set_variable("PYTHONPATH")
-            if on_path
-            else self.inventory.pip("uninstall", first.name),
+            command=command,
         )
 
-    def _problem(self, unmet: Sequence[Demand], *, fails: bool) -> Problem:
+    def _unmet_problem(self, unmet: Sequence[Demand], *, fails: bool) -> Problem:
         wanted: dict[str, SpecifierSet] = defaultdict(SpecifierSet)
-        for demand in (demand for demand in unmet if demand in self._own):
-            wanted[demand.name] &= demand.versions
-        holders = [
-            demand
-            for demand in self._others
-            if demand.name in wanted and (demand.versions & wanted[demand.name]).is_unsatisfiable()
-        ]
-        sentences = [
-            f"{demand}, and {self._current.get(demand.name) or 'none'} is installed."
-            for demand in {(d.owner.name, d.name): d for d in unmet}.values()
-        ]
-        sentences += [f"{d.owner} holds it back: it needs {d.name}{d.versions}." for d in holders]
-        moved = sorted({d.owner.name for d in (*unmet, *holders) if d not in self._own})
+        for demand in unmet:
+            if demand in self._project_demands:
+                wanted[demand.name] &= demand.versions
+
+        blocking = []
+        for demand in self._other_demands:
+            if demand.name in wanted and (demand.versions & wanted[demand.name]).is_unsatisfiable():
+                blocking.append(demand)
+
+        # The packages outside the project that need another version too.
+        owners = set()
+        for demand in (*unmet, *blocking):
+            if demand not in self._project_demands:
+                owners.add(demand.owner.name)
+        moved = sorted(owners)
+
+        kind = "conflicting-requirements" if moved else "unmet-requirement"
         return problem(
-            "conflicting-requirements" if moved else "unmet-requirement",
+            kind,
             fails=fails,
             modules=[name.replace("-", "_") for name in wanted],
-            needs="\n".join(sentences),
-            command=self._command(wanted, moved),
+            needs=self._describe(unmet, blocking),
+            command=self._install_command(wanted, moved),
             project=self._current[self.recipe.project],
             others=", ".join(moved),
         )
 
-    def _command(self, wanted: Mapping[str, SpecifierSet], moved: Sequence[str]) -> str:
+    def _describe(self, unmet: Sequence[Demand], blocking: Sequence[Demand]) -> str:
+        one_for_each_pair = {(demand.owner.name, demand.name): demand for demand in unmet}
+        sentences = []
+        for demand in one_for_each_pair.values():
+            installed = self._current.get(demand.name, "none")
+            sentences.append(f"{demand}, and {installed} is installed.")
+        for demand in blocking:
+            needed = f"{demand.name}{demand.versions}"
+            sentences.append(f"{demand.owner} holds it back: it needs {needed}.")
+        return "\n".join(sentences)
+
+    def _install_command(self, wanted: Mapping[str, SpecifierSet], moved: Sequence[str]) -> str:
         """The project keeps its version, and the installer moves all else to suit it."""
+        project = self._current[self.recipe.project]
+        lines = [project.pin]
+        for name, versions in self._limits(wanted, moved).items():
+            lines.append(f"{name}{versions}")
+        lines += moved
+
+        changing = [self._current.get(name, project) for name in (*wanted, *moved)]
+        is_all_from_conda = project.is_from_conda and all(copy.is_from_conda for copy in changing)
+        if not is_all_from_conda:
+            return self.inventory.pip("install", *lines)
+        conda_names = {copy.name: copy.conda.name for copy in changing if copy.conda}
+        conda_lines = [_with_conda_name(line, conda_names) for line in lines]
+        return self.inventory.conda("install", *conda_lines)
+
+    def _limits(
+        self, wanted: Mapping[str, SpecifierSet], moved: Sequence[str]
+    ) -> dict[str, SpecifierSet]:
+        """`wanted`, with the bounds of patches and those of the packages that stay as they are."""
         project = self._current[self.recipe.project]
         limits = defaultdict(SpecifierSet, wanted)
         for name in self.recipe.core_wheels:
-            version = (
-                project.version if name in wanted else self._current.get(name, project).version
-            )
-            for line, _ in self._bounds(name, version):
-                limits[canonicalize_name(line.name)] &= line.specifier
+            version = project.version
+            if name in self._current and name not in wanted:
+                version = self._current[name].version
+            for bound, _ in self._patch_bounds(name, version):
+                limits[canonicalize_name(bound.name)] &= bound.specifier
         # An installer does not keep to the limits of a package that the command does not name.
-        for demand in self._others:
+        for demand in self._other_demands:
             if demand.name in wanted and demand.owner.name not in moved:
                 limits[demand.name] &= demand.versions
-        lines = [project.pin, *(f"{name}{versions}" for name, versions in limits.items()), *moved]
-        changing = [self._current.get(name, project) for name in (*wanted, *moved)]
-        if not all(copy.is_condas for copy in (project, *changing)):
-            return self.inventory.pip("install", *lines)
-        # conda writes some names with an underscore.
-        names = {copy.name: copy.conda.name for copy in changing if copy.conda}
-        renamed = (re.sub(r"^[\w-]+", lambda m: names.get(m[0], m[0]), line) for line in lines)
-        return self.inventory.conda("install", *renamed)
+        return limits
+
+
+def _with_conda_name(line: str, conda_names: Mapping[str, str]) -> str:
+    """conda writes some names with an underscore."""
+    return re.sub(r"^[\w-]+", lambda name: conda_names.get(name[0], name[0]), line)

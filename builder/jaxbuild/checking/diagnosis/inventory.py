@@ -21,6 +21,8 @@ from jaxbuild.support.text import parse_json, quote
 from jaxbuild.tools.known_failures import filled, load_failures
 
 _METADATA_FOLDER = re.compile(r"site-packages/([^/]+\.(?:dist|egg)-info)\b")
+_CODE_SUFFIX = re.compile(r"\.(py|pyd|dll|dylib|so(\.\d+)*)$")
+_NEVER_IMPORTED = re.compile(r"^\.\./|(^|/)(tests?|_?examples|docs?)/")
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,9 @@ class Copy:
     """What conda has installed of the same project in the same place."""
 
     def __str__(self) -> str:
-        return f"{self.name} {self.version}" + " (from conda)" * self.is_condas
+        if self.is_from_conda:
+            return f"{self.name} {self.version} (from conda)"
+        return f"{self.name} {self.version}"
 
     @property
     def site(self) -> Path:
@@ -80,7 +84,7 @@ class Copy:
         return f"{self.name}=={self.version}"
 
     @property
-    def is_condas(self) -> bool:
+    def is_from_conda(self) -> bool:
         return self.conda is not None and self.conda.folder_name == self.folder.name
 
     def read(self, file: str) -> str:
@@ -100,7 +104,14 @@ class Copy:
     def sizes(self) -> dict[str, int]:
         """The files in its RECORD. `Distribution.files` would leave out those that are missing."""
         rows = csv.reader(self.read("RECORD").replace("\0", "").splitlines())
-        return {row[0]: int(row[2]) for row in rows if len(row) == 3 and row[2].isdigit()}
+        sizes = {}
+        for row in rows:
+            if len(row) != 3:
+                continue
+            path, _, size = row
+            if size.isdigit():
+                sizes[path] = int(size)
+        return sizes
 
     @cached_property
     def code(self) -> list[str]:
@@ -113,20 +124,26 @@ class Copy:
 
     @cached_property
     def changed(self) -> list[str]:
-        present = (path for path in self.code if (self.site / path).is_file())
-        return [path for path in present if (self.site / path).stat().st_size != self.sizes[path]]
+        found = []
+        for path in self.code:
+            file = self.site / path
+            if file.is_file() and file.stat().st_size != self.sizes[path]:
+                found.append(path)
+        return found
 
     @property
     def modules(self) -> list[str]:
         """The names by which it is imported, apart from namespaces that it shares."""
-        found = (re.fullmatch(r"(\w+)(?:/__init__)?\.py", path) for path in self.code)
-        return [match[1] for match in found if match]
+        names = []
+        for path in self.code:
+            match = re.fullmatch(r"(\w+)(?:/__init__)?\.py", path)
+            if match:
+                names.append(match[1])
+        return names
 
 
 def is_code(path: str) -> bool:
-    return bool(re.search(r"\.(py|pyd|dll|dylib|so(\.\d+)*)$", path)) and not re.search(
-        r"^\.\./|(^|/)(tests?|_?examples|docs?)/", path
-    )
+    return bool(_CODE_SUFFIX.search(path)) and not _NEVER_IMPORTED.search(path)
 
 
 @dataclass(frozen=True)
@@ -139,10 +156,15 @@ class Inventory:
 
     @cached_property
     def python_path(self) -> list[Path]:
-        folders = self.variables.get("PYTHONPATH", "").split(os.pathsep)
-        found = [Path(folder).absolute() for folder in folders if folder]
-        # Path.is_dir raises for a folder inside one that the user may not read.
-        return [f for f in found if os.path.isdir(f) and f not in self.own_sites]  # noqa: PTH112
+        folders = []
+        for entry in self.variables.get("PYTHONPATH", "").split(os.pathsep):
+            if not entry:
+                continue
+            folder = Path(entry).absolute()
+            # Path.is_dir raises for a folder inside one that the user may not read.
+            if os.path.isdir(folder) and folder not in self.own_sites:  # noqa: PTH112
+                folders.append(folder)
+        return folders
 
     @property
     def sites(self) -> list[Path]:
@@ -152,16 +174,26 @@ class Inventory:
     def copies(self) -> dict[str, list[Copy]]:
         """By project, with the copy that Python imports first."""
         found: dict[str, list[Copy]] = defaultdict(list)
-        for site in dict.fromkeys(site.resolve() for site in self.sites):
-            here = defaultdict(list)
-            for folder in sorted((*site.glob("*.dist-info"), *site.glob("*.egg-info"))):
-                if copy := self._copy_in(folder):
-                    here[copy.name].append(copy)
-            for name, copies in here.items():
-                if len(copies) > 1:  # The one that was installed last has overwritten the others.
-                    copies.sort(key=lambda copy: len(copy.missing + copy.changed))
+        seen = set()
+        for site in self.sites:
+            real_site = site.resolve()
+            if real_site in seen:
+                continue
+            seen.add(real_site)
+            for name, copies in self._copies_in(real_site).items():
                 found[name] += copies
         return dict(found)
+
+    def _copies_in(self, site: Path) -> dict[str, list[Copy]]:
+        found = defaultdict(list)
+        for folder in sorted((*site.glob("*.dist-info"), *site.glob("*.egg-info"))):
+            copy = self._read_copy(folder)
+            if copy:
+                found[copy.name].append(copy)
+        for copies in found.values():
+            if len(copies) > 1:  # The one that was installed last has overwritten the others.
+                copies.sort(key=lambda copy: len(copy.missing + copy.changed))
+        return found
 
     @cached_property
     def current(self) -> dict[str, Copy]:
@@ -170,26 +202,34 @@ class Inventory:
     def is_doubled(self, name: str) -> bool:
         """Whether the copy that is imported shares its folder with another version."""
         copies = self.copies.get(name, [])
-        return len({copy.version for copy in copies if copy.site == copies[0].site}) > 1
+        versions = {copy.version for copy in copies if copy.site == copies[0].site}
+        return len(versions) > 1
 
-    def _copy_in(self, folder: Path) -> Copy | None:
+    def _read_copy(self, folder: Path) -> Copy | None:
         name = _project_of(folder.name)
         try:
             version = Version(metadata.Distribution.at(folder).metadata["Version"])
         except (ValueError, TypeError, KeyError, OSError):
             return None  # It is damaged, or of long ago. Either way no installer counts it.
-        in_conda = self.conda_prefix and folder.is_relative_to(self.conda_prefix)
-        return Copy(name, version, folder, self._conda_records.get(name) if in_conda else None)
+        conda = None
+        if self.conda_prefix and folder.is_relative_to(self.conda_prefix):
+            conda = self._conda_records.get(name)
+        return Copy(name, version, folder, conda)
 
     @cached_property
     def conda_prefix(self) -> Path | None:
-        folders = (folder.resolve() for folder in self.interpreter.parents[:2])
-        return next((folder for folder in folders if (folder / "conda-meta").is_dir()), None)
+        for parent in self.interpreter.parents[:2]:
+            folder = parent.resolve()
+            if (folder / "conda-meta").is_dir():
+                return folder
+        return None
 
     @cached_property
     def _conda_records(self) -> dict[str, CondaRecord]:
+        if not self.conda_prefix:
+            return {}
         records = {}
-        for path in self.conda_prefix.glob("conda-meta/*.json") if self.conda_prefix else ():
+        for path in self.conda_prefix.glob("conda-meta/*.json"):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 record = parse_json(path.read_bytes())
                 for folder in set(_METADATA_FOLDER.findall("\n".join(record["files"]))):
@@ -201,28 +241,37 @@ class Inventory:
         """An environment that uv made has no pip."""
         if "pip" not in self.current:
             return quote(["uv", "pip", verb, "--python", self.interpreter, *words])
-        return quote([self.interpreter, "-m", "pip", verb, *["-y"] * (verb == "uninstall"), *words])
+        if verb == "uninstall":
+            words = ("-y", *words)
+        return quote([self.interpreter, "-m", "pip", verb, *words])
 
     def conda(self, verb: str, *words: str) -> str:
-        program = next(filter(shutil.which, ("conda", "mamba", "micromamba")), "conda")
-        return quote([program, verb, "-y", "-p", str(self.conda_prefix), *words])
+        return quote([_conda_program(), verb, "-y", "-p", str(self.conda_prefix), *words])
 
     def reinstall(self, *copies: Copy) -> str:
-        if all(copy.is_condas for copy in copies):
+        if all(copy.is_from_conda for copy in copies):
             records = [f"{copy.conda.name}=={copy.conda.version}" for copy in copies if copy.conda]
             return self.conda("install", "--force-reinstall", *records)
+        options = ["--force-reinstall", "--no-deps"]
         # No index has a version with a local label.
-        links = ["--find-links", "FOLDER_OF_ITS_WHEEL"] * any(
-            copy.version.local is not None for copy in copies
-        )
-        return self.pip(
-            "install", "--force-reinstall", "--no-deps", *links, *(c.pin for c in copies)
-        )
+        if any(copy.version.local is not None for copy in copies):
+            options += ["--find-links", "FOLDER_OF_ITS_WHEEL"]
+        pins = [copy.pin for copy in copies]
+        return self.pip("install", *options, *pins)
 
     def set_variable(self, name: str, value: str = "") -> str:
         if self.host.os == "win":
             return f'set "{name}={value}"'
-        return f"export {name}={quote([value])}" if value else f"unset {name}"
+        if not value:
+            return f"unset {name}"
+        return f"export {name}={quote([value])}"
+
+
+def _conda_program() -> str:
+    for program in ("conda", "mamba", "micromamba"):
+        if shutil.which(program):
+            return program
+    return "conda"
 
 
 def _project_of(folder_name: str) -> str:
