@@ -72,7 +72,8 @@ def gpu_code_in(stream: IO[bytes], sections: Iterable[tuple[str, int, int]]) -> 
     readers = {".nv_fatb": _in_fat_binaries, ".hip_fat": _in_bundles}
     found: set[str] = set()
     for name, start, size in sections:
-        if read := readers.get(name[:8]):
+        read = readers.get(name[:8])
+        if read:
             found.update(read(stream, start, start + size))
     return frozenset(found)
 
@@ -85,7 +86,8 @@ def _in_fat_binaries(stream: IO[bytes], start: int, end: int) -> Iterator[str]:
             start += _ALIGNMENT
             continue
         yield from _entries(stream, start + header, min(start + header + length, end))
-        start += header + length + -(header + length) % _ALIGNMENT
+        padding = -(header + length) % _ALIGNMENT
+        start += header + length + padding
 
 
 def _entries(stream: IO[bytes], start: int, end: int) -> Iterator[str]:
@@ -95,9 +97,16 @@ def _entries(stream: IO[bytes], start: int, end: int) -> Iterator[str]:
         if header < _ENTRY.size:
             return
         if kind in _KINDS:
-            suffix = "a" if flags & _ONE_ARCHITECTURE else "f" if flags & _ONE_FAMILY else ""
-            yield f"{_KINDS[kind]}_{number}{suffix}"
+            yield f"{_KINDS[kind]}_{number}{_suffix_for(flags)}"
         start += header + payload
+
+
+def _suffix_for(flags: int) -> str:
+    if flags & _ONE_ARCHITECTURE:
+        return "a"
+    if flags & _ONE_FAMILY:
+        return "f"
+    return ""
 
 
 def _in_bundles(stream: IO[bytes], start: int, end: int) -> Iterator[str]:
@@ -113,4 +122,5 @@ def _in_bundles(stream: IO[bytes], start: int, end: int) -> Iterator[str]:
             except (zstd.ZstdError, zlib.error) as error:
                 raise Unreadable("its GPU code is damaged") from error
         if data.startswith(_BUNDLE):
-            yield from (target.decode() for target in _TARGET.findall(data))
+            for target in _TARGET.findall(data):
+                yield target.decode()

@@ -18,7 +18,13 @@ from elftools.elf.elffile import ELFFile
 
 from jaxbuild.checking.audit.binaries import Binary, Unreadable, gpu_code_in
 
-_ARCHITECTURES = {"EM_386": "i686", "EM_PPC64": "ppc64le", "EM_S390": "s390x", "EM_ARM": "armv7l"}
+_ARCHITECTURES = {
+    "EM_386": "i686",
+    "EM_ARM": "armv7l",
+    "EM_PPC64": "ppc64le",
+    "EM_RISCV": "riscv64",
+    "EM_S390": "s390x",
+}
 _ACCELERATORS = ("EM_CUDA", "EM_AMDGPU")
 _UNVERSIONED = ("VER_NDX_LOCAL", "VER_NDX_GLOBAL")
 _SMALLEST_PAGE, _LARGEST_ARM_PAGE = 1 << 12, 1 << 16
@@ -42,7 +48,10 @@ def _describe(elf: ELFFile, size: int) -> Binary:
     loaded = [segment for segment in segments if segment["p_type"] == "PT_LOAD"]
     if any(segment["p_offset"] + segment["p_filesz"] > size for segment in loaded):
         raise Unreadable("cut short")
-    tags = [tag for s in segments if s["p_type"] == "PT_DYNAMIC" for tag in s.iter_tags()]
+    tags = []
+    for segment in segments:
+        if segment["p_type"] == "PT_DYNAMIC":
+            tags += segment.iter_tags()
 
     def values(name: str) -> tuple[str, ...]:
         return tuple(getattr(tag, name) for tag in tags if tag["d_tag"] == f"DT_{name.upper()}")
@@ -52,20 +61,20 @@ def _describe(elf: ELFFile, size: int) -> Binary:
     exports, imports = _symbols(elf)
     sections = [(s.name, s["sh_offset"], s["sh_size"]) for s in elf.iter_sections("SHT_PROGBITS")]
     has_loader = any(segment["p_type"] == "PT_INTERP" for segment in segments)
-    # strip after patchelf is known to do this.
-    skewed = any((s["p_vaddr"] - s["p_offset"]) % _SMALLEST_PAGE for s in loaded)
+    is_program = elf["e_type"] == "ET_EXEC" or (has_loader and not values("soname"))
+    search_paths = values("runpath") or values("rpath")
     return Binary(
         os="linux",
-        arch="riscv64" if arch == "riscv" else arch,
-        is_program=elf["e_type"] == "ET_EXEC" or (has_loader and not values("soname")),
+        arch=arch,
+        is_program=is_program,
         needs=values("needed"),
-        search_paths=tuple(":".join(values("runpath") or values("rpath")).split(":")),
+        search_paths=tuple(":".join(search_paths).split(":")),
         exports=exports,
         imports={None: imports},
         symbol_versions=frozenset(version for _, version in elf_find_versioned_symbols(elf)),
         gpu_code=gpu_code_in(elf.stream, sections),
         executable_stack=_asks_for_executable_stack(segments),
-        faults=("has a segment that is not aligned to a page",) if skewed else (),
+        faults=tuple(_faults(loaded)),
         cautions=tuple(_cautions(arch, segments)),
     )
 
@@ -80,15 +89,24 @@ def _symbols(elf: ELFFile) -> tuple[frozenset[str] | None, frozenset[str]]:
     for index, symbol in enumerate(table.iter_symbols()):
         if symbol["st_shndx"] != "SHN_UNDEF":
             exports.add(symbol.name)
-        elif symbol["st_info"]["bind"] == "STB_GLOBAL" and (
-            versions is None or versions.get_symbol(index)["ndx"] in _UNVERSIONED
-        ):
-            imports.add(symbol.name)
+        elif symbol["st_info"]["bind"] == "STB_GLOBAL":
+            has_version = versions is not None and (
+                versions.get_symbol(index)["ndx"] not in _UNVERSIONED
+            )
+            if not has_version:
+                imports.add(symbol.name)
     return frozenset(exports), frozenset(imports)
 
 
 def _asks_for_executable_stack(segments: list[Any]) -> bool:
     return any(s["p_type"] == "PT_GNU_STACK" and s["p_flags"] & P_FLAGS.PF_X for s in segments)
+
+
+def _faults(loaded: list[Any]) -> Iterator[str]:
+    # strip after patchelf is known to do this.
+    shifts = [segment["p_vaddr"] - segment["p_offset"] for segment in loaded]
+    if any(shift % _SMALLEST_PAGE != 0 for shift in shifts):
+        yield "has a segment that is not aligned to a page"
 
 
 def _cautions(arch: str, segments: list[Any]) -> Iterator[str]:
@@ -101,7 +119,8 @@ def _cautions(arch: str, segments: list[Any]) -> Iterator[str]:
 
 def glibc_of(platform_tag: str) -> tuple[int, int] | None:
     """The oldest glibc that a manylinux tag promises to run on."""
-    if match := re.match(r"manylinux_(\d+)_(\d+)_", platform_tag):
+    match = re.match(r"manylinux_(\d+)_(\d+)_", platform_tag)
+    if match:
         return int(match[1]), int(match[2])
     return _ALIASES.get(platform_tag.partition("_")[0])
 
@@ -120,8 +139,10 @@ def too_new(symbol_versions: Collection[str], glibc: tuple[int, int], arch: str)
     found = []
     for name in sorted(symbol_versions):
         family, _, version = name.partition("_")
-        if needed := re.fullmatch(r"GLIBC_(\d+)\.(\d+)[.\d]*", name):
-            found += [name] if (int(needed[1]), int(needed[2])) > glibc else []
+        needed = re.fullmatch(r"GLIBC_(\d+)\.(\d+)[.\d]*", name)
+        if needed:
+            if (int(needed[1]), int(needed[2])) > glibc:
+                found.append(name)
         elif family in allowed and version not in allowed[family]:
             found.append(name)
     return found
@@ -129,8 +150,15 @@ def too_new(symbol_versions: Collection[str], glibc: tuple[int, int], arch: str)
 
 def newest(symbol_versions: Iterable[str]) -> list[str]:
     """The last of each family, such as GLIBC and GLIBCXX."""
-    ordered = sorted(symbol_versions, key=lambda name: [int(n) for n in re.findall(r"\d+", name)])
-    return sorted({name.partition("_")[0]: name for name in ordered}.values())
+    by_family = {}
+    for name in sorted(symbol_versions, key=_numbers_in):
+        family = name.partition("_")[0]
+        by_family[family] = name
+    return sorted(by_family.values())
+
+
+def _numbers_in(name: str) -> list[int]:
+    return [int(digits) for digits in re.findall(r"\d+", name)]
 
 
 @cache
@@ -139,4 +167,9 @@ def _policies(arch: str) -> dict[tuple[int, int], Policy]:
         policies = WheelPolicies(libc=Libc.GLIBC, arch=Architecture(arch))
     except ValueError:
         return {}
-    return {glibc: policy for policy in policies if (glibc := glibc_of(policy.name))}
+    by_glibc = {}
+    for policy in policies:
+        glibc = glibc_of(policy.name)
+        if glibc:
+            by_glibc[glibc] = policy
+    return by_glibc

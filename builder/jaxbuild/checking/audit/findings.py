@@ -53,7 +53,10 @@ class Package:
 
     @cached_property
     def tags(self) -> frozenset[Tag]:
-        return frozenset(tag for text in self.tag_texts for tag in parse_tag(text))
+        tags: set[Tag] = set()
+        for text in self.tag_texts:
+            tags |= parse_tag(text)
+        return frozenset(tags)
 
     @cached_property
     def requirements(self) -> list[Requirement]:
@@ -62,8 +65,10 @@ class Package:
     @cached_property
     def targets(self) -> set[tuple[str, str]]:
         """Each system and architecture that its tags name."""
-        named = filter(None, (target_of(tag.platform) for tag in self.tags))
-        return {(system, arch) for system, arches in named for arch in arches}
+        targets = set()
+        for tag in self.tags:
+            targets |= targets_of(tag.platform)
+        return targets
 
 
 @dataclass(frozen=True)
@@ -78,15 +83,21 @@ class Inspection(Package):
     findings: list[AuditIssue]
 
 
-def target_of(platform_tag: str) -> tuple[str, list[str]] | None:
-    """The system and architectures that a tag names, spelled as in platform names."""
-    match = _PLATFORM.fullmatch("win_i686" if platform_tag == "win32" else platform_tag)
-    return (match[1], _ARCHITECTURES.get(match[2], [match[2]])) if match else None
+def targets_of(platform_tag: str) -> set[tuple[str, str]]:
+    """Each system and architecture that a tag names, spelled as in platform names."""
+    if platform_tag == "win32":
+        platform_tag = "win_i686"
+    match = _PLATFORM.fullmatch(platform_tag)
+    if not match:
+        return set()
+    system, machine = match.groups()
+    return {(system, arch) for arch in _ARCHITECTURES.get(machine, [machine])}
 
 
 def is_requirement(line: str) -> bool:
     try:
-        if marker := Requirement(line).marker:
+        marker = Requirement(line).marker
+        if marker:
             marker.evaluate()  # Some parse, and still cannot be judged.
     except (ValueError, KeyError):
         return False
@@ -95,8 +106,10 @@ def is_requirement(line: str) -> bool:
 
 def tags_in(wheel_file: bytes) -> set[Tag]:
     """What a WHEEL file lists, or nothing if one is not valid."""
+    tags: set[Tag] = set()
     try:
-        lines = headers_of(wheel_file).get_all("Tag", [])
-        return {tag for line in lines for tag in parse_tag(line.strip())}
+        for line in headers_of(wheel_file).get_all("Tag", []):
+            tags |= parse_tag(line.strip())
     except ValueError:
         return set()
+    return tags

@@ -23,35 +23,49 @@ def needs_of(binaries: Binaries) -> Iterator[Need]:
         folders = _search_folders(path, binary, binaries, set())
         for library in binary.needs:
             places = _places(library, path, binary, folders)
-            if own.isdisjoint(places) and not (binary.os == "linux" and is_the_systems(library)):
-                yield Need(binary.os, library, path, places)
+            if not own.isdisjoint(places):
+                continue
+            if binary.os == "linux" and is_the_systems(library):
+                continue
+            yield Need(binary.os, library, path, places)
 
 
 def loading_findings(binaries: Binaries) -> list[AuditIssue]:
     culprits: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for path, binary in binaries:
-        faults = (*binary.faults, *_module_faults(path, binary), *_lost(path, binary, binaries))
-        for text in (*faults, *binary.cautions):
-            culprits[text, text in faults].append(path)
-    return [
-        AuditIssue("loading", f"{some(paths)}: {text}", fails)
-        for (text, fails), paths in culprits.items()
-    ]
+        faults = list(binary.faults)
+        faults += _module_faults(path, binary)
+        faults += _missing_symbols(path, binary, binaries)
+        for text in faults:
+            culprits[text, True].append(path)
+        for text in binary.cautions:
+            culprits[text, False].append(path)
+    findings = []
+    for (text, fails), paths in culprits.items():
+        findings.append(AuditIssue("loading", f"{some(paths)}: {text}", fails))
+    return findings
 
 
 def _places(library: str, path: str, binary: Binary, folders: Sequence[str]) -> list[str]:
-    if place := _beside(path, library):
+    place = _beside(path, library)
+    if place:
         return [place]
+    is_searched_for = library.startswith("@rpath/") if binary.os == "mac" else "/" not in library
+    if not is_searched_for:
+        return []
     name = library.removeprefix("@rpath/")
-    searched = name != library if binary.os == "mac" else "/" not in library
-    return sorted({normpath(join(f, name)) for f in folders if searched})
+    return sorted({normpath(join(folder, name)) for folder in folders})
 
 
 def _search_folders(path: str, binary: Binary, binaries: Binaries, seen: set[str]) -> list[str]:
     """A library also gets what was found by the binaries that load it."""
     if binary.os == "win":
         return [dirname(path)]
-    folders = [folder for entry in binary.search_paths if (folder := _beside(path, entry))]
+    folders = []
+    for entry in binary.search_paths:
+        folder = _beside(path, entry)
+        if folder:
+            folders.append(folder)
     seen.add(path)
     for other, loader in binaries:
         if other not in seen and _loads(loader, path):
@@ -62,8 +76,10 @@ def _search_folders(path: str, binary: Binary, binaries: Binaries, seen: set[str
 def _beside(path: str, entry: str) -> str | None:
     """The installed path of an entry that starts from the binary's own folder."""
     match = _OWN_FOLDER.match(entry)
+    if not match:
+        return None
     folder = dirname(path) or "."
-    return normpath(folder + entry[match.end() :]) if match else None
+    return normpath(folder + entry[match.end() :])
 
 
 def _loads(loader: Binary, path: str) -> bool:
@@ -75,42 +91,58 @@ def _is_named(path: str, library: str) -> bool:
 
 
 def _entry_functions(binary: Binary) -> set[str]:
-    return {name for name in binary.exports or () if name.startswith(("PyInit_", "PyModExport_"))}
+    if binary.exports is None:
+        return set()
+    return {name for name in binary.exports if name.startswith(("PyInit_", "PyModExport_"))}
 
 
 def _module_faults(path: str, binary: Binary) -> Iterator[str]:
     """Python calls the function that is named for an extension module's file."""
     module = basename(path).partition(".")[0]
-    module = basename(dirname(path)) if module == "__init__" else module
+    if module == "__init__":
+        module = basename(dirname(path))
     functions = _entry_functions(binary)
     is_library = module.startswith("lib") or path.lower().endswith(".dll")
     if functions & {f"PyInit_{module}", f"PyModExport_{module}"}:
-        if not path.endswith(".pyd" if binary.os == "win" else ".so") and not is_library:
+        suffix = ".pyd" if binary.os == "win" else ".so"
+        if not path.endswith(suffix) and not is_library:
             yield "is an extension module with a suffix that Python does not import there"
         return
-    is_module = _EXTENSION_NAME.search(path) or (functions and not is_library)
-    if is_module and binary.exports is not None and not binary.is_program:
+    if binary.exports is None or binary.is_program:
+        return
+    is_named_as_a_module = _EXTENSION_NAME.search(path) is not None
+    is_another_module = len(functions) > 0 and not is_library
+    if is_named_as_a_module or is_another_module:
         yield f"cannot be imported: it has no PyInit_{module}"
 
 
-def _lost(path: str, binary: Binary, binaries: Binaries) -> Iterator[str]:
+def _missing_symbols(path: str, binary: Binary, binaries: Binaries) -> Iterator[str]:
     """Symbols that only the wheel's own libraries could give it, and that they lack."""
     for library, wanted in binary.imports.items():
         if library:
             givers = [other for name, other in binaries if _is_named(name, library)]
         else:
             wanted = frozenset(filter(_FROM_A_LIBRARY.match, wanted))
-            whole = wanted and _is_bound_within(path, binary, binaries)
-            givers = [other for _, other in binaries] if whole else []
-        if givers and all(giver.exports is not None for giver in givers):
-            lost = sorted(wanted.difference(*(giver.exports or () for giver in givers)))
-            if lost:
-                yield f"needs {some(lost)}, which {library or 'every library'} in the wheel lacks"
+            if not wanted or not _is_bound_within(path, binary, binaries):
+                continue
+            givers = [other for _, other in binaries]
+        exports = [giver.exports for giver in givers if giver.exports is not None]
+        if not givers or len(exports) < len(givers):
+            continue
+        missing = sorted(wanted.difference(*exports))
+        if missing:
+            yield f"needs {some(missing)}, which {library or 'every library'} in the wheel lacks"
 
 
 def _is_bound_within(path: str, binary: Binary, binaries: Binaries) -> bool:
     """Whether Python binds all its symbols on import, with no library from elsewhere to help."""
-    imported = _entry_functions(binary) or any(_loads(other, path) for _, other in binaries)
-    needs = {library for _, other in binaries for library in other.needs}
-    outside = [n for n in needs if not any(_is_named(name, n) for name, _ in binaries)]
-    return bool(imported) and all(map(_C_RUNTIME.match, outside))
+    if not _entry_functions(binary) and not any(_loads(other, path) for _, other in binaries):
+        return False
+    needs: set[str] = set()
+    for _, other in binaries:
+        needs.update(other.needs)
+    for library in needs:
+        is_bundled = any(_is_named(name, library) for name, _ in binaries)
+        if not is_bundled and not _C_RUNTIME.match(library):
+            return False
+    return True

@@ -93,6 +93,14 @@ def inspect_wheel(wheel: Wheel, scratch: Path, advance: Advance) -> Inspection:
     )
 
 
+def _first_bytes(chunks: Iterator[bytes]) -> bytes:
+    """Takes the first chunk that is not empty."""
+    for chunk in chunks:
+        if chunk:
+            return chunk
+    return b""
+
+
 class _Members:
     """Gathers what the members' contents say, as they pass on their way to be hashed."""
 
@@ -109,7 +117,7 @@ class _Members:
 
     def watch(self, member: str, content: Iterator[bytes]) -> Iterator[bytes]:
         path = installed_path(member)
-        start = next(filter(None, content), b"")
+        start = _first_bytes(content)
         chunks = self._counted(chain([start], content))
         if not is_binary(start):
             self._read_other(path, start)
@@ -142,6 +150,7 @@ class _Members:
             self.findings.append(AuditIssue("loading", f"{path}: named as a library, but is none"))
         elif basename(path) == "version.py":
             for name in _VERSION_NAMES:
-                if match := re.search(rb"(?m)^%s\b[^=\n]*= *['\"]([!-~]+?)['\"]" % name, start):
+                match = re.search(rb"(?m)^%s\b[^=\n]*= *['\"]([!-~]+?)['\"]" % name, start)
+                if match:
                     self.stated_versions[path] = match[1].decode()
                     break

@@ -1,5 +1,6 @@
 """The audit of a set: each wheel's own findings, which are cached, then those of the whole."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -67,7 +68,10 @@ def audit_set(
     hashes: Mapping[Path, str] | None = None,
 ) -> list[Check]:
     """`hashes` spares a reading of the wheels whose sha256 the caller has just taken."""
-    known = {path: (hashes or {}).get(path) or _sha256(path) for path in wheels}
+    taken = hashes or {}
+    known = {}
+    for path in wheels:
+        known[path] = taken.get(path) or _sha256(path)
     findings = list(_judge(_inspect_all(known, context), recipe, context))
     files = {path.name: sha256 for path, sha256 in known.items()}
     return [check.model_copy(update={"wheels": files}) for check in _checks(findings, _CHECKS)]
@@ -75,19 +79,24 @@ def audit_set(
 
 def audit_installed(distributions: Sequence[Distribution], *, recipe: Recipe | None) -> list[Check]:
     """Only whether they fit each other: the other checks need the wheels themselves."""
-    packages = [
-        Package(
-            project=canonicalize_name(installed.name),
-            version_text=installed.version,
-            tag_texts=sorted(map(str, tags_in((installed.read_text("WHEEL") or "").encode())))
-            or ["py3-none-any"],
-            requires_python="",
-            requires=list(filter(is_requirement, installed.requires or ())),
-            files={},
-        )
-        for installed in distributions
-    ]
-    return list(_checks(list(fit_findings(packages, promises_of(recipe), recipe)), ["set"]))
+    packages = [_package_of(installed) for installed in distributions]
+    findings = list(fit_findings(packages, promises_of(recipe), recipe))
+    return list(_checks(findings, ["set"]))
+
+
+def _package_of(installed: Distribution) -> Package:
+    wheel_file = installed.read_text("WHEEL") or ""
+    tag_texts = sorted(map(str, tags_in(wheel_file.encode())))
+    if not tag_texts:
+        tag_texts = ["py3-none-any"]
+    return Package(
+        project=canonicalize_name(installed.name),
+        version_text=installed.version,
+        tag_texts=tag_texts,
+        requires_python="",
+        requires=list(filter(is_requirement, installed.requires or ())),
+        files={},
+    )
 
 
 def _sha256(path: Path) -> str:
@@ -104,9 +113,8 @@ def _inspect(path: Path, sha256: str, cache: Cache, progress: Progress) -> Inspe
     key = key_of(code_version("checking/audit", "tools/wheels"), path.name, sha256)
     with suppress(ValidationError):
         return TypeAdapter(Inspection).validate_python(cache.recall("audit", key))
-    from jaxbuild.checking.audit.scan import (
-        inspect_wheel,  # The readers of binaries are slow to import.
-    )
+    # The readers of binaries are slow to import.
+    from jaxbuild.checking.audit.scan import inspect_wheel
 
     with Wheel(path) as wheel, progress.task(f"Auditing {path.name}", "bytes") as advance:
         inspection = inspect_wheel(wheel, cache.folder("scratch"), advance)
@@ -124,8 +132,9 @@ def _judge(
 ) -> Iterator[AuditIssue]:
     promises = promises_of(recipe)
     for wheel in wheels:
-        made = promises.made_of(wheel.project, wheel.version)
-        tolerated = [pattern for promise in made for pattern in promise.tolerated]
+        tolerated: list[re.Pattern[str]] = []
+        for promise in promises.made_of(wheel.project, wheel.version):
+            tolerated += promise.tolerated
         for finding in (*wheel.findings, *promise_findings(wheel, promises)):
             if finding.fails and any(pattern.search(finding.text) for pattern in tolerated):
                 finding = AuditIssue(finding.check, f"{finding.text}, a known bug", fails=False)
@@ -136,21 +145,39 @@ def _judge(
 
 def _checks(findings: Sequence[AuditIssue], names: Iterable[str]) -> Iterator[Check]:
     for name in names:
-        sound, remedy = _CHECKS[name]
+        meaning_of_a_pass, remedy = _CHECKS[name]
         own = [finding for finding in findings if finding.check == name]
         faults = [finding.text for finding in own if finding.fails]
         unjudged = [finding.text for finding in own if isinstance(finding, Unjudged)]
-        notes = filter(None, [sound, *(finding.text for finding in own)])
-        if unjudged and not faults:
-            yield Check.not_run(f"audit-{name}", unjudged[0], _RETRY, kind="audit")
-        elif texts := list(dict.fromkeys(faults or notes)):
-            more = [f"and {len(texts) - _LISTED} more"] if len(texts) > _LISTED else []
+        notes = [finding.text for finding in own]
+        if meaning_of_a_pass:
+            notes.insert(0, meaning_of_a_pass)
+
+        if faults:
             yield Check(
                 name=f"audit-{name}",
                 kind="audit",
-                status="failed" if faults else "passed",
-                blame="wheels" if faults else None,
+                status="failed",
+                blame="wheels",
                 evidence=Evidence.INSPECTED,
-                detail="; ".join(texts[:_LISTED] + more),
-                remedy=remedy if faults else None,
+                detail=_detail_of(faults),
+                remedy=remedy,
             )
+        elif unjudged:
+            yield Check.not_run(f"audit-{name}", unjudged[0], _RETRY, kind="audit")
+        elif notes:
+            yield Check(
+                name=f"audit-{name}",
+                kind="audit",
+                status="passed",
+                evidence=Evidence.INSPECTED,
+                detail=_detail_of(notes),
+            )
+
+
+def _detail_of(texts: Sequence[str]) -> str:
+    unique = list(dict.fromkeys(texts))
+    listed = unique[:_LISTED]
+    if len(unique) > _LISTED:
+        listed.append(f"and {len(unique) - _LISTED} more")
+    return "; ".join(listed)

@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from configparser import ConfigParser
 from configparser import Error as ConfigError
-from itertools import filterfalse
 
 from installer.utils import parse_entrypoints
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -15,7 +14,7 @@ from packaging.tags import Tag
 
 from jaxbuild.checking.audit.binaries import Binaries, Binary
 from jaxbuild.checking.audit.elf import glibc_of, newest, too_new
-from jaxbuild.checking.audit.findings import AuditIssue, is_requirement, tags_in, target_of
+from jaxbuild.checking.audit.findings import AuditIssue, is_requirement, tags_in, targets_of
 from jaxbuild.support.text import some
 from jaxbuild.tools.compatibility import pythons_for
 from jaxbuild.tools.patching.file_trees import installed_path
@@ -34,28 +33,35 @@ _ONE_PYTHON = re.compile(r"\.(?:cpython-|cp)(3\d+t?)m?-[\w-]+\.(?:so|pyd)$|^pyth
 
 def layout_findings(wheel: Wheel, programs: Collection[str]) -> list[AuditIssue]:
     """`programs` are the members that need an executable bit."""
+    problems = [*_path_problems(wheel, programs), *_entry_point_problems(wheel)]
+    return [AuditIssue("layout", problem) for problem in problems]
+
+
+def _path_problems(wheel: Wheel, programs: Collection[str]) -> Iterator[str]:
     paths = wheel.paths()
-    own = tuple(f"{wheel.dist_info.removesuffix('.dist-info')}.data/{s}/" for s in _SCHEMES)
+    data_folder = f"{wheel.dist_info.removesuffix('.dist-info')}.data"
+
+    schemes = tuple(f"{data_folder}/{scheme}/" for scheme in _SCHEMES)
+    in_data = [path for path in paths if re.match(r"[^/]+\.data/", path)]
+    unused = [path for path in in_data if not path.startswith(schemes)]
+    if unused:
+        yield f"{some(unused)} would not be installed from its .data folder"
+
     counts = Counter(installed_path(path).lower() for path in paths)
-    on_windows = any(tag.platform.startswith("win") for tag in wheel.tags)
-    problems = {
-        "would not be installed from its .data folder": [
-            path for path in paths if re.match(r"[^/]+\.data/", path) and not path.startswith(own)
-        ],
-        "would be installed over one another": [
-            path for path in paths if counts[installed_path(path).lower()] > 1
-        ],
-        "cannot be a name on Windows": [
-            p for p in paths if on_windows and _NOT_ON_WINDOWS.search(p)
-        ],
-        "would be installed as a program that is not executable": [
-            path
-            for path in programs
-            if not wheel.is_executable(path) and not path.startswith(own[3])
-        ],
-    }
-    texts = [f"{some(found)} {problem}" for problem, found in problems.items() if found]
-    return [AuditIssue("layout", text) for text in (*texts, *_entry_point_problems(wheel))]
+    clashing = [path for path in paths if counts[installed_path(path).lower()] > 1]
+    if clashing:
+        yield f"{some(clashing)} would be installed over one another"
+
+    if any(tag.platform.startswith("win") for tag in wheel.tags):
+        forbidden = [path for path in paths if _NOT_ON_WINDOWS.search(path)]
+        if forbidden:
+            yield f"{some(forbidden)} cannot be a name on Windows"
+
+    # An installer makes a script executable by itself.
+    not_scripts = [path for path in programs if not path.startswith(f"{data_folder}/scripts/")]
+    unrunnable = [path for path in not_scripts if not wheel.is_executable(path)]
+    if unrunnable:
+        yield f"{some(unrunnable)} would be installed as a program that is not executable"
 
 
 def _entry_point_problems(wheel: Wheel) -> Iterator[str]:
@@ -110,8 +116,9 @@ def _label_problems(wheel: Wheel) -> Iterator[str]:
 
 
 def _requirement_problems(wheel: Wheel) -> Iterator[str]:
-    for line in filterfalse(is_requirement, requirements_in(wheel.metadata)):
-        yield f"the requirement {line!r} is not valid"
+    for line in requirements_in(wheel.metadata):
+        if not is_requirement(line):
+            yield f"the requirement {line!r} is not valid"
     requires_python = requires_python_of(wheel)
     if requires_python is None:
         yield "Requires-Python is not valid"
@@ -126,8 +133,9 @@ def _format_problems(wheel: Wheel) -> Iterator[str]:
         yield "WHEEL does not give a Wheel-Version of 1.x"
     stated = tags_in(data)
     if stated != wheel.tags:
-        named, listed = (some(sorted(map(str, tags))) for tags in (wheel.tags, stated))
-        yield f"the file name is tagged {named}, but WHEEL says {listed or 'nothing valid'}"
+        named = some(sorted(map(str, wheel.tags)))
+        listed = some(sorted(map(str, stated))) or "nothing valid"
+        yield f"the file name is tagged {named}, but WHEEL says {listed}"
 
 
 def tag_findings(tags: Collection[Tag], binaries: Binaries) -> list[AuditIssue]:
@@ -137,23 +145,24 @@ def tag_findings(tags: Collection[Tag], binaries: Binaries) -> list[AuditIssue]:
     culprits = defaultdict(list)
     for path in parts:
         for tag in sorted(tags, key=str):
-            for problem in (
-                *_platform_problems(tag.platform, parts[path]),
-                *_python_problems(tag, path, parts[path][0]),
-            ):
+            found = list(_platform_problems(tag.platform, parts[path]))
+            found += _python_problems(tag, path, parts[path][0])
+            for problem in found:
                 culprits[problem].append(path)
     problems = [f"{problem} ({some(paths)})" for problem, paths in culprits.items()]
-    if linux := [(path, binary) for path, binary in binaries if binary.os == "linux"]:
+    linux = [(path, binary) for path, binary in binaries if binary.os == "linux"]
+    if linux:
         for platform in sorted({tag.platform for tag in tags}):
             problems += _libc_problems(platform, linux)
     return [AuditIssue("tags", problem) for problem in problems]
 
 
 def _platform_problems(platform: str, parts: list[Binary]) -> Iterator[str]:
-    system, arches = target_of(platform) or (None, [])
-    fitting = [part for part in parts if part.os == system and part.arch in arches]
+    targets = targets_of(platform)
+    fitting = [part for part in parts if (part.os, part.arch) in targets]
     if fitting:
-        for arch in sorted(set(arches) - {part.arch for part in fitting}):
+        present = {(part.os, part.arch) for part in fitting}
+        for _, arch in sorted(targets - present):
             yield f"tagged {platform}, but has no code for {arch}"
     # A pure wheel may carry a launcher for each system, as pip does.
     elif not (platform == "any" and parts[0].is_program):
@@ -166,26 +175,48 @@ def _platform_problems(platform: str, parts: list[Binary]) -> Iterator[str]:
 def _libc_problems(platform: str, binaries: Binaries) -> Iterator[str]:
     glibc = glibc_of(platform)
     if glibc:
-        beyond = {path: too_new(b.symbol_versions, glibc, b.arch) for path, b in binaries}
-        if paths := [path for path in beyond if beyond[path]]:
-            versions = newest(version for path in paths for version in beyond[path])
-            yield f"tagged {platform}, but needs {', '.join(versions)} ({some(paths)})"
-        # The tag promises every later glibc. Only a library is refused, not a program.
-        if paths := [path for path, b in binaries if b.executable_stack and not b.is_program]:
-            yield (
-                f"tagged {platform}, but asks for an executable stack, which glibc 2.41 and later "
-                f"refuse; link with -z noexecstack ({some(paths)})"
-            )
-    if glibc or platform.startswith("musl"):
-        other = "libc.musl" if glibc else "libc.so.6"
-        if paths := [path for path, b in binaries if any(n.startswith(other) for n in b.needs)]:
-            yield f"tagged {platform}, but needs {'musl' if glibc else 'glibc'} ({some(paths)})"
+        yield from _glibc_problems(platform, glibc, binaries)
+        other_libc, its_file = "musl", "libc.musl"
+    elif platform.startswith("musl"):
+        other_libc, its_file = "glibc", "libc.so.6"
+    else:
+        return
+    paths = []
+    for path, binary in binaries:
+        if any(library.startswith(its_file) for library in binary.needs):
+            paths.append(path)
+    if paths:
+        yield f"tagged {platform}, but needs {other_libc} ({some(paths)})"
+
+
+def _glibc_problems(platform: str, glibc: tuple[int, int], binaries: Binaries) -> Iterator[str]:
+    paths = []
+    versions = []
+    for path, binary in dict(binaries).items():
+        beyond = too_new(binary.symbol_versions, glibc, binary.arch)
+        if beyond:
+            paths.append(path)
+            versions += beyond
+    if paths:
+        yield f"tagged {platform}, but needs {', '.join(newest(versions))} ({some(paths)})"
+
+    # The tag promises every later glibc. Only a library is refused, not a program.
+    refused = []
+    for path, binary in binaries:
+        if binary.executable_stack and not binary.is_program:
+            refused.append(path)
+    if refused:
+        yield (
+            f"tagged {platform}, but asks for an executable stack, which glibc 2.41 and later "
+            f"refuse; link with -z noexecstack ({some(refused)})"
+        )
 
 
 def _macos_problems(platform: str, binary: Binary) -> Iterator[str]:
     promised = tuple(int(number) for number in re.findall(r"_(\d+)(?=_)", platform)[:2])
     # Apple silicon starts at macOS 11, and from there a tag can give only the major version.
-    promised = max(promised, (11, 0)) if binary.arch == "aarch64" else promised
+    if binary.arch == "aarch64":
+        promised = max(promised, (11, 0))
     significant = 1 if promised >= (11, 0) else 2
     if binary.oldest_macos[:significant] > promised[:significant]:
         yield f"tagged {platform}, but needs macOS {'.'.join(map(str, binary.oldest_macos))}"
@@ -194,6 +225,11 @@ def _macos_problems(platform: str, binary: Binary) -> Iterator[str]:
 def _python_problems(tag: Tag, path: str, binary: Binary) -> Iterator[str]:
     # Old jaxlib is tagged cp39-none, which names one Python as well.
     tagged = tag.interpreter if tag.abi == "none" else tag.abi.removesuffix("m")
-    for match in filter(None, map(_ONE_PYTHON.search, (path, *map(str.lower, binary.needs)))):
-        if (built_for := f"cp{match[1] or match[2]}") != tagged:
+    libraries = [library.lower() for library in binary.needs]
+    for name in (path, *libraries):
+        match = _ONE_PYTHON.search(name)
+        if not match:
+            continue
+        built_for = f"cp{match[1] or match[2]}"
+        if built_for != tagged:
             yield f"tagged {tag.interpreter}-{tag.abi}, but built for {built_for} only"

@@ -43,13 +43,18 @@ class Dependencies:
     def __init__(
         self, wheels: Sequence[Inspection], recipe: Recipe | None, context: Context
     ) -> None:
-        self._wheels, self._recipe, self._context = wheels, recipe, context
+        self._wheels = wheels
+        self._recipe = recipe
+        self._context = context
         self.trouble = ""
         """Why they cannot be read, once that has been found."""
 
     def declares(self, pattern: str) -> bool:
-        names = (line.name for wheel in self._wheels for line in wheel.requirements)
-        return any(fnmatchcase(canonicalize_name(name), pattern) for name in names)
+        for wheel in self._wheels:
+            for line in wheel.requirements:
+                if fnmatchcase(canonicalize_name(line.name), pattern):
+                    return True
+        return False
 
     def files(self, pattern: str = "*") -> dict[str, list[str]]:
         """The installed paths of each one whose project matches, by its name and version."""
@@ -66,7 +71,10 @@ class Dependencies:
     @cached_property
     def _chosen(self) -> Sequence[Artifact]:
         target = target_for(self._wheels)
-        if not target or not (lines := self._requirements(target)):
+        if not target:
+            return []
+        lines = self._requirements(target)
+        if not lines:
             return []
         where = self._context.installer.foreign_target(
             target.platform, target.python, Host.current()
@@ -78,7 +86,9 @@ class Dependencies:
         own = {wheel.project: wheel for wheel in self._wheels}
         wanted: list[tuple[str, str | None]] = [(project, None) for project in own]
         if not self._recipe:
-            wanted += [(w.project, e) for w in own.values() if w.binaries for e in _extras_of(w)]
+            for wheel in own.values():
+                if wheel.binaries:
+                    wanted += [(wheel.project, extra) for extra in _extras_of(wheel)]
         elif self._recipe.project in own:
             wanted.append((self._recipe.project, self._recipe.extra))
         lines = set()
@@ -111,35 +121,52 @@ def _extras_of(wheel: Inspection) -> set[str]:
 
 
 def _without_marker(line: Requirement) -> str:
-    return f"{line.name}[{','.join(sorted(line.extras))}]{line.specifier}".replace("[]", "")
+    if not line.extras:
+        return f"{line.name}{line.specifier}"
+    return f"{line.name}[{','.join(sorted(line.extras))}]{line.specifier}"
 
 
 def library_findings(
     wheels: Sequence[Inspection], promises: Promises, recipe: Recipe | None, context: Context
 ) -> Iterator[AuditIssue]:
-    bundled = {path for wheel in wheels for path in wheel.binaries}
+    bundled: set[str] = set()
+    needs: list[Need] = []
+    for wheel in wheels:
+        bundled.update(wheel.binaries)
+        needs += wheel.needs
     dependencies = Dependencies(wheels, recipe, context)
     # Loose wheels have no platform, and show their accelerator in a name or a label.
     labels = " ".join(wheel.project + wheel.version_text for wheel in wheels)
     purpose = recipe.platform.accelerator if recipe else labels
     needed_by: dict[AuditIssue, list[str]] = defaultdict(list)
     to_install: dict[str, list[str]] = defaultdict(list)
-    for need in (need for wheel in wheels for need in wheel.needs if not _finds(need, bundled)):
-        known = _known(need, promises)
-        if not known or (known.accelerator or "") not in purpose:
-            needed_by[_unexpected(need, known, bundled, dependencies)].append(need.needed_by)
-        elif found := _in_its_project(need, known, dependencies):
+    for need in needs:
+        if _loader_finds(need, bundled):
+            continue
+        known = _known_libraries(need, promises)
+        is_for_another_accelerator = (
+            known and known.accelerator and known.accelerator not in purpose
+        )
+        if not known or is_for_another_accelerator:
+            issue = _judge_unexpected(need, known, bundled, dependencies)
+            needed_by[issue].append(need.needed_by)
+            continue
+        found = _look_in_its_project(need, known, dependencies)
+        if found:
             needed_by[found].append(need.needed_by)
         elif known.part_of:
             to_install[known.part_of].append(need.library)
     for issue, paths in needed_by.items():
-        culprits = f" (needed by {some(paths)})" if issue.fails else ""
-        yield replace(issue, text=issue.text + culprits)
+        if issue.fails:
+            issue = replace(issue, text=f"{issue.text} (needed by {some(paths)})")
+        yield issue
     for package, names in to_install.items():
         yield AuditIssue("libraries", f"needs {package} ({some(sorted(names))})", fails=False)
 
 
-def _in_its_project(need: Need, known: Libraries, dependencies: Dependencies) -> AuditIssue | None:
+def _look_in_its_project(
+    need: Need, known: Libraries, dependencies: Dependencies
+) -> AuditIssue | None:
     """None if the set does not bring the project that is known for this library."""
     if not known.project or not dependencies.declares(known.project):
         return None
@@ -147,22 +174,27 @@ def _in_its_project(need: Need, known: Libraries, dependencies: Dependencies) ->
     if dependencies.trouble:
         text = f"The dependencies could not be read: {dependencies.trouble}"
         return Unjudged("dependencies", text, fails=False)
-    # A plugin loads these by their paths before it needs them, so the name is enough.
-    if giver := next((name for name, paths in files.items() if _named(need, paths)), None):
-        return AuditIssue("dependencies", f"{giver} has {need.library}", fails=False)
+    if not files:
+        return None
+    for name, paths in files.items():
+        # A plugin loads these by their paths before it needs them, so the name is enough.
+        if _namesakes(need, paths):
+            return AuditIssue("dependencies", f"{name} has {need.library}", fails=False)
     text = f"{need.library} is not in {some(files)}, which an installer chooses today"
-    return AuditIssue("dependencies", text) if files else None
+    return AuditIssue("dependencies", text)
 
 
-def _unexpected(
+def _judge_unexpected(
     need: Need, known: Libraries | None, bundled: Collection[str], dependencies: Dependencies
 ) -> AuditIssue:
     """A library that the recipes do not expect is sound only if a dependency has it in place."""
     files = dependencies.files()
-    if giver := next((name for name, paths in files.items() if _finds(need, paths)), None):
-        return AuditIssue("dependencies", f"{giver} has {need.library}", fails=False)
-    elsewhere = _named(need, bundled)
-    elsewhere += [f"{path} of {name}" for name in files for path in _named(need, files[name])]
+    for name, paths in files.items():
+        if _loader_finds(need, paths):
+            return AuditIssue("dependencies", f"{name} has {need.library}", fails=False)
+    elsewhere = _namesakes(need, bundled)
+    for name, paths in files.items():
+        elsewhere += [f"{path} of {name}" for path in _namesakes(need, paths)]
     if known:
         text = f"{need.library} is allowed only in a set for {known.accelerator}"
     elif elsewhere:
@@ -177,19 +209,23 @@ def _unexpected(
     return AuditIssue("libraries", text)
 
 
-def _finds(need: Need, paths: Collection[str]) -> bool:
+def _loader_finds(need: Need, paths: Collection[str]) -> bool:
     """Windows goes by name alone, once a package has loaded the DLL or added its folder."""
-    return bool(_named(need, paths)) if need.os == "win" else any(p in paths for p in need.places)
+    if need.os == "win":
+        return bool(_namesakes(need, paths))
+    return any(place in paths for place in need.places)
 
 
-def _named(need: Need, paths: Collection[str]) -> list[str]:
+def _namesakes(need: Need, paths: Collection[str]) -> list[str]:
     name = basename(need.library).lower()
     return sorted(path for path in paths if basename(path).lower() == name)
 
 
-def _known(need: Need, promises: Promises) -> Libraries | None:
+def _known_libraries(need: Need, promises: Promises) -> Libraries | None:
     name = need.library.lower()
     for libraries in promises.libraries.values():
-        if need.os in libraries.os and any(fnmatchcase(name, n.lower()) for n in libraries.names):
+        if need.os not in libraries.os:
+            continue
+        if any(fnmatchcase(name, pattern.lower()) for pattern in libraries.names):
             return libraries
     return None
