@@ -78,38 +78,47 @@ def unpack_package(archive: Path, folder: Path) -> CondaPackage:
             if member.isdir() or not _WANTED.match(name):
                 continue
             admission.admit(name, member.size)
-            if member.issym() or member.islnk():
-                start = posixpath.dirname(name) if member.issym() else ""
-                links[name] = posixpath.normpath(posixpath.join(start, member.linkname))
-            elif source := tar.extractfile(member):
+            if member.issym():
+                target = posixpath.join(posixpath.dirname(name), member.linkname)
+                links[name] = posixpath.normpath(target)
+                continue
+            if member.islnk():
+                links[name] = posixpath.normpath(member.linkname)
+                continue
+            source = tar.extractfile(member)
+            if source:
                 files[name] = folder / str(len(files))
                 with files[name].open("wb") as stream:
                     shutil.copyfileobj(source, stream, CHUNK)
         index = parse_json(files["info/index.json"].read_bytes())
-        about = files.get("info/about.json")
-        described = parse_json(about.read_bytes()) if about else {}
+        about = {}
+        if "info/about.json" in files:
+            about = parse_json(files["info/about.json"].read_bytes())
     except (Damaged, *_BROKEN) as error:
         reason = error if isinstance(error, Damaged) else "it is cut short or damaged"
         raise BadInput(
             f"{archive.name} is not a usable conda package: {reason}.",
             TRY_OTHER_PACKAGES,
         ) from error
-    return CondaPackage(archive.name, sha256_of(archive), index, described, files, links)
+    return CondaPackage(archive.name, sha256_of(archive), index, about, files, links)
 
 
 def _members(archive: Path) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
     if archive.suffix != ".conda":
         with tarfile.open(archive, "r:bz2", encoding="utf-8") as tar:
-            yield from ((tar, member) for member in tar)
+            for member in tar:
+                yield tar, member
         return
     with zipfile.ZipFile(archive) as outer:
-        for part in (name for name in outer.namelist() if name.endswith(".tar.zst")):
+        parts = [name for name in outer.namelist() if name.endswith(".tar.zst")]
+        for part in parts:
             with (
                 outer.open(part) as packed,
                 zstd.ZstdFile(packed) as plain,
                 tarfile.open(fileobj=plain, mode="r:", encoding="utf-8") as tar,
             ):
-                yield from ((tar, member) for member in tar)
+                for member in tar:
+                    yield tar, member
 
 
 class Unlinkable(Exception):
@@ -178,10 +187,12 @@ def make_bundle(packages: Sequence[CondaPackage], binaries: BinaryFormat) -> Bun
         with _editing(path):
             linkage = binaries.linkage_of(files[path])
         oldest_systems[path] = linkage.oldest_system
-        places, bundled = [], {}
+        places = []
+        bundled = {}
         for need in linkage.needs:
             name = posixpath.basename(need)
-            if place := _nearest(name, path, own):
+            place = _nearest_namesake(name, path, own)
+            if place:
                 places.append(place)
                 continue
             package, original = _provider(f"lib/{name}", packages, needed_by=path)
@@ -193,7 +204,7 @@ def make_bundle(packages: Sequence[CondaPackage], binaries: BinaryFormat) -> Bun
                 waiting.append(place)
             places.append(libraries[original].path)
             bundled[need] = posixpath.basename(places[-1])
-        folders = tuple(sorted({_way(path, place) for place in places}))
+        folders = tuple(sorted({_relative_folder(path, place) for place in places}))
         own_name = None if path in own else posixpath.basename(path)
         with _editing(path):
             binaries.relink(files[path], Relinking(own_name, bundled, folders))
@@ -206,12 +217,17 @@ def _own_files(packages: Sequence[CondaPackage]) -> dict[str, Path]:
     files = {}
     for number, name in enumerate(sorted({*main.files, *main.links})):
         match = SITE_PACKAGES.match(name)
-        if match and not _INSTALLERS_OWN.match(path := name[match.end() :]):
-            package, original = _provider(name, packages, needed_by=main.file)
-            files[path] = source = package.files[original]
-            # A wheel has no links, and each copy is edited for its own place.
-            if name in main.links:
-                files[path] = shutil.copyfile(source, source.with_name(f"copy-{number}"))
+        if not match:
+            continue
+        path = name[match.end() :]
+        if _INSTALLERS_OWN.match(path):
+            continue
+        package, original = _provider(name, packages, needed_by=main.file)
+        file = package.files[original]
+        # A wheel has no links, and each copy is edited for its own place.
+        if name in main.links:
+            file = shutil.copyfile(file, file.with_name(f"copy-{number}"))
+        files[path] = file
     return files
 
 
@@ -221,9 +237,13 @@ def _provider(
     """The package that has this path of an environment, and the file that any links lead to."""
     target = path
     for _ in range(_MOST_LINKS):
-        if package := next((p for p in packages if target in p.files), None):
-            return package, target
-        target = next((p.links[target] for p in packages if target in p.links), target)
+        for package in packages:
+            if target in package.files:
+                return package, target
+        linking = [package for package in packages if target in package.links]
+        if not linking:
+            break
+        target = linking[0].links[target]
     raise BuildFailed(
         f"{needed_by} needs {posixpath.basename(path)}, which is neither part of the system nor "
         f"in {packages[0].file} or its dependencies.",
@@ -231,12 +251,12 @@ def _provider(
     )
 
 
-def _nearest(name: str, needed_by: str, own: Sequence[str]) -> str | None:
-    namesakes = (path for path in own if posixpath.basename(path) == name)
-    return min(namesakes, key=lambda path: len(_way(needed_by, path)), default=None)
+def _nearest_namesake(name: str, needed_by: str, own: Sequence[str]) -> str | None:
+    namesakes = [path for path in own if posixpath.basename(path) == name]
+    return min(namesakes, key=lambda path: len(_relative_folder(needed_by, path)), default=None)
 
 
-def _way(start: str, end: str) -> str:
+def _relative_folder(start: str, end: str) -> str:
     """From one file's folder to another's."""
     return posixpath.relpath(posixpath.dirname(f"/{end}"), posixpath.dirname(f"/{start}"))
 

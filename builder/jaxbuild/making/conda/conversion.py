@@ -78,21 +78,22 @@ def convert(
             )
     dist_info = _dist_info(bundle, packages[0])
     givers = {library.package.file for library in bundle.libraries}
-    used = [packages[0], *(package for package in packages[1:] if package.file in givers)]
+    used = [packages[0]]
+    used += [package for package in packages[1:] if package.file in givers]
     texts = license_files(used, licenses)
     texts[NOTICE] = notice(used, bundle.libraries, binaries.EDITS).encode()
     metadata = bundle.files[f"{dist_info}/METADATA"].read_bytes()
     # The package's own WHEEL file has the tag that upstream's build scripts assume.
     wheel = f"Wheel-Version: 1.0\nGenerator: jaxbuild\nRoot-Is-Purelib: false\nTag: {tag}\n"
-    members: dict[str, Path | bytes] = {
-        **bundle.files,
-        **{f"{dist_info}/licenses/{name}": text for name, text in texts.items()},
-        f"{dist_info}/METADATA": _with_license_files(metadata, sorted(texts)),
-        f"{dist_info}/WHEEL": wheel.encode(),
-    }
+    members: dict[str, Path | bytes] = dict(bundle.files)
+    for name, text in texts.items():
+        members[f"{dist_info}/licenses/{name}"] = text
+    members[f"{dist_info}/METADATA"] = _with_license_files(metadata, sorted(texts))
+    members[f"{dist_info}/WHEEL"] = wheel.encode()
     out = folder / f"{dist_info.removesuffix('.dist-info')}-{tag}.whl"
     write_compressed(members, dist_info, out)
-    return out, builder(used, bundle.libraries)
+    components = tuple(_component(package, bundle.libraries) for package in used)
+    return out, Builder(BUILDER, components)
 
 
 def _binary_format(tag: Tag) -> BinaryFormat:
@@ -134,7 +135,8 @@ def write_compressed(members: Mapping[str, Path | bytes], dist_info: str, out: P
     with out.open("wb") as stream, ThreadPoolExecutor(_THREADS) as threads:
         writer = ZipWriter(stream)
         for name, source in sorted(members.items()):
-            with source.open("rb") if isinstance(source, Path) else BytesIO(source) as content:
+            content = source.open("rb") if isinstance(source, Path) else BytesIO(source)
+            with content:
                 rows[name] = _add(writer, name, content, threads)
         record = f"{dist_info}/RECORD"
         _add(writer, record, BytesIO(format_record(rows, record)), threads)
@@ -142,9 +144,10 @@ def write_compressed(members: Mapping[str, Path | bytes], dist_info: str, out: P
 
 
 def _add(writer: ZipWriter, name: str, content: IO[bytes], threads: Executor) -> Row:
-    mode = stat.S_IFREG | (0o755 if is_program(content.read(4)) else 0o644)
+    permissions = 0o755 if is_program(content.read(4)) else 0o644
     content.seek(0)
-    sha256, crc = hashlib.sha256(), 0
+    sha256 = hashlib.sha256()
+    crc = 0
     pieces: list[Future[bytes]] = []
     for piece in iter(partial(content.read, _PIECE), b""):
         pieces.append(threads.submit(_deflate, piece))
@@ -152,10 +155,14 @@ def _add(writer: ZipWriter, name: str, content: IO[bytes], threads: Executor) ->
         crc = zlib_ng.crc32(piece, crc)
         if len(pieces) > _THREADS:  # Read no further ahead than the threads can take.
             pieces[-_THREADS - 1].result()
-    stored = [*(piece.result() for piece in pieces), _deflate(b"", zlib_ng.Z_FINISH)]
+    stored = [piece.result() for piece in pieces]
+    stored.append(_deflate(b"", zlib_ng.Z_FINISH))
     size = content.tell()
-    writer.add(ZipEntry(name, size, sum(map(len, stored)), crc, True, mode, FIXED_DATE), stored)
-    return Row("sha256", base64.urlsafe_b64encode(sha256.digest()).rstrip(b"=").decode(), size)
+    stored_size = sum(map(len, stored))
+    mode = stat.S_IFREG | permissions
+    writer.add(ZipEntry(name, size, stored_size, crc, True, mode, FIXED_DATE), stored)
+    digest = base64.urlsafe_b64encode(sha256.digest()).rstrip(b"=").decode()
+    return Row("sha256", digest, size)
 
 
 def _deflate(piece: bytes, flush: int = zlib_ng.Z_SYNC_FLUSH) -> bytes:
@@ -171,19 +178,18 @@ def license_files(packages: Sequence[CondaPackage], texts: Mapping[str, bytes]) 
     """
     files: dict[str, bytes] = {}
     for package in packages:
+        own = {}
+        for name, file in package.files.items():
+            match = LICENSES.match(name)
+            if match:
+                own[name[match.end() :]] = file.read_bytes()
         named = re.split(r"[\s()]+", _license(package))
-        own = {
-            name[match.end() :]: file.read_bytes()
-            for name, file in package.files.items()
-            if (match := LICENSES.match(name))
-        } | {
-            f"{spdx}.txt": text
-            for spdx, text in texts.items()
-            if any(word.startswith(spdx) for word in named)
-        }
+        for spdx, text in texts.items():
+            if any(word.startswith(spdx) for word in named):
+                own[f"{spdx}.txt"] = text
         # GCC's packages have only the exception to the GPL, which is a twentieth of its length.
-        whole = any(b"GENERAL PUBLIC LICENSE" in text for text in own.values())
-        if not own or (_COPYLEFT.search(_license(package)) and not whole):
+        has_the_gpl = any(b"GENERAL PUBLIC LICENSE" in text for text in own.values())
+        if not own or (_is_copyleft(package) and not has_the_gpl):
             raise BuildFailed(
                 f"{package.file} does not hold the text of its licence ({_license(package)}).",
                 "Name a package that has the text under conda.licenses in the recipe.",
@@ -199,30 +205,38 @@ def notice(
     lines = [_PREFACE.format(builder=BUILDER, project=packages[0].name, edits=edits)]
     for package in packages:
         sources = _sources(package)
-        if _COPYLEFT.search(_license(package)) and not sources:
+        if _is_copyleft(package) and not sources:
             raise BuildFailed(
                 f"{package.file} does not say where its source is, as its licence requires.",
                 "Choose another date for conda.as_of in the recipe.",
             )
-        facts = [
-            ("Package", f"{package.file} (sha256 {package.sha256})"),
-            ("Licence", _license(package)),
-            *(("Source", url) for url in sources),
-            *(("Build recipe", url) for url in _feedstock(package)),
-            *(("File", f"{f.path} (was {f.original})") for f in libraries if f.package is package),
-        ]
-        lines += [f"{package.name} {package.version}", *(f"  {k}: {v}" for k, v in facts), ""]
+        lines.append(f"{package.name} {package.version}")
+        lines.append(f"  Package: {package.file} (sha256 {package.sha256})")
+        lines.append(f"  Licence: {_license(package)}")
+        for url in sources:
+            lines.append(f"  Source: {url}")
+        feedstock = _feedstock_url(package)
+        if feedstock:
+            lines.append(f"  Build recipe: {feedstock}")
+        for library in libraries:
+            if library.package is package:
+                lines.append(f"  File: {library.path} (was {library.original})")
+        lines.append("")
     return "\n".join(lines)
-
-
-def builder(packages: Sequence[CondaPackage], libraries: Sequence[BundledLibrary]) -> Builder:
-    return Builder(BUILDER, tuple(_component(package, libraries) for package in packages))
 
 
 def _component(package: CondaPackage, libraries: Sequence[BundledLibrary]) -> dict[str, object]:
     """A package in CycloneDX's terms, with a component for each of its bundled files."""
     place = {"build": package.index["build"], "channel": BUILDER, "subdir": package.index["subdir"]}
     purl = f"pkg:conda/{package.name}@{quote(package.version, safe='')}?{urlencode(place)}"
+    references = [{"type": "source-distribution", "url": url} for url in _sources(package)]
+    feedstock = _feedstock_url(package)
+    if feedstock:
+        references.append({"type": "build-meta", "url": feedstock})
+    files = []
+    for library in libraries:
+        if library.package is package:
+            files.append({"type": "file", "name": library.path, "version": package.version})
     return {
         "type": "library",
         "bom-ref": purl,
@@ -233,15 +247,8 @@ def _component(package: CondaPackage, libraries: Sequence[BundledLibrary]) -> di
         "hashes": [{"alg": "SHA-256", "content": package.sha256}],
         # By name, because old packages have licences that are not valid SPDX expressions.
         "licenses": [{"license": {"name": _license(package)}}],
-        "externalReferences": [
-            *({"type": "source-distribution", "url": url} for url in _sources(package)),
-            *({"type": "build-meta", "url": url} for url in _feedstock(package)),
-        ],
-        "components": [
-            {"type": "file", "name": library.path, "version": package.version}
-            for library in libraries
-            if library.package is package
-        ],
+        "externalReferences": references,
+        "components": files,
     }
 
 
@@ -249,16 +256,24 @@ def _license(package: CondaPackage) -> str:
     return str(package.index.get("license") or package.about.get("license") or "not stated")
 
 
+def _is_copyleft(package: CondaPackage) -> bool:
+    return _COPYLEFT.search(_license(package)) is not None
+
+
 def _sources(package: CondaPackage) -> list[str]:
-    recipes = (package.files[name] for name in RECIPES if name in package.files)
-    text = next((file.read_text("utf-8", "replace") for file in recipes), "")
-    block = _SOURCE_BLOCK.search(text)
-    return list(dict.fromkeys(re.findall(r"(?:https?|ftp)://[^\s'\"]+", block[2] if block else "")))
+    recipes = [package.files[name] for name in RECIPES if name in package.files]
+    if not recipes:
+        return []
+    block = _SOURCE_BLOCK.search(recipes[0].read_text("utf-8", "replace"))
+    if not block:
+        return []
+    urls = re.findall(r"(?:https?|ftp)://[^\s'\"]+", block[2])
+    return list(dict.fromkeys(urls))
 
 
-def _feedstock(package: CondaPackage) -> list[str]:
+def _feedstock_url(package: CondaPackage) -> str | None:
     """Packages say which commit built them from 2023 on."""
     extra = package.about.get("extra") or {}
-    if not (extra.get("remote_url") and extra.get("sha")):
-        return []
-    return [f"{extra['remote_url'].removesuffix('.git')}/tree/{extra['sha']}"]
+    if not extra.get("remote_url") or not extra.get("sha"):
+        return None
+    return f"{extra['remote_url'].removesuffix('.git')}/tree/{extra['sha']}"

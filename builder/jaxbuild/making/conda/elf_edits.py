@@ -5,6 +5,7 @@ does not run on every host, and cannot change a symbol's binding or version. Her
 a new segment at the end of the file holds the tables that have to grow.
 """
 
+import os
 import re
 import struct
 from collections.abc import Iterator
@@ -38,21 +39,20 @@ _PRIVATE = "BUNDLED."
 _DYNAMIC = struct.Struct("<qQ")
 _SYMBOL_SIZE, _SYMBOL_INFO = 24, 4
 _WEAK, _UNIQUE = 2, 10
-_UNIQUE_TO_WEAK = bytes(_WEAK << 4 | n & 15 if n >> 4 == _UNIQUE else n for n in range(256))
 _LARGEST_PAGE = 1 << 16
 
 
 def linkage_of(path: Path) -> Linkage:
     with _opened(path, "rb") as elf:
-        numbers = [
-            (int(match[1]), int(match[2]))
-            for _, _, need in elf.version_needs()
-            for _, version in need
-            if (match := re.match(r"GLIBC_(\d+)\.(\d+)", elf.string(version["vna_name"])))
-        ]
-        needs = (elf.string(value) for tag, value in elf.tags if tag == TAGS["DT_NEEDED"])
+        oldest_glibc = (0, 0)
+        for _, _, versions in elf.version_needs():
+            for _, version in versions:
+                match = re.match(r"GLIBC_(\d+)\.(\d+)", elf.string(version["vna_name"]))
+                if match:
+                    oldest_glibc = max(oldest_glibc, (int(match[1]), int(match[2])))
+        needs = [elf.string(value) for tag, value in elf.tags if tag == TAGS["DT_NEEDED"]]
         others = tuple(name for name in needs if not _GLIBC.match(name))
-        return Linkage(others, max(numbers, default=(0, 0)))
+        return Linkage(others, oldest_glibc)
 
 
 def relink(path: Path, relinking: Relinking) -> None:
@@ -69,12 +69,16 @@ def relink(path: Path, relinking: Relinking) -> None:
 
 def _rename_libraries(elf: "_Elf", relinking: Relinking) -> None:
     for index, (tag, value) in enumerate(elf.tags):
-        if tag == TAGS["DT_NEEDED"] and (name := relinking.bundled.get(elf.string(value))):
+        if tag != TAGS["DT_NEEDED"]:
+            continue
+        name = relinking.bundled.get(elf.string(value))
+        if name:
             elf.tags[index] = tag, elf.add_string(name)
     if relinking.own_name:
         elf.set_tag("DT_SONAME", elf.add_string(relinking.own_name))
     for offset, library, _ in elf.version_needs():
-        if name := relinking.bundled.get(elf.string(library["vn_file"])):
+        name = relinking.bundled.get(elf.string(library["vn_file"]))
+        if name:
             library["vn_file"] = elf.add_string(name)
             elf.write(offset, elf.structs.Elf_Verneed.build(library))
 
@@ -84,11 +88,20 @@ def _weaken_unique_symbols(elf: "_Elf") -> None:
 
     Two copies of libstdc++ would then share the numbers of their locale facets, but not the facets.
     """
+    translation = bytes(_weak_if_unique(info) for info in range(256))
     for _, section in elf.sections_of("SHT_DYNSYM"):
         table = bytearray(elf.read(section["sh_offset"], section["sh_size"]))
         infos = slice(_SYMBOL_INFO, None, _SYMBOL_SIZE)
-        table[infos] = table[infos].translate(_UNIQUE_TO_WEAK)
+        table[infos] = table[infos].translate(translation)
         elf.write(section["sh_offset"], table)
+
+
+def _weak_if_unique(info: int) -> int:
+    """A symbol's `st_info` has its binding in the upper four bits, and its type in the lower."""
+    binding, kind = divmod(info, 16)
+    if binding == _UNIQUE:
+        binding = _WEAK
+    return binding * 16 + kind
 
 
 def _privatise_versions(elf: "_Elf", relinking: Relinking) -> None:
@@ -96,7 +109,8 @@ def _privatise_versions(elf: "_Elf", relinking: Relinking) -> None:
 
     def renamed(old: int) -> tuple[int, int]:
         name = elf.string(old)
-        name = _PRIVATE + name if _PRIVATE_VERSIONS.match(name) else name
+        if _PRIVATE_VERSIONS.match(name):
+            name = _PRIVATE + name
         return elf.add_string(name), ELFHashTable.elf_hash(name)
 
     for _, library, versions in elf.version_needs():
@@ -104,7 +118,9 @@ def _privatise_versions(elf: "_Elf", relinking: Relinking) -> None:
             for offset, version in versions:
                 version["vna_name"], version["vna_hash"] = renamed(version["vna_name"])
                 elf.write(offset, elf.structs.Elf_Vernaux.build(version))
-    for offset, version, names in elf.version_definitions() if relinking.own_name else ():
+    if not relinking.own_name:
+        return
+    for offset, version, names in elf.version_definitions():
         # The first name is the version's own, and any others are of those that it extends.
         for place, name in reversed(names):
             name["vda_name"], version["vd_hash"] = renamed(name["vda_name"])
@@ -171,37 +187,42 @@ class _Elf:
 
     def set_tag(self, name: str, value: int | None) -> None:
         self.tags = [entry for entry in self.tags if entry[0] != TAGS[name]]
-        self.tags += [] if value is None else [(TAGS[name], value)]
+        if value is not None:
+            self.tags.append((TAGS[name], value))
 
     def search_in(self, folders: list[str]) -> None:
         """Unlike DT_RUNPATH, DT_RPATH comes before the user's LD_LIBRARY_PATH."""
         self.set_tag("DT_RUNPATH", None)
-        self.set_tag("DT_RPATH", self.add_string(":".join(folders)) if folders else None)
+        search_path = self.add_string(":".join(folders)) if folders else None
+        self.set_tag("DT_RPATH", search_path)
 
     def version_needs(self) -> list[tuple[int, Any, list[_Located]]]:
-        structs = self.structs.Elf_Verneed, self.structs.Elf_Vernaux
-        return self._versions("SHT_GNU_verneed", "vn", *structs)
+        structs = self.structs
+        return self._versions("SHT_GNU_verneed", "vn", structs.Elf_Verneed, structs.Elf_Vernaux)
 
     def version_definitions(self) -> list[tuple[int, Any, list[_Located]]]:
-        structs = self.structs.Elf_Verdef, self.structs.Elf_Verdaux
-        return self._versions("SHT_GNU_verdef", "vd", *structs)
+        structs = self.structs
+        return self._versions("SHT_GNU_verdef", "vd", structs.Elf_Verdef, structs.Elf_Verdaux)
 
     def _versions(
         self, kind: str, field: str, outer: Any, inner: Any
     ) -> list[tuple[int, Any, list[_Located]]]:
         """Both tables are a chain of entries, each with a chain of its own."""
-        return [
-            (offset, entry, self._chain(inner, offset + entry[f"{field}_aux"], f"{field}a_next"))
-            for _, section in self.sections_of(kind)
-            for offset, entry in self._chain(outer, section["sh_offset"], f"{field}_next")
-        ]
+        entries = []
+        for _, section in self.sections_of(kind):
+            for offset, entry in self._chain(outer, section["sh_offset"], f"{field}_next"):
+                own_chain = self._chain(inner, offset + entry[f"{field}_aux"], f"{field}a_next")
+                entries.append((offset, entry, own_chain))
+        return entries
 
     def _chain(self, structure: Any, offset: int, link: str) -> list[_Located]:
         entries: list[_Located] = []
-        while not entries or entries[-1][1][link]:
-            entries.append((offset, structure.parse(self.read(offset, structure.sizeof()))))
-            offset += entries[-1][1][link]
-        return entries
+        while True:
+            entry = structure.parse(self.read(offset, structure.sizeof()))
+            entries.append((offset, entry))
+            if entry[link] == 0:
+                return entries
+            offset += entry[link]
 
     def save(self) -> None:
         """Append a segment with the program headers, the dynamic section and its strings."""
@@ -212,7 +233,8 @@ class _Elf:
         # Old kernels find a program's headers only if all of it has one shift from file to memory.
         shift = loads[0]["p_vaddr"] - loads[0]["p_offset"]
         used = max(load["p_vaddr"] + load["p_memsz"] - shift for load in loads)
-        start = -(-max(used, self._stream.seek(0, 2)) // page) * page
+        start = max(used, self._stream.seek(0, os.SEEK_END))
+        start += -start % page  # Up to the next page.
         added = loads[-1].copy()
         self.segments.insert(self.segments.index(loads[-1]) + 1, added)
         dynamic = start + len(self.segments) * self.structs.Elf_Phdr.sizeof()
@@ -224,10 +246,15 @@ class _Elf:
         added.update({"p_flags": P_FLAGS.PF_R | P_FLAGS.PF_W, "p_align": page})
         spans = {"PT_PHDR": (start, dynamic), "PT_DYNAMIC": (dynamic, strings)}
         for segment in self.segments:
-            if span := (start, end) if segment is added else spans.get(segment["p_type"]):
-                segment["p_offset"] = span[0]
-                segment["p_vaddr"] = segment["p_paddr"] = span[0] + shift
-                segment["p_filesz"] = segment["p_memsz"] = span[1] - span[0]
+            if segment is added:
+                first, last = start, end
+            elif segment["p_type"] in spans:
+                first, last = spans[segment["p_type"]]
+            else:
+                continue
+            segment["p_offset"] = first
+            segment["p_vaddr"] = segment["p_paddr"] = first + shift
+            segment["p_filesz"] = segment["p_memsz"] = last - first
         (dynamic_section,) = self.sections_of("SHT_DYNAMIC")
         strings_section = self._sections[dynamic_section[1]["sh_link"]]
         moved = ((dynamic_section, dynamic, strings), (strings_section, strings, end))
@@ -237,5 +264,6 @@ class _Elf:
         self._header.update({"e_phoff": start, "e_phnum": len(self.segments)})
         self.write(0, self.structs.Elf_Ehdr.build(self._header))
         self.write(start, b"".join(map(self.structs.Elf_Phdr.build, self.segments)))
-        self.write(dynamic, b"".join(_DYNAMIC.pack(*entry) for entry in (*self.tags, (0, 0))))
+        tags = [*self.tags, (TAGS["DT_NULL"], 0)]
+        self.write(dynamic, b"".join(_DYNAMIC.pack(tag, value) for tag, value in tags))
         self.write(strings, self._strings)

@@ -21,9 +21,18 @@ _SYSTEM = ("/usr/lib/", "/System/")
 
 def linkage_of(path: Path) -> Linkage:
     with _opened(path, lief.MachO.ParserConfig.quick) as binary:
-        built, oldest = binary.build_version, binary.version_min
-        major, minor, *_ = built.minos if built else oldest.version if oldest else (0, 0)
-        return Linkage(tuple(library.name for library in _needs(binary)), (major, minor))
+        needs = tuple(library.name for library in _needs(binary))
+        return Linkage(needs, _oldest_macos(binary))
+
+
+def _oldest_macos(binary: lief.MachO.Binary) -> tuple[int, int]:
+    if binary.build_version:
+        version = binary.build_version.minos
+    elif binary.version_min:
+        version = binary.version_min.version
+    else:
+        return 0, 0
+    return version[0], version[1]
 
 
 def relink(path: Path, relinking: Relinking) -> None:
@@ -60,7 +69,8 @@ def _needs(binary: lief.MachO.Binary) -> list[lief.MachO.DylibCommand]:
 def _opened(path: Path, config: lief.MachO.ParserConfig) -> Iterator[lief.MachO.Binary]:
     with lief.logging.level_scope(lief.logging.LEVEL.OFF):
         fat = lief.MachO.parse(path, config)
-        if fat is None or (binary := fat.at(0)) is None:
+        binary = None if fat is None else fat.at(0)
+        if binary is None:
             raise Unlinkable("it is cut short or damaged")
         if binary.header.cpu_type != lief.MachO.Header.CPU_TYPE.X86_64:
             raise Unlinkable("it is for Apple silicon, whose binaries jaxbuild cannot sign")
