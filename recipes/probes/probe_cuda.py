@@ -51,6 +51,12 @@ def described_gpu(name: str) -> jax.Device:
     return topology.devices[0]
 
 
+def skip_if_older_recipe_gives_a_reason() -> None:
+    """Older recipes skip the plugin by giving the reason as its option, in place of a choice."""
+    if ORDER["plugin"] not in ("required", "optional", "skip"):
+        raise NotRun(f"the plugin was not loaded: {ORDER['plugin']}")
+
+
 def compile_everywhere(function: Function, arguments: Sequence[np.ndarray]) -> None:
     from lowering import compile_for
 
@@ -58,8 +64,7 @@ def compile_everywhere(function: Function, arguments: Sequence[np.ndarray]) -> N
         raise NotRun(
             f"the plugin was not loaded: {ORDER.get('skip_reason', 'the recipe skips it')}"
         )
-    if ORDER["plugin"] not in ("required", "optional"):  # Older recipes give the reason here.
-        raise NotRun(f"the plugin was not loaded: {ORDER['plugin']}")
+    skip_if_older_recipe_gives_a_reason()
     if ORDER["emulated"] and os.name != "nt":  # Wine can.
         raise NotRun("the plugin was not loaded: under an emulator it cannot start ptxas")
     if ORDER["lacks"]:

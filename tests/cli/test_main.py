@@ -106,7 +106,8 @@ def test_list_has_one_whole_row_for_each_platform_in_80_columns(jaxbuild, monkey
     ("text", "blocked"),
     [
         ('schema = 1\nplatform = "linux-new"\n', "linux-new"),
-        ('schema = 1\nplatform = "win-cpu"\nreleases = ">=\n', "win-cpu"),
+        ('schema = 1\nplatform = "win-cpu"\nreleases = ">="\n', "win-cpu"),
+        ('schema = 1\ninclude = [\n  "win-cpu",\n]\nreleases = 1\n', "win-cpu"),
         ('schema = 1\ninclude = ["win-cpu"]\npatches = ["absent"]\n', "win-cpu"),
         ("# To do.\n", None),
     ],
@@ -119,6 +120,13 @@ def test_an_unfinished_recipe_blocks_only_its_own_platform(demo, jaxbuild, text,
     for command in [("list",), *([("wheel", "--platform", blocked)] if blocked else [])]:
         error = jaxbuild(*command, "--recipes", demo.recipes, "--json").json["error"]
         assert (error["code"], "draft.toml" in error["message"]) == (2, True)
+
+
+def test_a_recipe_that_is_not_toml_blocks_every_platform(demo):
+    demo.release("1.0")
+    write(demo.recipes / "draft.toml", 'schema = 1\nplatform = "win-cpu"\nreleases = ">=\n')
+    result = demo.build()
+    assert (result.code, "draft.toml is not valid TOML" in result.err) == (2, True)
 
 
 def test_an_unfinished_recipe_that_could_be_for_any_platform_blocks_all(demo):

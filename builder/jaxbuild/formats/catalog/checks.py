@@ -26,9 +26,13 @@ EvidenceName = Literal["hardware", "emulated", "compiled", "lowered", "inspected
 def anchor_scripts(data: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Give its full path to each probe script that lies beside the file that names it."""
     checks = data.get("checks")
-    probes = checks.get("probes") if isinstance(checks, dict) else None
-    for probe in probes.values() if isinstance(probes, dict) else ():
-        script = probe.get("script") if isinstance(probe, dict) else None
+    # The data is not validated yet. What has the wrong type is reported later.
+    if not isinstance(checks, dict) or not isinstance(checks.get("probes"), dict):
+        return data
+    for probe in checks["probes"].values():
+        if not isinstance(probe, dict):
+            continue
+        script = probe.get("script")
         if isinstance(script, str) and (folder / script).is_file():
             probe["script"] = str((folder / script).resolve())
     return data
@@ -181,8 +185,9 @@ class Scope(Model):
     def holds_for(self, platform: Platform, release: Version, probe: str | None = None) -> bool:
         if probe and self.probes and probe not in self.probes:
             return False
-        fits = any(fnmatchcase(platform.name, pattern) for pattern in self.platforms)
-        return fits and (self.releases is None or release in self.releases)
+        if self.releases is not None and release not in self.releases:
+            return False
+        return any(fnmatchcase(platform.name, pattern) for pattern in self.platforms)
 
 
 class Rule(Setup, Scope):
@@ -302,21 +307,33 @@ class Checks(Model):
                 raise ValueError(f"probes.{name}: when = '{spec.when}' needs a [checks.device]")
         if "deciding" in self.model_fields_set:
             self._require_reported(self.deciding)
-        ours = {name for name, spec in self.probes.items() if spec.path.parent == PROBES}
-        setups: dict[str, Setup] = {f"probes.{n}": p for n, p in self.probes.items() if n in ours}
-        for name, rule in self.rules.items():
-            if ours and ours.issuperset(rule.probes or self.probes):
-                setups[f"rules.{name}"] = rule
-        tables = {name: setup.options for name, setup in setups.items()}
-        tables["conformance"] = self.conformance.options
-        if problems := [text for item in tables.items() for text in _misspelt(*item)]:
+        problems: list[str] = []
+        for table, options in self._options_for_built_in_probes().items():
+            problems += _misspelt_options(table, options)
+        if problems:
             raise ValueError("\n  checks: ".join(problems))
         return self
+
+    def _options_for_built_in_probes(self) -> dict[str, dict[str, JsonValue]]:
+        """Each table of options that reaches no probe of the user's, by its place in the recipe."""
+        tables = {}
+        built_in = set()
+        for name, probe in self.probes.items():
+            if probe.path.parent == PROBES:
+                built_in.add(name)
+                tables[f"probes.{name}"] = probe.options
+        for name, rule in self.rules.items():
+            reached = rule.probes or self.probes
+            if built_in and built_in.issuperset(reached):
+                tables[f"rules.{name}"] = rule.options
+        tables["conformance"] = self.conformance.options
+        return tables
 
     def _require_reported(self, names: Iterable[str]) -> None:
         reported = []
         for name, probe in self.probes.items():
-            reported += [probe.prefix + check for check in probe.reports or [name]]
+            checks = probe.reports or [name]
+            reported += [probe.prefix + check for check in checks]
         for name in names:
             if name not in reported:
                 raise ValueError(f"deciding: no probe reports '{name}'. {suggest(name, reported)}")
@@ -324,23 +341,26 @@ class Checks(Model):
     @property
     def glibc(self) -> str | None:
         """The old version that the wheels and their dependencies must run on, if there is one."""
-        return self.device.emulation.glibc if self.device and self.device.emulation else None
+        if self.device and self.device.emulation:
+            return self.device.emulation.glibc
+        return None
 
     def rules_for(self, platform: Platform, release: Version) -> list[Rule]:
         return [rule for rule in self.rules.values() if rule.holds_for(platform, release)]
 
     def probes_for(self, platform: Platform, release: Version, device: bool) -> dict[str, Probe]:
         """The probes to run, each with the rules that hold for it folded in."""
-        rules = self.rules_for(platform, release) + [
-            Rule(probes=issue.probes, leave_out=issue.cases)
-            for issue in self.known_issues.values()
-            if issue.holds_for(platform, release)
-        ]
-        return {
-            name: _with_rules(probe, (r for r in rules if not r.probes or name in r.probes))
-            for name, probe in self.probes.items()
-            if probe.when in ("always", "device" if device else "no-device")
-        }
+        rules = self.rules_for(platform, release)
+        for issue in self.known_issues.values():
+            if issue.holds_for(platform, release):
+                rules.append(Rule(probes=issue.probes, leave_out=issue.cases))
+        occasion = "device" if device else "no-device"
+        probes = {}
+        for name, probe in self.probes.items():
+            if probe.when in ("always", occasion):
+                its_rules = [rule for rule in rules if not rule.probes or name in rule.probes]
+                probes[name] = _with_rules(probe, its_rules)
+        return probes
 
 
 @cache
@@ -350,15 +370,24 @@ def _our_options() -> dict[str, list[str]]:
     return {name: option.get("choices", []) for name, option in options.items()}
 
 
-def _misspelt(table: str, options: dict[str, JsonValue]) -> Iterator[str]:
+def _misspelt_options(table: str, options: dict[str, JsonValue]) -> Iterator[str]:
     """Our probes would ignore a misspelt option, and pass or fail for the wrong reason."""
     known = _our_options()
     for key, value in options.items():
         if key not in known:
             yield f"{table}.options.{key}: unknown option. {suggest(key, known)}"
-        # Older recipes give a sentence in place of a choice, so only a near miss is refused.
-        elif " " not in str(value) and nearest(str(value), known[key]) not in (None, value):
+            continue
+        if _is_sentence_of_older_recipe(value):
+            continue
+        # Such a sentence may be a single word, so only a near miss is refused.
+        choice = nearest(str(value), known[key])
+        if choice is not None and choice != value:
             yield f"{table}.options.{key}: {suggest(str(value), known[key])}"
+
+
+def _is_sentence_of_older_recipe(value: JsonValue) -> bool:
+    """Older recipes skip the plugin by giving the reason as its option, in place of a choice."""
+    return " " in str(value)
 
 
 def _with_rules(probe: Probe, rules: Iterable[Rule]) -> Probe:

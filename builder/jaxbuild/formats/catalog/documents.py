@@ -54,20 +54,35 @@ def validate(model: type[M], data: Mapping[str, Any], where: str | Path) -> M:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = "".join(f"\n  {_describe(model, problem)}" for problem in _causes(error))
+        problems = ""
+        for problem in _causes(error):
+            problems += f"\n  {_describe(model, problem)}"
         raise BadInput(f"{where} is not valid:{problems}", "Fix those keys.") from error
 
 
 def _causes(error: ValidationError) -> list[ErrorDetails]:
     """Leave out "too short" where a list is short only because its items were refused."""
     problems = error.errors()
-    parents = {problem["loc"][:n] for problem in problems for n in range(len(problem["loc"]))}
-    return [p for p in problems if p["type"] != "too_short" or p["loc"] not in parents]
+    parents: set[tuple[int | str, ...]] = set()
+    for problem in problems:
+        location = problem["loc"]
+        parents.update(location[:length] for length in range(len(location)))
+    causes = []
+    for problem in problems:
+        is_consequence = problem["type"] == "too_short" and problem["loc"] in parents
+        if not is_consequence:
+            causes.append(problem)
+    return causes
 
 
 def _describe(model: type[BaseModel], problem: ErrorDetails) -> str:
     location = problem["loc"]
-    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    key = ""
+    for part in location:
+        if isinstance(part, int):
+            key += f"[{part}]"
+        else:
+            key += f".{part}"
     match problem["type"]:
         case "extra_forbidden":
             text = "unknown key. " + suggest(str(location[-1]), _keys_at(model, location[:-1]))
@@ -84,10 +99,18 @@ def _keys_at(model: type[BaseModel], location: tuple[int | str, ...]) -> set[str
     """The keys that are valid in the table at `location`."""
     models = [model]
     for part in location:
-        fields = [m.model_fields[str(part)] for m in models if part in m.model_fields]
+        inner: list[type[BaseModel]] = []
+        for outer in models:
+            if part in outer.model_fields:
+                inner += _models_in(outer.model_fields[str(part)].annotation)
         # Any other part is a list position, a table's name or the kind of an edit.
-        models = [m for field in fields for m in _models_in(field.annotation)] or models
-    return {field.alias or name for m in models for name, field in m.model_fields.items()}
+        if inner:
+            models = inner
+    keys = set()
+    for table in models:
+        for name, field in table.model_fields.items():
+            keys.add(field.alias or name)
+    return keys
 
 
 def _models_in(annotation: object) -> Iterator[type[BaseModel]]:

@@ -54,20 +54,29 @@ class DocumentWithLists(Document):
     @model_validator(mode="before")
     @classmethod
     def _expand_lists(cls, data: Any) -> Any:
-        lists = data.get("lists") if isinstance(data, dict) else None
-        if not isinstance(lists, dict):
+        if not isinstance(data, dict) or not isinstance(data.get("lists"), dict):
             return data
-        named = {f"@{name}": items for name, items in lists.items() if isinstance(items, list)}
+        references = {}
+        for name, items in data["lists"].items():
+            if isinstance(items, list):
+                references[f"@{name}"] = items
+        return _expand_references(data, references)
 
-        def expanded(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: expanded(item) for key, item in value.items()}
-            if not isinstance(value, list):
-                return value
-            groups = (named.get(v, [v]) if isinstance(v, str) else [expanded(v)] for v in value)
-            return [item for group in groups for item in group]
 
-        return expanded(data)
+def _expand_references(value: Any, references: dict[str, list[Any]]) -> Any:
+    if isinstance(value, dict):
+        return {key: _expand_references(item, references) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    items = []
+    for item in value:
+        if not isinstance(item, str):
+            items.append(_expand_references(item, references))
+        elif item in references:
+            items += references[item]
+        else:
+            items.append(item)
+    return items
 
 
 def _from_text(parse: Callable[[str], T]) -> PlainValidator:

@@ -1,6 +1,5 @@
 """Loading our recipes, the parts that they include, and our patches, with a user's own on top."""
 
-import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import filter as matching
@@ -9,15 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from jaxbuild.formats.catalog.checks import anchor_scripts
-from jaxbuild.formats.catalog.documents import PATCHES, RECIPES, read_toml, validate
+from jaxbuild.formats.catalog.documents import PATCHES, RECIPES, read_any_toml, read_toml, validate
 from jaxbuild.formats.catalog.patches import Patch, PatchFile
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog, KeyPath
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import parse_toml, read_text, suggest
+from jaxbuild.support.text import suggest
 
-_ALIASES = RECIPES / "data" / "aliases.toml"
 NAMED_BY: dict[KeyPath, str] = {("source", "trees"): "version", ("source", "eras"): "name"}
 """The lists that grow when merged, and the key that tells their entries apart."""
 
@@ -28,11 +26,20 @@ def load_catalog(
     """A user's recipe wins for the releases it covers; a user's patch replaces ours by name.
 
     With `keep_going`, a recipe that is not valid blocks only the platform that it says it is for.
+    A file that is not TOML says nothing, so it is always an error.
     """
-    includes = _Includes(recipes[::-1])
-    files = [file for folder in (*reversed(recipes), RECIPES) for file in _recipe_files(folder)]
-    by_name = _load_patches([found for top in (PATCHES, *patches) for found in _patch_folders(top)])
-    loaded, warnings = [], []
+    users_folders = list(reversed(recipes))
+    includes = Includes(users_folders)
+    files = []
+    for folder in (*users_folders, RECIPES):
+        files += _recipe_files(folder)
+    patch_folders = []
+    for folder in (PATCHES, *patches):
+        patch_folders += _patch_folders(folder)
+    by_name = _load_patches(patch_folders)
+
+    loaded = []
+    warnings = []
     unfinished: dict[Platform | None, BadInput] = {}
     for file in files:
         try:
@@ -44,11 +51,12 @@ def load_catalog(
             unfinished.setdefault(platform, error)
             effect = f"{platform} cannot be used" if platform else "it is left out"
             warnings.append(f"{file} is not valid, so {effect}. `jaxbuild list` says why.")
-    warnings += [
-        f"{file} is not used: no recipe of yours includes it, and jaxbuild's own recipes "
-        "include only its own parts. To use it, add it to `include` in a recipe of yours."
-        for file in includes.unused_copies()
-    ]
+    for file in includes.unused_copies():
+        warnings.append(
+            f"{file} is not used: no recipe of yours includes it, and jaxbuild's own recipes "
+            "include only its own parts. To use it, add it to `include` in a recipe of yours."
+        )
+
     catalog = Catalog(
         recipes=tuple(recipe for recipe, _ in loaded),
         patches=by_name,
@@ -57,36 +65,37 @@ def load_catalog(
         warnings=tuple(warnings),
         unfinished=unfinished,
     )
+    platform_names = catalog.platform_names
+    platform_names += [platform.name for platform in unfinished if platform]
     for patch in by_name.values():
-        if not patch.folder.is_relative_to(PATCHES):
-            _check_platforms(patch, [*catalog.platform_names, *(p.name for p in unfinished if p)])
+        if not patch.is_built_in:
+            _check_platforms(patch, platform_names)
     return catalog
 
 
-def _platform_of(recipe: Path, includes: "_Includes", error: BadInput) -> Platform | None:
+def _platform_of(recipe: Path, includes: "Includes", error: BadInput) -> Platform | None:
     """What a recipe that is not valid is for. Raises its `error` if that could be any platform."""
     try:
-        name = _line_value(recipe, "platform")
-        if name is None and _line_value(recipe, "include"):
-            name = includes.merged(recipe)[0].get("platform")
-        return None if name is None else Platform.parse(str(name))
+        table = read_any_toml(recipe)
+        if "platform" not in table and table.get("include"):
+            table, _ = includes.merged(recipe)
+        if "platform" not in table:
+            return None
+        return Platform.parse(str(table["platform"]))
     except (BadInput, ValueError):
         raise error from None
 
 
-def _line_value(file: Path, key: str) -> Any:
-    """The value of a key that is set on one line, even if the rest of the file is not TOML."""
-    line = re.search(rf"^\s*{key}\s*=.*", read_text(file), re.MULTILINE)
-    return parse_toml(line[0])[key] if line else None
-
-
 def _load_patches(folders: Sequence[Path]) -> dict[str, Patch]:
     patches: dict[str, Patch] = {}
-    for patch in map(load_patch, folders):
-        replaced = patches.get(patch.name)
-        patches[patch.name] = patch.replacing(replaced) if replaced else patch
+    for folder in folders:
+        patch = load_patch(folder)
+        if patch.name in patches:
+            patch = patch.replacing(patches[patch.name])
+        patches[patch.name] = patch
     for patch in patches.values():
-        for name in (required.patch for required in patch.spec.requires):
+        for required in patch.spec.requires:
+            name = required.patch
             if name not in patches:
                 raise BadInput(
                     f"{patch.folder / 'patch.toml'}: requires: there is no patch '{name}'.",
@@ -99,8 +108,12 @@ def load_patch(folder: Path) -> Patch:
     folder = folder.resolve()
     path = folder / "patch.toml"
     spec = validate(PatchFile, read_toml(path), path)
-    named = [file for edit in spec.edits for file in edit.own_files]
-    for file in named + ([spec.reproducer.script] if spec.reproducer else []):
+    named: list[str] = []
+    for edit in spec.edits:
+        named += edit.own_files
+    if spec.reproducer:
+        named.append(spec.reproducer.script)
+    for file in named:
         if not (folder / file).is_file():
             present = [p.relative_to(folder).as_posix() for p in folder.rglob("*") if p != path]
             raise BadInput(f"{path} names '{file}', which is not there.", suggest(file, present))
@@ -144,11 +157,13 @@ def _patch_folders(folder: Path) -> list[Path]:
 
 
 def _load_recipe(
-    file: Path, includes: "_Includes", patches: Collection[str]
+    file: Path, includes: "Includes", patches: Collection[str]
 ) -> tuple[Recipe, dict[KeyPath, Path]]:
     data, origins = includes.merged(file)
-    parts = f" (with {', '.join(data['include'])})" if data.get("include") else ""
-    recipe = validate(Recipe, data, f"{file}{parts}")
+    where = str(file)
+    if data.get("include"):
+        where += f" (with {', '.join(data['include'])})"
+    recipe = validate(Recipe, data, where)
     for name in recipe.patches:
         if name not in patches:
             raise BadInput(f"{file}: patches: there is no patch '{name}'.", suggest(name, patches))
@@ -157,73 +172,97 @@ def _load_recipe(
 
 @dataclass(frozen=True)
 class _Written:
+    """A value, and the file that gave it."""
+
     value: Any
     file: Path
 
 
-class _Includes:
+class Includes:
     """Looks for parts in the user's folders and then in ours. Our files include only our own."""
 
     def __init__(self, folders: Sequence[Path]) -> None:
         self._folders = folders
         self._read = cache(_read)  # Most parts are included by every recipe.
-        self._aliases = {
-            RECIPES / f"{k}.toml": v for k, v in read_toml(_ALIASES)["aliases"].items()
-        }
+        self._retired_parts = _read_retired_parts()
         self._used: set[Path] = set()
 
     def merged(self, file: Path) -> tuple[dict[str, Any], dict[KeyPath, Path]]:
         """The recipe's values, and the file that gave each."""
         origins: dict[KeyPath, Path] = {}
 
-        def plain(node: Any, at: KeyPath) -> Any:
+        def unmark(node: Any, at: KeyPath) -> Any:
             if isinstance(node, dict):
-                return {key: plain(value, (*at, key)) for key, value in node.items()}
+                return {key: unmark(value, (*at, key)) for key, value in node.items()}
             if isinstance(node, list):
-                return [plain(entry, (*at, n)) for n, entry in enumerate(node)]
+                return [unmark(entry, (*at, index)) for index, entry in enumerate(node)]
             origins[at] = node.file
             return node.value
 
-        return plain(self._with_parts((file,)), ()), origins
+        values = unmark(self._with_parts((file,)), ())
+        return values, origins
 
     def unused_copies(self) -> Iterator[Path]:
         """A user's files that are named like a part of ours, and that no recipe has included."""
         for folder in self._folders:
             for file in sorted(folder.glob("*/*.toml")):
                 ours = RECIPES / file.relative_to(folder)
-                if file not in self._used and (ours.is_file() or ours in self._aliases):
+                if file not in self._used and self._exists(ours):
                     yield file
 
+    def _exists(self, part: Path) -> bool:
+        return part.is_file() or part in self._retired_parts
+
     def _with_parts(self, chain: tuple[Path, ...]) -> dict[str, Any]:
+        """The last file of `chain` on top of its parts. Each file there includes the next."""
         file = chain[-1]
         self._used.add(file)
-        own = _marked(self._aliases[file], _ALIASES) if file in self._aliases else self._read(file)
+        own = self._retired_parts[file] if file in self._retired_parts else self._read(file)
         merged: dict[str, Any] = {}
         for name in _names(own, "include", file):
             part = self._find(name, chain)
             included = self._with_parts((*chain, part))
-            # Our tests prove our recipe, and not one that is built on it.
-            private = ("include", "without", *(["proof"] if part.is_relative_to(RECIPES) else []))
-            merged = _merge(merged, {k: v for k, v in included.items() if k not in private})
+            not_inherited = ["include", "without"]
+            if part.is_relative_to(RECIPES):
+                # Our tests prove our recipe, and not one that is built on it.
+                not_inherited.append("proof")
+            inherited = {key: value for key, value in included.items() if key not in not_inherited}
+            merged = _merge(merged, inherited)
         for key in _names(own, "without", file):
             merged = _without(merged, key, f"{file}: without")
         return dict(_merge(merged, own))
 
     def _find(self, name: str, chain: tuple[Path, ...]) -> Path:
         """Files in `chain` are passed over, so a user's file can include ours of the same name."""
-        folders = [RECIPES] if chain[-1].is_relative_to(RECIPES) else [*self._folders, RECIPES]
-        paths = (folder / f"{name.removesuffix('.toml')}.toml" for folder in folders)
-        found = [path for path in paths if path.is_file() or path in self._aliases]
-        if fresh := [path for path in found if path not in chain]:
-            return fresh[0]
+        including = chain[-1]
+        folders = [RECIPES] if including.is_relative_to(RECIPES) else [*self._folders, RECIPES]
+        paths = [folder / f"{name.removesuffix('.toml')}.toml" for folder in folders]
+        found = [path for path in paths if self._exists(path)]
+        for path in found:
+            if path not in chain:
+                return path
         if found:
-            circle = " -> ".join(path.name for path in (*chain[chain.index(found[0]) :], found[0]))
+            start = chain.index(found[0])
+            circle = [*chain[start:], found[0]]
+            names = " -> ".join(path.name for path in circle)
             raise BadInput(
-                f"{chain[-1]}: include: '{name}' includes itself.",
-                f"Remove the circular include: {circle}.",
+                f"{including}: include: '{name}' includes itself.",
+                f"Remove the circular include: {names}.",
             )
-        known = [p.relative_to(f).as_posix()[:-5] for f in folders for p in f.rglob("*.toml")]
-        raise BadInput(f"{chain[-1]}: include: there is no '{name}'.", suggest(name, known))
+        known = []
+        for folder in folders:
+            for path in folder.rglob("*.toml"):
+                known.append(path.relative_to(folder).with_suffix("").as_posix())
+        raise BadInput(f"{including}: include: there is no '{name}'.", suggest(name, known))
+
+
+def _read_retired_parts() -> dict[Path, Any]:
+    """The parts that older recipes include and that no longer have a file, by their old paths."""
+    file = RECIPES / "data" / "aliases.toml"
+    parts = {}
+    for name, table in read_toml(file)["aliases"].items():
+        parts[RECIPES / f"{name}.toml"] = _marked(table, file)
+    return parts
 
 
 def _read(file: Path) -> Any:
@@ -234,13 +273,21 @@ def _marked(value: Any, file: Path, at: KeyPath = ()) -> Any:
     """The same tables, with the file beside every value that merging keeps or replaces whole."""
     if isinstance(value, dict) and value:
         return {key: _marked(item, file, (*at, key)) for key, item in value.items()}
-    if at in NAMED_BY and isinstance(value, list) and set(map(type, value)) == {dict}:
+    if at in NAMED_BY and _is_list_of_tables(value):
         return [_Written(entry, file) for entry in value]
     return _Written(value, file)
 
 
+def _is_list_of_tables(value: Any) -> bool:
+    if not isinstance(value, list) or not value:
+        return False
+    return all(isinstance(entry, dict) for entry in value)
+
+
 def _names(table: dict[str, Any], key: str, file: Path) -> list[str]:
-    names = getattr(table[key], "value", None) if key in table else []
+    if key not in table:
+        return []
+    names = table[key].value if isinstance(table[key], _Written) else None
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         example = "parts/jax" if key == "include" else "extra"
         raise BadInput(f"{file}: {key} must be a list.", f'Write: {key} = ["{example}"]')
@@ -250,11 +297,19 @@ def _names(table: dict[str, Any], key: str, file: Path) -> list[str]:
 def _merge(base: Any, top: Any, at: KeyPath = ()) -> Any:
     """Tables merge key by key, and trees and eras entry by entry. Any other value replaces."""
     if isinstance(base, dict) and isinstance(top, dict):
-        return base | {key: _merge(base.get(key), top[key], (*at, key)) for key in top}
+        merged = dict(base)
+        for key, value in top.items():
+            merged[key] = _merge(base.get(key), value, (*at, key))
+        return merged
     if isinstance(base, list) and isinstance(top, list):
-        taken = [entry.value.get(NAMED_BY[at]) for entry in top]
-        return top + [entry for entry in base if entry.value.get(NAMED_BY[at]) not in taken]
-    return base if isinstance(base, dict) and getattr(top, "value", None) == {} else top
+        name_key = NAMED_BY[at]
+        replaced = [entry.value.get(name_key) for entry in top]
+        kept = [entry for entry in base if entry.value.get(name_key) not in replaced]
+        return top + kept
+    is_empty_table = isinstance(top, _Written) and top.value == {}
+    if is_empty_table and isinstance(base, dict):
+        return base
+    return top
 
 
 def _without(table: dict[str, Any], dotted: str, where: str) -> dict[str, Any]:

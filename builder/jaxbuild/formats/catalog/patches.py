@@ -191,26 +191,30 @@ class Patch:
         return any(fnmatchcase(platform.name, pattern) for pattern in self.spec.platforms)
 
     def edits_for(self, target: str, version: Version) -> tuple[Edit, ...]:
-        return tuple(e for e in self.spec.edits if e.target == target and version in e.versions)
+        on_target = [edit for edit in self.spec.edits if edit.target == target]
+        return tuple(edit for edit in on_target if version in edit.versions)
 
     def changes_any(self, versions: Mapping[str, Version]) -> bool:
         return any(self.edits_for(name, version) for name, version in versions.items())
 
     def required_patches(self, versions: Mapping[str, Version]) -> list[RequiredPatch]:
         """What the patch requires when it is applied to these wheels."""
-        return [
-            required
-            for required in (self.spec.requires if self.changes_any(versions) else ())
-            if required.target in versions and versions[required.target] in required.versions
-        ]
+        if not self.changes_any(versions):
+            return []
+        found = []
+        for required in self.spec.requires:
+            if required.target in versions and versions[required.target] in required.versions:
+                found.append(required)
+        return found
 
     def lacks(
         self, others: Collection["Patch"], versions: Mapping[str, Version]
     ) -> RequiredPatch | None:
         """The first patch that it requires on these wheels, and that none of `others` supplies."""
         for required in self.required_patches(versions):
-            named = (other for other in others if other.name == required.patch)
-            if not any(p.edits_for(required.target, versions[required.target]) for p in named):
+            version = versions[required.target]
+            named = [other for other in others if other.name == required.patch]
+            if not any(other.edits_for(required.target, version) for other in named):
                 return required
         return None
 
@@ -227,16 +231,15 @@ class Patch:
             text = data.decode(encoding_of(data))
         except UnicodeDecodeError:
             return data
-        return data if _NOT_TEXT.search(text) else text.replace("\r\n", "\n").encode()
+        if _NOT_TEXT.search(text):
+            return data
+        return text.replace("\r\n", "\n").encode()
 
     def fingerprint(self, target: str, version: Version) -> list[object]:
         """All that the patch contributes to one wheel's bytes, as JSON data."""
-        edits = [
-            [
-                edit.written,
-                [hashlib.sha256(self.read(file)).hexdigest() for file in edit.own_files],
-            ]
-            for edit in self.edits_for(target, version)
-        ]
+        edits = []
+        for edit in self.edits_for(target, version):
+            digests = [hashlib.sha256(self.read(file)).hexdigest() for file in edit.own_files]
+            edits.append([edit.written, digests])
         about = [self.name, self.spec.summary, self.spec.upstream, self.spec.license]
         return [*about, edits, *self.places]

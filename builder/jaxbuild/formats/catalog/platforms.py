@@ -34,11 +34,14 @@ class Platform:
         spelled = re.sub(r"x86[-_]64", "x64", text.strip().lower())
         spelled = re.sub(r"\b(?:cuda|cu)[-_]?(\d+)$", r"cuda\1", spelled.replace("_", "-"))
         system, *words = spelled.split("-")
-        arch = _ARCHITECTURES[words.pop(0)] if words and words[0] in _ARCHITECTURES else "x86_64"
+        arch = "x86_64"
+        if words and words[0] in _ARCHITECTURES:
+            arch = _ARCHITECTURES[words.pop(0)]
         plain = all(re.fullmatch("[a-z0-9]+", word) for word in words)
         if system not in _SYSTEMS or len(words) not in (1, 2) or not plain:
             raise ValueError(f"'{text}' is not of the form <os>[-<arch>][-<variant>]-<accelerator>")
-        return cls(_SYSTEMS[system], arch, words[0] if len(words) == 2 else None, words[-1])
+        variant = words[0] if len(words) == 2 else None
+        return cls(_SYSTEMS[system], arch, variant, accelerator=words[-1])
 
     @classmethod
     def cpu_of(cls, host: Host) -> Self:
@@ -46,18 +49,24 @@ class Platform:
 
     @property
     def name(self) -> str:
+        words = [self.os]
         if self.os == "mac":
-            arch: str | None = self.machine
-        else:
-            arch = None if self.arch == "x86_64" else self.arch
-        return "-".join(word for word in (self.os, arch, self.variant, self.accelerator) if word)
+            words.append(self.machine)
+        elif self.arch != "x86_64":
+            words.append(self.arch)
+        if self.variant:
+            words.append(self.variant)
+        words.append(self.accelerator)
+        return "-".join(words)
 
     @property
     def machine(self) -> str:
         """The architecture as this system's wheel tags spell it."""
         if self.os == "win":
             return {"x86_64": "amd64", "aarch64": "arm64"}.get(self.arch, self.arch)
-        return "arm64" if (self.os, self.arch) == ("mac", "aarch64") else self.arch
+        if self.os == "mac" and self.arch == "aarch64":
+            return "arm64"
+        return self.arch
 
     @property
     def sys_platform(self) -> str:

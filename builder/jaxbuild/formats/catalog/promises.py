@@ -91,8 +91,11 @@ class GpuNames(Model):
         return self
 
     def name_of(self, text: str) -> str | None:
-        matches = ((form.fullmatch(text.lower()), name) for form, name in self.spellings.items())
-        return next((match.expand(name) for match, name in matches if match), None)
+        for form, name in self.spellings.items():
+            match = form.fullmatch(text.lower())
+            if match:
+                return match.expand(name)
+        return None
 
 
 class Promises(Model):
@@ -127,8 +130,11 @@ class Promises(Model):
 
     def waiving(self, *, gpus: bool, cpu: bool) -> Self:
         """Without what is promised of upstream's binaries, where a build chose for itself."""
-        waived: dict[str, object] = {"gpu_architectures": ()} if gpus else {}
-        waived |= {"cpu_features": None} if cpu else {}
+        waived: dict[str, object] = {}
+        if gpus:
+            waived["gpu_architectures"] = ()
+        if cpu:
+            waived["cpu_features"] = None
         wheels = {name: promise.model_copy(update=waived) for name, promise in self.wheels.items()}
         return self.model_copy(update={"wheels": wheels})
 
@@ -136,18 +142,28 @@ class Promises(Model):
         return [p for p in self.wheels.values() if p.is_made_of(project, version)]
 
     def runs_on(self, code: str, gpu: str) -> bool:
-        built, wanted = _number(code), _number(gpu)
-        embedded = built != wanted and not {code, gpu}.isdisjoint(self.embedded_gpus)
-        return code == gpu or any(
-            re.fullmatch(kind.names.sub(kind.runs_on, code), gpu)
-            for kind in self._kinds_of(code)
-            if built <= wanted and (kind.portable or not embedded)
-        )
+        if code == gpu:
+            return True
+        if _number(code) > _number(gpu):
+            return False
+        involves_embedded_gpu = code in self.embedded_gpus or gpu in self.embedded_gpus
+        must_be_portable = involves_embedded_gpu and _number(code) != _number(gpu)
+        for kind in self._kinds_of(code):
+            if must_be_portable and not kind.portable:
+                continue
+            gpus_that_run_it = kind.names.sub(kind.runs_on, code)
+            if re.fullmatch(gpus_that_run_it, gpu):
+                return True
+        return False
 
     def in_order(self, architectures: Iterable[str]) -> list[str]:
         """The oldest first, and machine code before portable code."""
-        portable = {a: any(kind.portable for kind in self._kinds_of(a)) for a in architectures}
-        return sorted(portable, key=lambda name: (portable[name], _number(name), name))
+
+        def position(name: str) -> tuple[bool, int, str]:
+            is_portable = any(kind.portable for kind in self._kinds_of(name))
+            return is_portable, _number(name), name
+
+        return sorted(set(architectures), key=position)
 
     def _kinds_of(self, code: str) -> list[GpuCode]:
         return [kind for kind in self.gpu_code.values() if kind.names.fullmatch(code)]

@@ -1,6 +1,7 @@
 """Ranges of releases."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
@@ -41,11 +42,10 @@ class VersionRange:
     def parse(cls, value: object) -> Self:
         """It also reads the form in which it is printed and saved, with `or` in it."""
         texts: Any = value.split(" or ") if isinstance(value, str) else value
-        try:
-            if isinstance(texts, list) and texts and all(isinstance(text, str) for text in texts):
+        is_list_of_texts = isinstance(texts, list) and all(isinstance(text, str) for text in texts)
+        if is_list_of_texts and texts:
+            with suppress(InvalidSpecifier):
                 return cls(tuple(map(_specifiers, texts)))
-        except InvalidSpecifier:
-            pass
         raise ValueError(
             f'{value!r} is not a range; write it as ">=0.4.13,<0.5", "==0.7.2", "*" '
             "or a list of those"
@@ -54,20 +54,26 @@ class VersionRange:
     @property
     def is_endless(self) -> bool:
         """Whether it has no upper limit, and so holds releases that are yet to come."""
-        return any(
-            all(specifier.operator in (">", ">=", "!=") for specifier in specifiers)
-            for specifiers in self.alternatives
-        )
+        for specifiers in self.alternatives:
+            if all(specifier.operator in (">", ">=", "!=") for specifier in specifiers):
+                return True
+        return False
 
     def __contains__(self, version: Version) -> bool:
         release = release_of(version)
         return any(release in specifiers for specifiers in self.alternatives)
 
     def __str__(self) -> str:
-        return " or ".join(
-            ",".join(sorted(map(str, specifiers), key=lambda text: not text.startswith(">"))) or "*"
-            for specifiers in self.alternatives
-        )
+        return " or ".join(_lower_bound_first(specifiers) for specifiers in self.alternatives)
+
+
+def _lower_bound_first(specifiers: SpecifierSet) -> str:
+    texts = [str(specifier) for specifier in specifiers]
+    if not texts:
+        return "*"
+    lower = [text for text in texts if text.startswith(">")]
+    others = [text for text in texts if not text.startswith(">")]
+    return ",".join(lower + others)
 
 
 def is_possible(*bounds: SpecifierSet) -> bool:
@@ -76,7 +82,8 @@ def is_possible(*bounds: SpecifierSet) -> bool:
 
 def implies(tight: SpecifierSet, loose: SpecifierSet) -> bool:
     # packaging cannot compare `===` bounds. For a valid version, `==` admits the same release.
-    first, second = (SpecifierSet(str(b).replace("===", "=="), True) for b in (tight, loose))
+    first = SpecifierSet(str(tight).replace("===", "=="), prereleases=True)
+    second = SpecifierSet(str(loose).replace("===", "=="), prereleases=True)
     return first.is_subset(second)
 
 
@@ -84,6 +91,7 @@ def simplified(bound: SpecifierSet) -> SpecifierSet:
     """The same bound, less each part that the others imply."""
     parts = sorted(map(str, bound))
     for part in list(parts):
-        if implies(SpecifierSet(",".join(p for p in parts if p != part)), SpecifierSet(part)):
+        others = [other for other in parts if other != part]
+        if implies(SpecifierSet(",".join(others)), SpecifierSet(part)):
             parts.remove(part)
     return SpecifierSet(",".join(parts))

@@ -104,7 +104,9 @@ class WheelRule(Model):
         if not self.prebuilt:
             return self
         # Repacking also gives METADATA the local version that only the file's name may have.
-        return self.model_copy(update={**dict(self.prebuilt), "route": "repack"})
+        update = dict(self.prebuilt)
+        update["route"] = "repack"
+        return self.model_copy(update=update)
 
 
 class Proof(Model):
@@ -169,7 +171,10 @@ class Recipe(DocumentWithLists):
     @property
     def core_wheels(self) -> list[str]:
         """The wheels that every platform of the project needs, such as jax and jaxlib."""
-        return [name for name in self.core if name in self.wheels] or list(self.wheels)[:2]
+        named = [name for name in self.core if name in self.wheels]
+        if named:
+            return named
+        return list(self.wheels)[:2]
 
     def converts(self, name: str) -> bool:
         """Whether this wheel is made from conda-forge's packages."""
@@ -177,10 +182,12 @@ class Recipe(DocumentWithLists):
 
     def builds_always(self, name: str) -> bool:
         """Whether this wheel comes from source whatever the user's options are."""
-        if route := self.wheels[name].route:
+        route = self.wheels[name].route
+        if route:
             return route == "source"
-        built = self.source.wheels.get(name) if self.source else None
-        return bool(built and not built.published)
+        if not self.source or name not in self.source.wheels:
+            return False
+        return not self.source.wheels[name].published
 
     def prebuilt_advice(self, release: Version | None) -> str:
         """The command that needs no compiler: for this release, or else for the newest one."""
@@ -196,23 +203,26 @@ class Recipe(DocumentWithLists):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if next(iter(self.wheels)) != self.project:
+        first = next(iter(self.wheels))
+        if first != self.project:
             raise ValueError(f"the first of 'wheels' must be the project, '{self.project}'")
         earlier: list[str] = []
         for name, rule in self.wheels.items():
-            for other in filter(None, (rule.follows, rule.matches, rule.accepts)):
-                if other not in earlier:
+            for other in (rule.follows, rule.matches, rule.accepts):
+                if other and other not in earlier:
                     raise ValueError(
                         f"wheels.{name}: '{other}' is not an earlier wheel. "
                         + suggest(other, earlier)
                     )
             if rule.follows and not rule.matches and self.builds_always(rule.follows):
                 raise ValueError(f"wheels.{name}: '{rule.follows}' is not built yet; use 'matches'")
-            if rule.route == "source" and not (self.source and name in self.source.wheels):
+            can_compile = self.source is not None and name in self.source.wheels
+            if rule.route == "source" and not can_compile:
                 raise ValueError(
                     f"wheels.{name}: its route is 'source', and it is not under source.wheels"
                 )
-            if rule.route == "conda" and not (self.conda and self.platform.os != "win"):
+            can_convert = self.conda is not None and self.platform.os != "win"
+            if rule.route == "conda" and not can_convert:
                 raise ValueError(
                     f"wheels.{name}: the route 'conda' needs a [conda] table, and is for Linux and "
                     "macOS. parts/conda has such a table"

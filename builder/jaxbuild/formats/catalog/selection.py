@@ -58,16 +58,15 @@ class Catalog:
         return [recipe for recipe in self.recipes if recipe.platform == platform]
 
     def recipe_for(self, platform: Platform, release: Version) -> Recipe | None:
-        return next((r for r in self.recipes_for(platform) if release in r.releases), None)
+        for recipe in self.recipes_for(platform):
+            if release in recipe.releases:
+                return recipe
+        return None
 
     def with_prebuilt(self, platform: Platform) -> Self:
         """This catalog, with a third party's builds in the platform's recipes that name some."""
-        offering = [r for r in self.recipes if any(rule.prebuilt for rule in r.wheels.values())]
-        chosen = [
-            r.model_copy(update={"wheels": {n: w.as_prebuilt() for n, w in r.wheels.items()}})
-            for r in offering
-            if r.platform == platform
-        ]
+        offering = [recipe for recipe in self.recipes if _offers_prebuilt(recipe)]
+        chosen = [_as_prebuilt(recipe) for recipe in offering if recipe.platform == platform]
         if not chosen:
             others = " and ".join(sorted({recipe.platform.name for recipe in offering}))
             raise BadInput(
@@ -83,15 +82,20 @@ class Catalog:
         """The recipe that a build of these wheels would use, if they tell their release."""
         for recipe in self.recipes_for(platform):
             release = release_in(versions, recipe)
-            if release in recipe.releases if release else recipe.wheels.keys() & versions.keys():
+            if release:
+                fits = release in recipe.releases
+            else:
+                fits = any(name in versions for name in recipe.wheels)
+            if fits:
                 return recipe
         return None
 
     def nearest_recipe(self, platform: Platform, versions: Mapping[str, Version]) -> Recipe:
         """The recipe to check these wheels against, even if no recipe covers their release."""
-        return self.recipe_for_wheels(platform, versions) or min(
-            self.recipes_for(platform), key=lambda recipe: _misfit(recipe, versions)
-        )
+        covering = self.recipe_for_wheels(platform, versions)
+        if covering:
+            return covering
+        return min(self.recipes_for(platform), key=lambda recipe: _misfit(recipe, versions))
 
     def patch(self, name: str) -> Patch:
         if name not in self.patches:
@@ -114,21 +118,35 @@ class Catalog:
 
         A wheel for a system that has no recipe gets the patches that are for every platform.
         """
-        on_each = [
-            self._patches_on(platform, self.recipe_for_wheels(platform, {name: version}))
-            for platform in platforms
-        ] or [self._patches_on(None, None)]
-        shared = (patch for patch in on_each[0] if all(patch in others for others in on_each))
+        on_each = []
+        for platform in platforms:
+            recipe = self.recipe_for_wheels(platform, {name: version})
+            on_each.append(self._patches_on(platform, recipe))
+        if not on_each:
+            on_each.append(self._patches_on(None, None))
+        shared = on_each[0]
+        for others in on_each[1:]:
+            shared = [patch for patch in shared if patch in others]
         return [patch for patch in shared if patch.edits_for(name, version)]
 
     def _patches_on(self, platform: Platform | None, recipe: Recipe | None) -> list[Patch]:
         """The one rule for which patches apply: those for the platform, and those listed."""
-        return [
-            patch
-            for patch in self.patches.values()
-            if (patch.is_for(platform) if platform else "*" in patch.spec.platforms)
-            or (recipe and patch.name in recipe.patches)
-        ]
+        found = []
+        for patch in self.patches.values():
+            is_for_platform = patch.is_for(platform) if platform else "*" in patch.spec.platforms
+            is_listed = recipe is not None and patch.name in recipe.patches
+            if is_for_platform or is_listed:
+                found.append(patch)
+        return found
+
+
+def _offers_prebuilt(recipe: Recipe) -> bool:
+    return any(rule.prebuilt for rule in recipe.wheels.values())
+
+
+def _as_prebuilt(recipe: Recipe) -> Recipe:
+    wheels = {name: rule.as_prebuilt() for name, rule in recipe.wheels.items()}
+    return recipe.model_copy(update={"wheels": wheels})
 
 
 def refuse_incomplete(
@@ -136,32 +154,34 @@ def refuse_incomplete(
 ) -> None:
     """Refuse to apply `patches` to these wheels if one of them lacks a patch that it requires."""
     for patch in patches:
-        if required := patch.lacks(patches, versions):
-            name, target, version = required.patch, required.target, versions[required.target]
-            if name in skipped:
-                cause, remedy = "is skipped", f"Remove --skip-patch {name}"
-            else:
-                cause = "does not cover that version on this platform"
-                remedy = f"Widen `versions` or `platforms` in the patch.toml of {name}"
-            raise BadInput(
-                f"On {target} {version}, the patch {patch.name} requires {name}, which {cause}.",
-                f"{remedy}, or leave out both with --skip-patch {patch.name}.",
-            )
+        required = patch.lacks(patches, versions)
+        if not required:
+            continue
+        name = required.patch
+        wheel = f"{required.target} {versions[required.target]}"
+        if name in skipped:
+            cause = "is skipped"
+            remedy = f"Remove --skip-patch {name}"
+        else:
+            cause = "does not cover that version on this platform"
+            remedy = f"Widen `versions` or `platforms` in the patch.toml of {name}"
+        raise BadInput(
+            f"On {wheel}, the patch {patch.name} requires {name}, which {cause}.",
+            f"{remedy}, or leave out both with --skip-patch {patch.name}.",
+        )
 
 
 def dependents_of(
     name: str, patches: Collection[Patch], versions: Mapping[str, Version]
 ) -> set[str]:
     """The patches that cannot be applied to these wheels without this one, however indirectly."""
-    found = {name}
-    while more := {
-        patch.name
-        for patch in patches
-        if patch.name not in found
-        and any(required.patch in found for required in patch.required_patches(versions))
-    }:
-        found |= more
-    return found - {name}
+    found = [name]
+    for needed in found:  # It grows meanwhile.
+        for patch in patches:
+            required_names = [required.patch for required in patch.required_patches(versions)]
+            if needed in required_names and patch.name not in found:
+                found.append(patch.name)
+    return set(found) - {name}
 
 
 def _misfit(recipe: Recipe, versions: Mapping[str, Version]) -> tuple[int, bool, int, bool]:
@@ -178,7 +198,10 @@ def recognize(
     versions: Mapping[str, Version], platforms: Collection[Platform], catalog: Catalog
 ) -> Recipe:
     """The recipe of one of `platforms` that accounts for most of these projects."""
-    known_platforms = dict.fromkeys(r.platform for r in catalog.recipes if r.platform in platforms)
+    known_platforms = []
+    for recipe in catalog.recipes:
+        if recipe.platform in platforms and recipe.platform not in known_platforms:
+            known_platforms.append(recipe.platform)
     recipes = [catalog.nearest_recipe(platform, versions) for platform in known_platforms]
 
     def misfit(recipe: Recipe) -> tuple[object, ...]:
@@ -186,28 +209,32 @@ def recognize(
         return (*_misfit(recipe, versions), not covered)
 
     best = min(recipes, key=misfit, default=None)
-    if not best or not best.wheels.keys() & versions.keys():
-        for error in catalog.unfinished.values():  # That may be the recipe for these wheels.
-            raise error
-        known = sorted({recipe.project for recipe in recipes or catalog.recipes})
-        raise BadInput(
-            f"None of these wheels belongs to a recipe for {' or '.join(known)} on this platform."
-            if best
-            else "There is no recipe for the platform of these wheels.",
-            "`jaxbuild list` shows the recipes, and --recipes adds your own.",
-        )
-    return best
+    if best and any(name in versions for name in best.wheels):
+        return best
+    for error in catalog.unfinished.values():  # That may be the recipe for these wheels.
+        raise error
+    remedy = "`jaxbuild list` shows the recipes, and --recipes adds your own."
+    if not recipes:
+        raise BadInput("There is no recipe for the platform of these wheels.", remedy)
+    projects = " or ".join(sorted({recipe.project for recipe in recipes}))
+    raise BadInput(
+        f"None of these wheels belongs to a recipe for {projects} on this platform.", remedy
+    )
 
 
 def release_in(versions: Mapping[str, Version], recipe: Recipe) -> Version | None:
     """The project's version, or else that of a wheel which is numbered like it."""
     alike = recipe.core_wheels
     for name, rule in recipe.wheels.items():
-        alike += [name] if rule.matches in alike else []
-    found = next((name for name in alike if name in versions), None)
-    if found == recipe.project:
-        return Version(versions[found].public)
-    return release_of(versions[found]) if found else None
+        if rule.matches in alike:
+            alike.append(name)
+    for name in alike:
+        if name not in versions:
+            continue
+        if name == recipe.project:
+            return Version(versions[name].public)
+        return release_of(versions[name])
+    return None
 
 
 def patches_to_try(
@@ -218,7 +245,8 @@ def patches_to_try(
     catalog: Catalog,
 ) -> list[Patch]:
     """The patches that these wheels carry, and those that a build of them would apply."""
-    rules = recipe.checks.rules_for(recipe.platform, release)
-    unneeded = {name for rule in rules for name in rule.unneeded_patches}
-    fitting = {patch.name for patch in catalog.patches_for(recipe) if patch.changes_any(versions)}
-    return [p for p in catalog.patches.values() if p.name in {*carried, *(fitting - unneeded)}]
+    names = {patch.name for patch in catalog.patches_for(recipe) if patch.changes_any(versions)}
+    for rule in recipe.checks.rules_for(recipe.platform, release):
+        names.difference_update(rule.unneeded_patches)
+    names.update(carried)
+    return [patch for patch in catalog.patches.values() if patch.name in names]

@@ -95,10 +95,15 @@ class HostRequirements(Model):
     @property
     def placeholders(self) -> frozenset[str]:
         """The names that a machine which meets these needs gives values for."""
+        names = {"jobs"}
         kits = {"msvc": self.msvc, "cuda": self.cuda, "cudnn": self.cudnn}
-        names = {name + end for name in kits if kits[name] for end in ("", "_version")}
+        for name, versions in kits.items():
+            if versions:
+                names |= {name, f"{name}_version"}
         names |= {name for name, tool in self.tools.items() if tool.required}
-        return frozenset({"jobs", *names, *(["msys2"] if self.msys2 else [])})
+        if self.msys2:
+            names.add("msys2")
+        return frozenset(names)
 
     def on_top_of(self, base: Self) -> Self:
         """Tools and MSYS2's programs add up. Any other key that is set here wins."""
@@ -134,9 +139,12 @@ class Origin(Model):
 
     @model_validator(mode="after")
     def _is_pinned(self) -> Self:
-        archive = self.url or self.file
-        by_commit = self.git and self.commit and not archive and not self.sha256
-        if not by_commit and not (archive and self.sha256 and not self.git and not self.commit):
+        is_archive = bool(self.url or self.file)
+        if is_archive:
+            is_pinned = self.sha256 and not self.git and not self.commit
+        else:
+            is_pinned = self.git and self.commit and not self.sha256
+        if not is_pinned:
             raise ValueError("give 'git' and a whole 'commit', or 'url' (or 'file') and 'sha256'")
         return self
 
@@ -330,9 +338,11 @@ class Source(Model):
     @classmethod
     def _share_arguments(cls, eras: tuple[Era, ...]) -> tuple[Era, ...]:
         named = {era.name: era for era in eras}
-        return tuple(
-            era.model_copy(update={"arguments": _all_arguments(era, named)}) for era in eras
-        )
+        complete = []
+        for era in eras:
+            arguments = _all_arguments(era, named)
+            complete.append(era.model_copy(update={"arguments": arguments}))
+        return tuple(complete)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -341,14 +351,23 @@ class Source(Model):
         return self
 
     def tree_for(self, version: Version) -> SourceTree | None:
-        return next((tree for tree in self.trees if tree.version == version), None)
+        for tree in self.trees:
+            if tree.version == version:
+                return tree
+        return None
 
     def era_for(self, version: Version) -> Era | None:
-        return next((era for era in self.eras if version in era.versions), None)
+        for era in self.eras:
+            if version in era.versions:
+                return era
+        return None
 
     def packages_for(self, version: Version) -> list[str]:
-        fitting = (r for r in self.requires if r.versions is None or version in r.versions)
-        return [package for requires in fitting for package in requires.packages]
+        packages: list[str] = []
+        for entry in self.requires:
+            if entry.versions is None or version in entry.versions:
+                packages += entry.packages
+        return packages
 
     def buildable(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.wheels]
