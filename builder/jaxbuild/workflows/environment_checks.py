@@ -20,7 +20,7 @@ from jaxbuild.target.devices import CannotRun, enclosure_for
 from jaxbuild.tools.known_failures import bounds_of
 
 
-def diagnosed(
+def diagnose_environment(
     existing: InstalledEnvironment,
     plan: WheelSet,
     checks: Sequence[Check],

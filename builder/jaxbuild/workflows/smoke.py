@@ -34,7 +34,7 @@ from jaxbuild.support.host import Python
 from jaxbuild.support.text import quote
 from jaxbuild.tools.context import Context
 from jaxbuild.workflows.dependencies import pins_of
-from jaxbuild.workflows.environment_checks import diagnosed
+from jaxbuild.workflows.environment_checks import diagnose_environment
 from jaxbuild.workflows.loose_wheels import companions, platforms_for, python_for, read_wheel
 from jaxbuild.workflows.set_checks import check_set, record_failures
 from jaxbuild.workflows.stock_values import expected_values
@@ -165,7 +165,9 @@ class Smoker:
         carried = patches_of(records)
         wheel_set = self._loose_set(recipe, versions, carried, python, ())
         checks = check_set(wheel_set, self.context, existing)
-        problems, checks = diagnosed(existing, wheel_set, checks, self.catalog, self.context.host)
+        problems, checks = diagnose_environment(
+            existing, wheel_set, checks, self.catalog, self.context.host
+        )
         found = ", ".join(f"{name} {version}" for name, version in versions.items())
         notes = [f"{existing.interpreter} has {found}.", *_notes_on_unknown(carried, wheel_set)]
         return _report_of(wheel_set, records, checks, notes), problems
