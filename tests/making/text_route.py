@@ -25,12 +25,12 @@ class TextRoute(ReproducibleRoute):
     def steps(self, outline, names):
         return TextSteps(module="__init__.py")
 
-    def plan(self, order, steps, outline, fetcher):
-        pins = {pin.file: pin for pin in outline.recipe.wheels[order.name].files}
-        text = Artifact.pinned(pins[f"{order.version}.txt"])
-        version = labelled(order.version, outline.revision, text.sha256)
-        file = f"{order.name}-{version}-py3-none-any.whl"
-        return PlannedWheel(order.name, version, file, "text", (text,), steps=steps)
+    def plan(self, wheel, steps, outline, fetcher):
+        pins = {pin.file: pin for pin in outline.recipe.wheels[wheel.name].files}
+        text = Artifact.pinned(pins[f"{wheel.version}.txt"])
+        version = labelled(wheel.version, outline.revision, text.sha256)
+        file = f"{wheel.name}-{version}-py3-none-any.whl"
+        return PlannedWheel(wheel.name, version, file, "text", (text,), steps=steps)
 
     def prerequisites(self, steps, platform, source, cache):
         return [Prerequisite("ink", self.ink, f"for {steps.module}", "Refill it.")]

@@ -32,6 +32,9 @@ class Steps(Model):
         """Further fields of the wheel's record in the report."""
         return {}
 
+    def refuse_outdated(self, plan: "Plan") -> None:
+        """Stop before anything is downloaded, if saved steps would now give other wheels."""
+
 
 @dataclass(frozen=True)
 class PlannedWheel:
@@ -70,16 +73,14 @@ class Plan:
 
 def describe(plan: Plan) -> Report:
     """What a dry run prints: no checks, and no hashes of outputs."""
-    wheels = [
-        describe_wheel(wheel).model_copy(
-            update={
-                "closed": plan.recipe.wheels[wheel.name].closed,
-                "third_party": wheel.third_party,
-                **wheel.steps.describe(plan),
-            }
-        )
-        for wheel in plan.wheels
-    ]
+    wheels = []
+    for wheel in plan.wheels:
+        details = {
+            "closed": plan.recipe.wheels[wheel.name].closed,
+            "third_party": wheel.third_party,
+            **wheel.steps.describe(plan),
+        }
+        wheels.append(describe_wheel(wheel).model_copy(update=details))
     versions = {wheel.name: Version(wheel.version.public) for wheel in plan.wheels}
     return Report(
         platform=plan.recipe.platform.name,
@@ -109,10 +110,10 @@ def describe_wheel(wheel: PlannedWheel, sha256: str | None = None) -> WheelRecor
 
 
 def _describe_input(artifact: Artifact) -> InputRecord:
-    url = next((public_url(url) for url in artifact.urls if url.startswith("http")), None)
+    urls = [url for url in artifact.urls if url.startswith("http")]
     return InputRecord(
         file=artifact.file,
         sha256=artifact.sha256,
-        url=url,
+        url=public_url(urls[0]) if urls else None,
         hashed_on_first_use=artifact.hashed_on_first_use,
     )

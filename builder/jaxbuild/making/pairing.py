@@ -26,12 +26,17 @@ class Gap(Exception):
 
 @dataclass(frozen=True)
 class Chosen:
+    """One wheel of a set, before a route has planned it."""
+
     name: str
     version: Version
     artifact: Artifact | None
     """None if a route makes the wheel from something other than a published file."""
     unmet_pin: SpecifierSet | None = None
     """What the followed wheel asks for, where the recipe overrides that."""
+    patches: tuple[Patch, ...] = ()
+    """Those that edit this wheel, however it is made. The planner fills in this and the next."""
+    relabelled_peers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""From a resolution to a plan, by the cheapest route that carries each wheel's patches."""
+"""From a request to a plan, by the cheapest route that carries each wheel's patches."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -14,9 +14,14 @@ from jaxbuild.formats.plan import Plan, PlannedWheel
 from jaxbuild.formats.request import Request
 from jaxbuild.making.candidates import Candidates
 from jaxbuild.making.pairing import Chosen
-from jaxbuild.making.registry import ROUTES, assign_routes, by_route, route_named
-from jaxbuild.making.releases import Resolution, Resolver
-from jaxbuild.making.route import Order, Outline
+from jaxbuild.making.registry import assign_routes, by_route, route_named, route_notes
+from jaxbuild.making.releases import Resolver
+from jaxbuild.making.route import Outline
+from jaxbuild.making.source.source_plan import (
+    read_source_folder,
+    wheels_to_build,
+    with_built_promises,
+)
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host, Python
 from jaxbuild.tools.cache import Cache
@@ -29,24 +34,30 @@ def plan_for(
 ) -> Plan:
     if request.prebuilt:
         catalog = catalog.with_prebuilt(request.platform)
-    request = prepared(request, catalog, cache)
-    found = resolver_for(request, catalog, fetcher, cache, host).resolve()
-    recipe, overridden = found.recipe, [w for w in found.wheels if w.unmet_pin is not None]
-    outline = replace(
-        outline_of(request, catalog, recipe, found.release, found.python),
-        patches=(*found.patches, *(_override(recipe, wheel) for wheel in overridden)),
-        versions={wheel.name: wheel.version for wheel in found.wheels},
-    )
+    request = read_source_folder(request, catalog, cache)
+    resolver = resolver_for(request, catalog, fetcher, cache, host)
+    outline, notes = resolver.resolve()
+    assert outline.release
+    release, recipe = outline.release, outline.recipe
+    requirements = _read_requirements(outline, resolver.candidates)
+    for wheel in outline.wheels:
+        if wheel.unmet_pin is not None:
+            outline = replace(outline, patches=(*outline.patches, _override_patch(recipe, wheel)))
+            notes.append(_override_note(recipe, wheel))
     refuse_incomplete(outline.patches, outline.versions, request.patches.skipped)
     if request.prebuilt:
         _refuse_compiling(outline)
-    wheels = _plan_wheels(outline, found, fetcher)
-    notes = [*found.notes, *(_override_note(recipe, wheel) for wheel in overridden)]
-    for name, route in ROUTES.items():
-        notes += route.notes(outline, [wheel.name for wheel in wheels if wheel.route == name])
-    skipped = request.patches.left_out(recipe, catalog)
-    recipe, options = amended(recipe, wheels), request.source
-    return Plan(recipe, found.release, found.python, wheels, tuple(notes), skipped, options)
+    wheels = _plan_wheels(outline, requirements, fetcher)
+    notes += route_notes(outline, {wheel.name: wheel.route for wheel in wheels})
+    return Plan(
+        recipe=with_built_promises(recipe, wheels),
+        release=release,
+        python=outline.python,
+        wheels=wheels,
+        notes=tuple(notes),
+        skipped=request.patches.left_out(recipe, catalog),
+        source=request.source,
+    )
 
 
 def resolver_for(
@@ -54,7 +65,9 @@ def resolver_for(
 ) -> Resolver:
     def made(recipe: Recipe, name: str, python: Python | None) -> Collection[Version] | None:
         route = "source" if recipe.builds_always(name) else recipe.wheels[name].route
-        return route_named(route).versions(recipe, name, python, fetcher) if route else None
+        if not route:
+            return None
+        return route_named(route).versions(recipe, name, python, fetcher)
 
     candidates = Candidates(fetcher, cache, made, request.nightly_index, request.pins)
     recipes = (_as_requested(recipe, request, host) for recipe in catalog.recipes)
@@ -66,70 +79,68 @@ def _as_requested(recipe: Recipe, request: Request, host: Host) -> Recipe:
     if not (recipe.conda and recipe.source and recipe.platform == request.platform):
         return recipe
     routes = assign_routes(Outline(recipe, None, host.python, (), 0, request.source))
-    wheels = {
-        name: rule.model_copy(update={"route": None}) if routes.get(name) == "source" else rule
-        for name, rule in recipe.wheels.items()
-    }
+    wheels = dict(recipe.wheels)
+    for name, route in routes.items():
+        if route == "source":
+            wheels[name] = wheels[name].model_copy(update={"route": None})
     return recipe.model_copy(update={"wheels": wheels})
 
 
-def prepared(request: Request, catalog: Catalog, cache: Cache) -> Request:
-    for route in ROUTES.values():
-        request = route.prepare(request, catalog, cache)
-    return request
+def _read_requirements(outline: Outline, candidates: Candidates) -> dict[str, tuple[str, ...]]:
+    """By wheel. They are read only if a wheel has a label, which its peers may pin."""
+    rules = outline.recipe.wheels
+    if not any(wheel.version.local and not rules[wheel.name].closed for wheel in outline.wheels):
+        return {}
+    return {w.name: candidates.requirements(w.artifact) for w in outline.wheels if w.artifact}
 
 
-def outline_of(
-    request: Request, catalog: Catalog, recipe: Recipe, release: Version | None, python: Python
-) -> Outline:
-    revision = catalog.revision if request.revision is None else request.revision
-    patches = request.patches.applied(recipe, catalog)
-    return Outline(recipe, release, python, patches, revision, request.source)
-
-
-def amended(recipe: Recipe, wheels: Sequence[PlannedWheel]) -> Recipe:
-    for wheel in wheels:
-        recipe = route_named(wheel.route).amend(recipe, wheel.steps)
-    return recipe
-
-
-def _plan_wheels(outline: Outline, found: Resolution, fetcher: Fetcher) -> tuple[PlannedWheel, ...]:
-    assigned = assign_routes(outline)
-    own = {
-        name: tuple(patch for patch in outline.patches if patch.edits_for(name, version))
-        for name, version in outline.versions.items()
-    }
-    changed = {name for name in own if own[name] or assigned.get(name, "pin") != "pin"}
-    peers = stale_pins(found.requirements, changed)
-    orders = {
-        w.name: Order(w.name, w.version, w.artifact, own[w.name], peers.get(w.name, ()))
-        for w in found.wheels
-    }
-    routes = {name: assigned.get(name) or _cheapest(order) for name, order in orders.items()}
-    for name, order in orders.items():
-        if outline.recipe.wheels[name].closed and routes[name] != "pin":
-            raise refuse_closed(name, order.patches)
-    planned: dict[str, PlannedWheel] = {}
+def _plan_wheels(
+    outline: Outline, requirements: Mapping[str, Sequence[str]], fetcher: Fetcher
+) -> tuple[PlannedWheel, ...]:
+    assigned, rules = assign_routes(outline), outline.recipe.wheels
+    wheels = _with_changes(outline, assigned, requirements)
+    routes = {}
+    for name, wheel in wheels.items():
+        routes[name] = assigned.get(name) or _cheapest_route(wheel)
+        if rules[name].closed and routes[name] != "pin":
+            raise refuse_closed(name, wheel.patches)
+    planned = {}
     for route, names in by_route(routes).items():
         steps = route.steps(outline, names)
-        planned |= {name: route.plan(orders[name], steps, outline, fetcher) for name in names}
-    rules = outline.recipe.wheels
-    return tuple(replace(planned[name], third_party=rules[name].third_party) for name in orders)
+        for name in names:
+            planned[name] = route.plan(wheels[name], steps, outline, fetcher)
+    return tuple(replace(planned[name], third_party=rules[name].third_party) for name in wheels)
+
+
+def _with_changes(
+    outline: Outline, routes: Mapping[str, str], requirements: Mapping[str, Sequence[str]]
+) -> dict[str, Chosen]:
+    """Each wheel by its name, with its own patches and the peers whose pins it must correct."""
+    wheels, changed = {}, set()
+    for wheel in outline.wheels:
+        patches = tuple(p for p in outline.patches if p.edits_for(wheel.name, wheel.version))
+        wheels[wheel.name] = replace(wheel, patches=patches)
+        if patches or routes.get(wheel.name, "pin") != "pin":
+            changed.add(wheel.name)
+    for name, peers in stale_pins(requirements, changed).items():
+        wheels[name] = replace(wheels[name], relabelled_peers=peers)
+    return wheels
 
 
 def _refuse_compiling(outline: Outline) -> None:
-    for route in ROUTES.values():
-        for name, why in route.claims(outline).items():
-            raise BadInput(
-                f"--prebuilt compiles nothing, and {name} would be built from source: {why}.",
-                "Leave out --prebuilt, or remove the option or patch that needs that build.",
-            )
+    for name, why in wheels_to_build(outline).items():
+        raise BadInput(
+            f"--prebuilt compiles nothing, and {name} would be built from source: {why}.",
+            "Leave out --prebuilt, or remove the option or patch that needs that build.",
+        )
 
 
-def _cheapest(order: Order) -> str:
-    if order.published and not order.published.is_wheel:
+def _cheapest_route(wheel: Chosen) -> str:
+    if wheel.artifact and not wheel.artifact.is_wheel:
         return "sdist"
-    return "repack" if order.patches or order.relabelled_peers else "pin"
+    if wheel.patches or wheel.relabelled_peers:
+        return "repack"
+    return "pin"
 
 
 def stale_pins(
@@ -139,39 +150,44 @@ def stale_pins(
 
     Correcting such a pin relabels that wheel in turn, so this goes on until nothing is added.
     """
-    pinned = {
-        name: {
-            str(canonicalize_name(requirement.name))
-            for requirement in parse_requirements(lines)
-            if "+" in str(requirement.specifier)
-        }
-        for name, lines in requirements.items()
-    }
-    while more := {name for name in pinned if pinned[name] & changed} - changed:
-        changed = changed | more
+    pinned = {name: _pinned_by_label(lines) for name, lines in requirements.items()}
+    while True:
+        stale = {name for name, peers in pinned.items() if peers & changed}
+        if stale <= changed:
+            break
+        changed = changed | stale
     return {name: tuple(sorted(peers & changed)) for name, peers in pinned.items()}
 
 
+def _pinned_by_label(lines: Sequence[str]) -> set[str]:
+    projects = set()
+    for requirement in parse_requirements(lines):
+        if "+" in str(requirement.specifier):
+            projects.add(str(canonicalize_name(requirement.name)))
+    return projects
+
+
 def refuse_closed(name: str, patches: Sequence[Patch]) -> BadInput:
-    edits = ", ".join(patch.name for patch in patches)
-    return BadInput(
-        f"{name} is closed source, so jaxbuild never changes it.",
-        f"Leave out the edits to it ({edits})."
-        if edits
-        else f"Remove `route` under [wheels.{name}], or skip the patches to the wheels it pins.",
-    )
+    if patches:
+        edits = ", ".join(patch.name for patch in patches)
+        remedy = f"Leave out the edits to it ({edits})."
+    else:
+        remedy = f"Remove `route` under [wheels.{name}], or skip the patches to the wheels it pins."
+    return BadInput(f"{name} is closed source, so jaxbuild never changes it.", remedy)
 
 
-def _override(recipe: Recipe, wheel: Chosen) -> Patch:
+def _override_patch(recipe: Recipe, wheel: Chosen) -> Patch:
     """Without this change to the pin, no installer would accept the set."""
     leader = recipe.wheels[wheel.name].follows
-    marker = f"; extra == '{recipe.extra}'" if recipe.extra and leader == recipe.project else ""
+    requirement = f"{wheel.name}=={wheel.version}"
+    if recipe.extra and leader == recipe.project:
+        requirement += f"; extra == '{recipe.extra}'"
     edit = {
         "kind": "requirements",
         "target": leader,
         "versions": "*",
         "remove": [wheel.name] if wheel.unmet_pin else [],
-        "require": [f"{wheel.name}=={wheel.version}{marker}"],
+        "require": [requirement],
     }
     spec = {"schema": 1, "summary": f"Require {wheel.name} {wheel.version}", "edits": [edit]}
     return Patch(f"override-{wheel.name}", Path(), PatchFile.model_validate(spec))

@@ -1,14 +1,17 @@
 """The routes by name: which of them makes each wheel of a set, and making the wheels."""
 
 from collections.abc import Collection, Iterable, Mapping
+from itertools import chain
 from typing import Any
 
-from jaxbuild.formats.plan import Plan
-from jaxbuild.making.conda.conda_route import CondaRoute
+from jaxbuild.formats.plan import Plan, Steps
+from jaxbuild.making.conda.conda_route import CondaRoute, conda_notes
 from jaxbuild.making.repack import PinRoute, RepackRoute
-from jaxbuild.making.route import BuiltWheel, Outline, Route
+from jaxbuild.making.route import BuiltWheel, Outline, Route, refuse_lacking
 from jaxbuild.making.sdist import SdistRoute
-from jaxbuild.making.source.source_route import SourceRoute
+from jaxbuild.making.source.source_build import SourceSteps
+from jaxbuild.making.source.source_plan import source_notes, wheels_to_build
+from jaxbuild.making.source.source_route import SourceRoute, require_machine
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.text import suggest
@@ -30,13 +33,25 @@ def route_named(name: str) -> Route[Any]:
 
 
 def assign_routes(outline: Outline) -> dict[str, str]:
-    """The route of each wheel that a route claims, or for which the recipe names one.
+    """The route of each wheel that must be compiled, or for which the recipe names one.
 
     The other wheels take the cheapest route that carries their patches.
     """
-    claimed = {wheel: name for name, route in ROUTES.items() for wheel in route.claims(outline)}
-    chosen = {w: claimed.get(w, rule.route) for w, rule in outline.recipe.wheels.items()}
-    return {wheel: name for wheel, name in chosen.items() if name}
+    compiled = wheels_to_build(outline)
+    routes = {}
+    for name, rule in outline.recipe.wheels.items():
+        if name in compiled:
+            routes[name] = "source"
+        elif rule.route:
+            routes[name] = rule.route
+    return routes
+
+
+def route_notes(outline: Outline, routes: Mapping[str, str]) -> list[str]:
+    """What the user should know about how the wheels are made."""
+    converted = [name for name, route in routes.items() if route == "conda"]
+    compiled = [name for name, route in routes.items() if route == "source"]
+    return conda_notes(converted) + source_notes(outline, compiled)
 
 
 def by_route(routes: Mapping[str, str]) -> dict[Route[Any], list[str]]:
@@ -57,11 +72,7 @@ def make_wheels(
     planned = {wheel.name: wheel for wheel in plan.wheels if only is None or wheel.name in only}
     groups = by_route({name: wheel.route for name, wheel in planned.items()})
     for route, names in groups.items():
-        try:
-            route.require(planned[names[0]].steps, plan, context.cache, context.settings)
-        except MachineLacks as error:
-            ways = filter(None, (plan.recipe.prebuilt_advice(plan.release), error.remedy))
-            raise MachineLacks(error.message, "\n".join(ways)) from error
+        _require(route, planned[names[0]].steps, plan, context)
 
     def build(route: Route[Any]) -> Iterable[tuple[str, BuiltWheel]]:
         wheels = [planned[name] for name in groups[route]]
@@ -69,5 +80,20 @@ def make_wheels(
 
     made = in_parallel(build, [route for route in groups if not route.slow])
     made += [build(route) for route in groups if route.slow]
-    by_name = dict(pair for pairs in made for pair in pairs)
+    by_name = dict(chain.from_iterable(made))
     return [by_name[name] for name in planned]
+
+
+def _require(route: Route[Any], steps: Steps, plan: Plan, context: Context) -> None:
+    """Say what stands in the way of a route's wheels, before anything is downloaded."""
+    steps.refuse_outdated(plan)
+    platform = plan.recipe.platform
+    try:
+        if isinstance(steps, SourceSteps):
+            require_machine(steps, plan, context)
+        else:
+            found = route.prerequisites(steps, platform, plan.source, context.cache)
+            refuse_lacking(found, f"build {platform}")
+    except MachineLacks as error:
+        ways = (plan.recipe.prebuilt_advice(plan.release), error.remedy)
+        raise MachineLacks(error.message, "\n".join(way for way in ways if way)) from error

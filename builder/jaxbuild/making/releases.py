@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from packaging.version import Version
 
@@ -14,6 +14,7 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import Moving, Request
 from jaxbuild.making.candidates import Candidates, is_offered
 from jaxbuild.making.pairing import Chosen, Gap, Pairing
+from jaxbuild.making.route import Outline
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
@@ -23,26 +24,6 @@ from jaxbuild.tools.compatibility import Target
 _OLDEST_PYTHON = 7
 _PYTHONS_AHEAD = 8
 _BATCH = 8
-
-
-@dataclass(frozen=True)
-class Resolution:
-    recipe: Recipe
-    release: Version
-    python: Python
-    wheels: tuple[Chosen, ...]
-    patches: tuple[Patch, ...]
-    """Those of the platform, whether or not they touch this release."""
-    requirements: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """By wheel. Read only if a wheel has a label, which its peers may pin."""
-    notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class _Found:
-    release: Version
-    python: Python
-    wheels: tuple[Chosen, ...]
 
 
 class Resolver:
@@ -56,15 +37,24 @@ class Resolver:
         self._python = request.python or host.python
         request.patches.refuse_unknown(catalog)
 
-    def resolve(self) -> Resolution:
+    def resolve(self) -> tuple[Outline, list[str]]:
+        """The set that was asked for, and notes on what was passed over to find it."""
         releases = self.meant_by(self._request.wanted(self._catalog))
         pythons = [self._python] if self._request.python else self._nearest_pythons()
         for python in pythons:
-            if found := self._first(releases, [python]):
-                resolution = self._complete(found.release, found.wheels, python)
-                newer = releases[: releases.index(found.release)]
-                notes = (*resolution.notes, *self._notes_on_newer(newer, python))
-                return replace(resolution, notes=notes)
+            found = self._first_set(releases, [python])
+            if not found:
+                continue
+            assert found.release
+            self._check_targets(found.patches)
+            newer = releases[: releases.index(found.release)]
+            outline = self._with_hashes(found)
+            notes = []
+            if python != self._python:
+                notes.append(
+                    f"There is no such set for Python {self._python}, so Python {python} is used."
+                )
+            return outline, notes + self._notes_on_newer(newer, python)
         raise self._refusal(releases[0])
 
     def listed(self, *, nightly: bool = False) -> list[Version]:
@@ -73,8 +63,10 @@ class Resolver:
 
     def releases(self, *, nightly: bool = False) -> list[Version]:
         """Those of `listed` that a recipe covers, and that are not yanked."""
-        listing = self._listing(nightly)
-        usable = {v for recipe, v, files in listing if v in recipe.releases and is_offered(files)}
+        usable = set()
+        for recipe, version, files in self._listing(nightly):
+            if version in recipe.releases and is_offered(files):
+                usable.add(version)
         return sorted(usable, reverse=True)
 
     def meant_by(self, release: Version | Moving) -> list[Version]:
@@ -82,14 +74,16 @@ class Resolver:
         if isinstance(release, Version):
             return [release]
         nightly = release is Moving.NIGHTLY
-        if releases := self.releases(nightly=nightly):
+        releases = self.releases(nightly=nightly)
+        if releases:
             # An older nightly in place of tonight's would hide that tonight's is broken.
             return releases[:1] if nightly else releases
-        raise BadInput(
-            f"The index has no {'nightly' if nightly else 'release'} of "
-            f"{self._recipes[0].project} for {self._request.platform}.",
-            "Check --nightly-index." if nightly else "Check --index-url and pip's settings.",
-        )
+        if nightly:
+            kind, remedy = "nightly", "Check --nightly-index."
+        else:
+            kind, remedy = "release", "Check --index-url and pip's settings."
+        project, platform = self._recipes[0].project, self._request.platform
+        raise BadInput(f"The index has no {kind} of {project} for {platform}.", remedy)
 
     def nearest_set(self, release: Version) -> tuple[Python, tuple[Chosen, ...]] | Gap:
         """The release's wheels on the nearest Python that has them, or why none has."""
@@ -125,7 +119,7 @@ class Resolver:
             covered = " and ".join(str(recipe.releases) for recipe in self._recipes)
             return Gap(f"its recipes cover only {covered}")
         if recipe.pythons and python not in recipe.pythons:
-            return Gap(f"its recipe is for Python {_listed(recipe.pythons)}")
+            return Gap(f"its recipe is for Python {_join_pythons(recipe.pythons)}")
         self.candidates.prefetch(recipe, nightly=release.is_devrelease)
         target = Target(recipe.platform, python)
         patches = self._request.patches.applied(recipe, self._catalog)
@@ -134,15 +128,15 @@ class Resolver:
         except Gap as gap:
             return gap
 
-    def _first(
+    def _first_set(
         self, releases: Sequence[Version], pythons: Sequence[Python], *, for_advice: bool = False
-    ) -> _Found | None:
+    ) -> Outline | None:
         """The first of `releases` that has a set, on the first of `pythons` that has it.
 
         Advice is not worth downloading an sdist for, or failing for another release's metadata.
         """
 
-        def find(release: Version) -> _Found | None:
+        def find(release: Version) -> Outline | None:
             for python in pythons:
                 try:
                     wheels = self._pair(release, python, reads_sdists=not for_advice)
@@ -151,21 +145,26 @@ class Resolver:
                         return None
                     raise
                 if not isinstance(wheels, Gap):
-                    return _Found(release, python, wheels)
+                    recipe = self._catalog.recipe_for(self._request.platform, release)
+                    assert recipe
+                    return Outline.of(self._request, self._catalog, recipe, release, python, wheels)
             return None
 
         # The very first usually has one, so it goes alone.
-        later = (releases[start : start + _BATCH] for start in range(1, len(releases), _BATCH))
-        for batch in (releases[:1], *later):
-            if found := next(filter(None, in_parallel(find, batch)), None):
-                return found
+        batches = [releases[:1]]
+        for start in range(1, len(releases), _BATCH):
+            batches.append(releases[start : start + _BATCH])
+        for batch in batches:
+            for found in in_parallel(find, batch):
+                if found:
+                    return found
         return None
 
     def _notes_on_newer(self, newer: Sequence[Version], python: Python) -> list[str]:
         """`newer` are the releases that were passed over, as they have no set for `python`."""
         others = [other for other in self._nearest_pythons() if other != python]
         try:
-            found = self._first(newer, others, for_advice=True)
+            found = self._first_set(newer, others, for_advice=True)
         except DownloadFailed:
             return []
         if not found:
@@ -176,29 +175,22 @@ class Resolver:
             f"`--jax {found.release} --python {found.python}` gets it."
         ]
 
-    def _complete(self, release: Version, wheels: tuple[Chosen, ...], python: Python) -> Resolution:
-        recipe = self._catalog.recipe_for(self._request.platform, release)
-        assert recipe
-        patches = self._request.patches.applied(recipe, self._catalog)
-        self._check_targets(patches)
-        if wheels[0].version == release:
-            release = wheels[0].version  # As upstream spells it: 0.7.0, though 0.7 was asked for.
-        wheels = tuple(
-            replace(w, artifact=w.artifact and self.candidates.hashed(w.artifact)) for w in wheels
-        )
-        labelled = any(w.version.local and not recipe.wheels[w.name].closed for w in wheels)
-        requirements = {
-            w.name: self.candidates.requirements(w.artifact)
-            for w in wheels
-            if labelled and w.artifact
-        }
-        note = f"There is no such set for Python {self._python}, so Python {python} is used."
-        notes = () if python == self._python else (note,)
-        return Resolution(recipe, release, python, wheels, patches, requirements, notes)
+    def _with_hashes(self, found: Outline) -> Outline:
+        release = found.release
+        if found.wheels[0].version == release:
+            # As upstream spells it: 0.7.0, though 0.7 was asked for.
+            release = found.wheels[0].version
+        wheels = list(found.wheels)
+        for position, wheel in enumerate(wheels):
+            if wheel.artifact:
+                wheels[position] = replace(wheel, artifact=self.candidates.hashed(wheel.artifact))
+        return replace(found, release=release, wheels=tuple(wheels))
 
     def _check_targets(self, patches: Sequence[Patch]) -> None:
         """A mistyped target would otherwise give a stock wheel without a word."""
-        known = {name for recipe in self._catalog.recipes for name in recipe.wheels}
+        known: set[str] = set()
+        for recipe in self._catalog.recipes:
+            known.update(recipe.wheels)
         for patch in patches:
             for target in (edit.target for edit in patch.spec.edits):
                 if target not in known and not target.startswith(SOURCE_PREFIX):
@@ -222,14 +214,17 @@ class Resolver:
         ways = []
         try:
             pythons = self._nearest_pythons()
-            if others := [p for p in pythons if not isinstance(self._pair(release, p), Gap)]:
-                ways.append(f"{release} has one on Python {_listed(others)}: --python {others[0]}")
+            others = [p for p in pythons if not isinstance(self._pair(release, p), Gap)]
+            if others:
+                ways.append(
+                    f"{release} has one on Python {_join_pythons(others)}: --python {others[0]}"
+                )
             nearby = _by_nearness(self.releases(), release)
             found = None
-            if named := self._request.python:
-                found = self._first(nearby, [named], for_advice=True)
+            if self._request.python:
+                found = self._first_set(nearby, [self._request.python], for_advice=True)
             if not (found or others):
-                found = self._first(nearby, pythons, for_advice=True)
+                found = self._first_set(nearby, pythons, for_advice=True)
             if found:
                 ways.append(
                     f"The nearest release that has one is {found.release}, on Python "
@@ -237,7 +232,9 @@ class Resolver:
                 )
         except DownloadFailed:
             pass  # The advice is not worth hiding the cause for.
-        ways += dict.fromkeys(recipe.otherwise for recipe in self._recipes if recipe.otherwise)
+        for recipe in self._recipes:
+            if recipe.otherwise and recipe.otherwise not in ways:
+                ways.append(recipe.otherwise)
         return "\n".join(ways) or "See `jaxbuild list`, and check --index-url and pip's settings."
 
 
@@ -245,7 +242,10 @@ def recipe_for(catalog: Catalog, platform: Platform, release: Version | Moving) 
     """With no index to ask, `latest` and `nightly` belong to a recipe that has no last release."""
     if isinstance(release, Version):
         return catalog.recipe_for(platform, release)
-    return next((r for r in catalog.recipes_for(platform) if r.releases.is_endless), None)
+    for recipe in catalog.recipes_for(platform):
+        if recipe.releases.is_endless:
+            return recipe
+    return None
 
 
 def _by_nearness(releases: Iterable[Version], wanted: Version) -> list[Version]:
@@ -255,5 +255,5 @@ def _by_nearness(releases: Iterable[Version], wanted: Version) -> list[Version]:
     return sorted(others, key=lambda release: abs(order.index(release) - order.index(wanted)))
 
 
-def _listed(pythons: Iterable[Python]) -> str:
+def _join_pythons(pythons: Iterable[Python]) -> str:
     return ", ".join(map(str, sorted(pythons)))

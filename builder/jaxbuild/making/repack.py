@@ -6,7 +6,8 @@ from pathlib import Path
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.plan import Plan, PlannedWheel, Steps
-from jaxbuild.making.route import BuiltWheel, Order, Outline, ReproducibleRoute, Route
+from jaxbuild.making.pairing import Chosen
+from jaxbuild.making.route import BuiltWheel, Outline, ReproducibleRoute, Route
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
 from jaxbuild.tools.cache import Cache
@@ -23,17 +24,17 @@ from jaxbuild.tools.wheels.writer import rewrite_wheel
 class PinRoute(Route[Steps]):
     steps_model = Steps
 
-    def plan(self, order: Order, steps: Steps, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
-        if order.patches or order.relabelled_peers:
-            names = [patch.name for patch in order.patches] or order.relabelled_peers
+    def plan(self, wheel: Chosen, steps: Steps, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
+        if wheel.patches or wheel.relabelled_peers:
+            names = [patch.name for patch in wheel.patches] or wheel.relabelled_peers
             raise BadInput(
-                f"The recipe's route for {order.name} is `pin`, which changes nothing, "
+                f"The recipe's route for {wheel.name} is `pin`, which changes nothing, "
                 f"and the wheel must be changed for {', '.join(names)}.",
-                f"Remove `route` under [wheels.{order.name}], or pass --skip-patch.",
+                f"Remove `route` under [wheels.{wheel.name}], or pass --skip-patch.",
             )
-        assert order.published
+        assert wheel.artifact
         return PlannedWheel(
-            order.name, order.version, order.published.file, "pin", (order.published,)
+            wheel.name, wheel.version, wheel.artifact.file, "pin", (wheel.artifact,)
         )
 
     def build(
@@ -47,13 +48,13 @@ class PinRoute(Route[Steps]):
 class RepackRoute(ReproducibleRoute[Steps]):
     steps_model = Steps
 
-    def plan(self, order: Order, steps: Steps, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
-        assert order.published
-        maker = outline.recipe.wheels[order.name].third_party
+    def plan(self, wheel: Chosen, steps: Steps, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
+        assert wheel.artifact
+        maker = outline.recipe.wheels[wheel.name].third_party
         return plan_change(
-            order.published,
-            order.patches,
-            order.relabelled_peers,
+            wheel.artifact,
+            wheel.patches,
+            wheel.relabelled_peers,
             outline.revision,
             third_party=maker,
         )

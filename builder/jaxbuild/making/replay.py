@@ -23,8 +23,8 @@ from jaxbuild.formats.saved_plan import (
     edits_digest,
     recipe_of,
 )
-from jaxbuild.making.planner import amended, prepared
 from jaxbuild.making.registry import route_named
+from jaxbuild.making.source.source_plan import read_source_folder, with_built_promises
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.tools.cache import Cache
@@ -60,13 +60,13 @@ def read_plan(saved: SavedPlan, catalog: Catalog, cache: Cache, source: SourceOp
     request = Request(saved.platform, str(saved.release), source=source)
     wheels = tuple(_read_wheel(wheel, catalog) for wheel in saved.wheels)
     return Plan(
-        amended(_with_only(recipe, saved), wheels),
+        with_built_promises(_with_only(recipe, saved), wheels),
         saved.release,
         saved.python,
         wheels,
         saved.notes,
         tuple(catalog.patches[name] for name in saved.skipped if name in catalog.patches),
-        prepared(request, catalog, cache).source,
+        read_source_folder(request, catalog, cache).source,
     )
 
 

@@ -4,17 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, Self, TypeVar
 
 from packaging.version import Version
 
-from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel, Steps
 from jaxbuild.formats.request import Request, SourceOptions
+from jaxbuild.making.pairing import Chosen
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Python
@@ -22,7 +22,6 @@ from jaxbuild.support.parallel import in_parallel
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
-from jaxbuild.tools.download.settings import Settings
 
 S = TypeVar("S", bound=Steps)
 
@@ -36,23 +35,29 @@ class Outline:
     """None for the newest, where no index was asked which that is."""
     python: Python
     patches: tuple[Patch, ...]
+    """Those of the platform, whether or not they touch this release."""
     revision: int
     source: SourceOptions
-    versions: Mapping[str, Version] = field(default_factory=dict)
-    """Of each wheel. Empty where no index was asked."""
+    wheels: tuple[Chosen, ...] = ()
+    """Empty where no index was asked."""
 
+    @classmethod
+    def of(
+        cls,
+        request: Request,
+        catalog: Catalog,
+        recipe: Recipe,
+        release: Version | None,
+        python: Python,
+        wheels: tuple[Chosen, ...] = (),
+    ) -> Self:
+        revision = catalog.revision if request.revision is None else request.revision
+        patches = request.patches.applied(recipe, catalog)
+        return cls(recipe, release, python, patches, revision, request.source, wheels)
 
-@dataclass(frozen=True)
-class Order:
-    """One wheel that a route is asked to plan."""
-
-    name: str
-    version: Version
-    published: Artifact | None
-    """None if the version is one of those that `Route.versions` gave."""
-    patches: tuple[Patch, ...]
-    """Those that edit this wheel, however it is made."""
-    relabelled_peers: tuple[str, ...]
+    @property
+    def versions(self) -> dict[str, Version]:
+        return {wheel.name: wheel.version for wheel in self.wheels}
 
 
 @dataclass(frozen=True)
@@ -84,47 +89,25 @@ class Route(ABC, Generic[S]):
     public_inputs = False
     """Whether its inputs' URLs never come from the user, so that a lock may hold them."""
 
-    def prepare(self, request: Request, catalog: Catalog, cache: Cache) -> Request:
-        """Read whatever this route's options name on the user's disk."""
-        return request
-
     def versions(
         self, recipe: Recipe, name: str, python: Python | None, fetcher: Fetcher
     ) -> Collection[Version] | None:
         """Those that it can make for this Python, or for any. None if it needs a published file."""
         return None
 
-    def claims(self, outline: Outline) -> Mapping[str, str]:
-        """The wheels that it must make, whichever route the recipe names, and why each."""
-        return {}
-
     def steps(self, outline: Outline, names: Sequence[str]) -> S:
         """How it would make these wheels. `doctor` asks too, so this uses no network."""
         return self.steps_model()
 
     @abstractmethod
-    def plan(self, order: Order, steps: S, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
+    def plan(self, wheel: Chosen, steps: S, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
         """Pin the wheel's inputs and give it its name. It may add to `steps`."""
-
-    def notes(self, outline: Outline, names: Sequence[str]) -> list[str]:
-        """What the user should know. It is asked even if it makes none of the wheels."""
-        return []
-
-    def amend(self, recipe: Recipe, steps: S) -> Recipe:
-        """The recipe that the wheels are checked against, if the steps change what they hold."""
-        return recipe
 
     def prerequisites(
         self, steps: S, platform: Platform, source: SourceOptions, cache: Cache
     ) -> list[Prerequisite]:
         """What the steps need of this machine, and whether each is there."""
         return []
-
-    def require(self, steps: S, plan: Plan, cache: Cache, settings: Settings) -> None:
-        """Say all that the machine lacks, before anything is downloaded."""
-        platform = plan.recipe.platform
-        found = self.prerequisites(steps, platform, plan.source, cache)
-        refuse_lacking(found, f"build {platform}")
 
     @abstractmethod
     def build(
@@ -145,9 +128,9 @@ class ReproducibleRoute(Route[S]):
     def build(
         self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
     ) -> list[BuiltWheel]:
-        return in_parallel(lambda wheel: self._once(wheel, plan.python, context), wheels)
+        return in_parallel(lambda wheel: self._make_once(wheel, plan.python, context), wheels)
 
-    def _once(self, wheel: PlannedWheel, python: Python, context: Context) -> BuiltWheel:
+    def _make_once(self, wheel: PlannedWheel, python: Python, context: Context) -> BuiltWheel:
         cache = context.cache
         # The name has only the start of the digest, so the key repeats what the digest covers.
         patches = [patch.fingerprint(wheel.name, wheel.version) for patch in wheel.patches]
@@ -168,9 +151,9 @@ class ReproducibleRoute(Route[S]):
 
 
 def refuse_lacking(prerequisites: Sequence[Prerequisite], action: str) -> None:
-    if lacking := [found for found in prerequisites if found.status == "lacking"]:
-        raise MachineLacks(
-            f"This machine cannot {action}:"
-            + "".join(f"\n  {found.name}: {found.detail}" for found in lacking),
-            "\n".join(f"{found.name}: {found.remedy}" for found in lacking),
-        )
+    lacking = [found for found in prerequisites if found.status == "lacking"]
+    if not lacking:
+        return
+    details = "".join(f"\n  {found.name}: {found.detail}" for found in lacking)
+    remedies = "\n".join(f"{found.name}: {found.remedy}" for found in lacking)
+    raise MachineLacks(f"This machine cannot {action}:{details}", remedies)

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.plan import PlannedWheel, Steps
+from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.repack import plan_change, refuse_obsolete, write_planned
-from jaxbuild.making.route import Order, Outline, ReproducibleRoute
+from jaxbuild.making.route import Outline, ReproducibleRoute
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.host import Python
 from jaxbuild.tools import processes
@@ -29,16 +30,16 @@ _REMEDY = "Check the patches to its build files, and the recipe's sdist_backend.
 class SdistRoute(ReproducibleRoute[Steps]):
     steps_model = Steps
 
-    def plan(self, order: Order, steps: Steps, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
-        sdist = order.published
+    def plan(self, wheel: Chosen, steps: Steps, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
+        sdist = wheel.artifact
         assert sdist
         if not (tools := tuple(map(Artifact.pinned, outline.recipe.sdist_backend))):
             raise BadInput(
                 f"{sdist.file} must be built, and the recipe pins no build backend.",
                 "List the backend's wheels under sdist_backend, as parts/jax.toml does.",
             )
-        peers, maker = order.relabelled_peers, outline.recipe.wheels[order.name].third_party
-        return plan_change(sdist, order.patches, peers, outline.revision, tools, maker)
+        peers, maker = wheel.relabelled_peers, outline.recipe.wheels[wheel.name].third_party
+        return plan_change(sdist, wheel.patches, peers, outline.revision, tools, maker)
 
     def write(
         self, wheel: PlannedWheel, inputs: Sequence[Path], out: Path, python: Python, cache: Cache

@@ -1,6 +1,6 @@
 """What this machine has, and lacks, for building and testing a platform's set. Uses no network."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -9,10 +9,10 @@ from jaxbuild.checking.runners import load_isolation, runner_for
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import Moving, Request
-from jaxbuild.making.planner import outline_of, prepared
-from jaxbuild.making.registry import assign_routes, by_route
+from jaxbuild.making.registry import assign_routes, by_route, route_notes
 from jaxbuild.making.releases import recipe_for
-from jaxbuild.making.route import Prerequisite
+from jaxbuild.making.route import Outline, Prerequisite
+from jaxbuild.making.source.source_plan import read_source_folder
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.host import Host
 from jaxbuild.target.devices import ALLOW_NAMESPACES, CannotRun, namespace_command
@@ -31,36 +31,50 @@ class Examination:
 
 def examine(request: Request, catalog: Catalog, cache: Cache, host: Host) -> Examination:
     """It asks the routes what a build would ask them, with what is known without an index."""
-    request = prepared(request, catalog, cache)
-    recipe, release = _choose(request, catalog)
-    outline = outline_of(request, catalog, recipe, release, request.python or host.python)
-    routes, notes, findings = assign_routes(outline), [], []
+    request = read_source_folder(request, catalog, cache)
+    recipe, release = _choose_recipe(request, catalog)
+    outline = Outline.of(request, catalog, recipe, release, request.python or host.python)
+    routes = assign_routes(outline)
+    notes = route_notes(outline, routes)
+    findings = []
     for route, names in by_route(routes).items():
         steps = route.steps(outline, names)
-        notes += route.notes(outline, names)
         findings += route.prerequisites(steps, recipe.platform, request.source, cache)
+    lacking = {found.name for found in findings if found.status == "lacking"}
     advice = recipe.prebuilt_advice(release)
-    if advice and any(found.status == "lacking" for found in findings):
+    if advice and lacking:
         notes.insert(0, advice)
-    if not any(found.name == "system" and found.status == "lacking" for found in findings):
+    if "system" not in lacking:
         findings += _for_evidence(recipe, host)
     return Examination(release, routes, tuple(notes), tuple(findings))
 
 
-def _choose(request: Request, catalog: Catalog) -> tuple[Recipe, Version | None]:
+def _choose_recipe(request: Request, catalog: Catalog) -> tuple[Recipe, Version | None]:
     recipes = catalog.recipes_for(request.platform)
     release = request.wanted(catalog)
-    if recipe := recipe_for(catalog, request.platform, release):
-        return recipe, release if isinstance(release, Version) else None
+    covering = recipe_for(catalog, request.platform, release)
     if isinstance(release, Moving):
-        trees = ((r, tree.version) for r in recipes if r.source for tree in r.source.trees)
-        known = [(recipe, version) for recipe, version in trees if version in recipe.releases]
-        return max(known, key=lambda pair: pair[1], default=(recipes[0], None))
-    covered = f"Its recipes cover {' and '.join(str(recipe.releases) for recipe in recipes)}."
-    raise BadInput(
-        f"There is no recipe for {release} on {request.platform}.",
-        "\n".join(dict.fromkeys([covered, *(r.otherwise for r in recipes if r.otherwise)])),
-    )
+        return (covering, None) if covering else _newest_with_source(recipes)
+    if covering:
+        return covering, release
+    ranges = " and ".join(str(recipe.releases) for recipe in recipes)
+    advice = [f"Its recipes cover {ranges}."]
+    for recipe in recipes:
+        if recipe.otherwise and recipe.otherwise not in advice:
+            advice.append(recipe.otherwise)
+    raise BadInput(f"There is no recipe for {release} on {request.platform}.", "\n".join(advice))
+
+
+def _newest_with_source(recipes: Sequence[Recipe]) -> tuple[Recipe, Version | None]:
+    """The newest release whose source a recipe pins, with that recipe."""
+    newest_recipe, newest = recipes[0], None
+    for recipe in recipes:
+        if not recipe.source:
+            continue
+        for tree in recipe.source.trees:
+            if tree.version in recipe.releases and (newest is None or tree.version > newest):
+                newest_recipe, newest = recipe, tree.version
+    return newest_recipe, newest
 
 
 def _for_evidence(recipe: Recipe, host: Host) -> Iterator[Prerequisite]:

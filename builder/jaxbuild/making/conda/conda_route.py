@@ -19,15 +19,15 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.plan import Plan, PlannedWheel, Steps
 from jaxbuild.making.conda.bundle import CondaPackage, unpack_package
 from jaxbuild.making.conda.conversion import BUILDER, convert
+from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.repack import refuse_obsolete, write_planned
-from jaxbuild.making.route import Order, Outline, ReproducibleRoute
+from jaxbuild.making.route import Outline, ReproducibleRoute
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.download.conda_forge import PackageRecord, Unsolvable, subdir_of
 from jaxbuild.tools.download.fetcher import Fetcher
-from jaxbuild.tools.download.settings import Settings
 from jaxbuild.tools.patching.edits import apply_patches
 from jaxbuild.tools.wheels.provenance import labelled
 from jaxbuild.tools.wheels.wheel import Wheel
@@ -68,6 +68,15 @@ class CondaSteps(Steps):
         interpreter = f"cp{self.python.major}{self.python.minor}"
         return Tag(interpreter, self.python.abi, f"{system}_{self.platform.machine}")
 
+    def refuse_outdated(self, plan: Plan) -> None:
+        installed = _converter(self.platform)
+        if self.converter != installed:
+            raise BadInput(
+                f"The lock converts conda packages with {self.converter}, and this jaxbuild has "
+                f"{installed}, which may give other bytes.",
+                "Install the versions that the lock was made with, or run `jaxbuild lock`.",
+            )
+
 
 class CondaRoute(ReproducibleRoute[CondaSteps]):
     steps_model = CondaSteps
@@ -87,12 +96,12 @@ class CondaRoute(ReproducibleRoute[CondaSteps]):
         )
 
     def plan(
-        self, order: Order, steps: CondaSteps, outline: Outline, fetcher: Fetcher
+        self, wheel: Chosen, steps: CondaSteps, outline: Outline, fetcher: Fetcher
     ) -> PlannedWheel:
         table = outline.recipe.conda
         assert table
-        builds = _builds(outline.recipe, order.name, steps.python, fetcher)
-        packages, system = _solve([b for b in builds if b.release == order.version], table, fetcher)
+        builds = _builds(outline.recipe, wheel.name, steps.python, fetcher)
+        packages, system = _solve([b for b in builds if b.release == wheel.version], table, fetcher)
         texts = {
             spdx: text
             for spdx, text in table.licenses.items()
@@ -104,25 +113,14 @@ class CondaRoute(ReproducibleRoute[CondaSteps]):
         ingredients = {
             "inputs": [[file.file, file.sha256] for file in inputs],
             "steps": steps.ingredients,
-            "patches": [patch.fingerprint(order.name, order.version) for patch in order.patches],
-            "peers": order.relabelled_peers,
+            "patches": [patch.fingerprint(wheel.name, wheel.version) for patch in wheel.patches],
+            "peers": wheel.relabelled_peers,
         }
-        version = labelled(order.version, outline.revision, ingredients)
-        file = f"{order.name.replace('-', '_')}-{version}-{steps.tag}.whl"
+        version = labelled(wheel.version, outline.revision, ingredients)
+        file = f"{wheel.name.replace('-', '_')}-{version}-{steps.tag}.whl"
         return PlannedWheel(
-            order.name, version, file, "conda", inputs, order.patches, order.relabelled_peers, steps
+            wheel.name, version, file, "conda", inputs, wheel.patches, wheel.relabelled_peers, steps
         )
-
-    def notes(self, outline: Outline, names: Sequence[str]) -> list[str]:
-        return [f"{name} is {BUILDER}'s build, made into a wheel." for name in names]
-
-    def require(self, steps: CondaSteps, plan: Plan, cache: Cache, settings: Settings) -> None:
-        if steps.converter != (installed := _converter(steps.platform)):
-            raise BadInput(
-                f"The lock converts conda packages with {steps.converter}, and this jaxbuild has "
-                f"{installed}, which may give other bytes.",
-                "Install the versions that the lock was made with, or run `jaxbuild lock`.",
-            )
 
     def write(
         self, wheel: PlannedWheel, inputs: Sequence[Path], out: Path, python: Python, cache: Cache
@@ -139,6 +137,10 @@ class CondaRoute(ReproducibleRoute[CondaSteps]):
                 )
                 refuse_obsolete(outcome.obsolete, inputs[0].name)
                 return write_planned(wheel, plain, outcome.changes, out, builder=builder)
+
+
+def conda_notes(names: Sequence[str]) -> list[str]:
+    return [f"{name} is {BUILDER}'s build, made into a wheel." for name in names]
 
 
 def _converter(platform: Platform) -> str:

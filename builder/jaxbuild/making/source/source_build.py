@@ -60,6 +60,14 @@ class SourceSteps(Steps):
         pins = pins_of(plan.recipe, self.version, options, self.cpu_baseline)
         return sorted({name for name, _ in pins.items() ^ self.pins.items()})
 
+    def refuse_outdated(self, plan: Plan) -> None:
+        changed = self.changed_pins(plan)
+        if changed:
+            raise BadInput(
+                f"These have changed since the build was planned: {', '.join(changed)}.",
+                "Undo that change, or run `jaxbuild lock`.",
+            )
+
     def describe(self, plan: Plan) -> Mapping[str, object]:
         return {"command": self.command, "source": self.record(plan)}
 

@@ -20,6 +20,7 @@ from jaxbuild.formats.catalog.patches import (
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.promises import GpuNames, Promises, WheelPromise, common_promises
 from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.catalog.source_table import (
     BuildRule,
     Era,
@@ -29,8 +30,9 @@ from jaxbuild.formats.catalog.source_table import (
     Tool,
 )
 from jaxbuild.formats.plan import PlannedWheel
-from jaxbuild.formats.request import LocalTree, SourceOptions
-from jaxbuild.making.route import Order, Outline
+from jaxbuild.formats.request import LocalTree, Request, SourceOptions
+from jaxbuild.making.pairing import Chosen
+from jaxbuild.making.route import Outline
 from jaxbuild.making.source.bazelrc import (
     check_placeholders,
     command_for,
@@ -38,7 +40,7 @@ from jaxbuild.making.source.bazelrc import (
     holds,
     output_options,
 )
-from jaxbuild.making.source.checkouts import GET_GIT, artifact_of
+from jaxbuild.making.source.checkouts import GET_GIT, artifact_of, read_local_tree
 from jaxbuild.making.source.pins import version_of
 from jaxbuild.making.source.source_build import (
     SourceSteps,
@@ -48,6 +50,7 @@ from jaxbuild.making.source.source_build import (
     source_of,
 )
 from jaxbuild.support.errors import BadInput
+from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.patching.diffs import parse_diff
 from jaxbuild.tools.wheels.provenance import labelled
 
@@ -61,6 +64,41 @@ _CLANG = Tool(
 )
 _ANY_GPU = GpuNames(spellings={r"[a-z][a-z_]*\d[\w-]*": r"\g<0>"}, examples="sm_87 or gfx942")
 _SYSTEMS = ("linux", "mac", "win", "x86_64", "aarch64")
+
+
+def read_source_folder(request: Request, catalog: Catalog, cache: Cache) -> Request:
+    """Read the user's source folder, whose version is the release unless one is named."""
+    if not request.source.folder:
+        return request
+    local = read_local_tree(request.source.folder, skipped=[cache.root])
+    version_files: list[str] = []
+    for recipe in catalog.recipes_for(request.platform):
+        if recipe.source:
+            version_files += recipe.source.version_files
+    version = version_of(local.root, version_files)
+    if not request.release:
+        request = replace(request, release=str(version) if version else None)
+    return replace(request, source=replace(request.source, local=local))
+
+
+def source_notes(outline: Outline, names: Sequence[str]) -> list[str]:
+    """What the user should know, given that Bazel builds the wheels `names`."""
+    if not names:
+        if outline.source.remote_addresses:
+            return ["Nothing is built from source, so the remote cache and executor go unused."]
+        return []
+    reasons = wheels_to_build(outline)
+    notes = [f"{name} is built from source, as {why}." for name, why in reasons.items()]
+    local, project = outline.source.local, outline.recipe.project
+    if local and project not in names:
+        notes.append(
+            f"{project} is the published {outline.release}, without any change in "
+            f"{local.root.name}: a patch can carry those."
+        )
+    if local and local.left_out:
+        links = ", ".join(local.left_out)
+        notes.append(f"Links that lead out of the source are left out: {links}")
+    return notes
 
 
 def wheels_to_build(outline: Outline) -> dict[str, str]:
@@ -216,8 +254,8 @@ def plan_steps(outline: Outline, names: Sequence[str]) -> SourceSteps:
     return steps
 
 
-def plan_wheel(order: Order, steps: SourceSteps, outline: Outline) -> PlannedWheel:
-    recipe, name, version = outline.recipe, order.name, steps.version
+def plan_wheel(wheel: Chosen, steps: SourceSteps, outline: Outline) -> PlannedWheel:
+    recipe, name, version = outline.recipe, wheel.name, steps.version
     source, options = source_of(recipe), outline.source
     inputs = tuple(_input(*pair) for pair in origins_of(recipe, version, options).items())
     in_source = [patch for patch in outline.patches if source_edits(patch, version)]
@@ -229,14 +267,14 @@ def plan_wheel(order: Order, steps: SourceSteps, outline: Outline) -> PlannedWhe
             for patch in in_source
             for target in sorted({edit.target for edit in source_edits(patch, version)})
         ],
-        "patches": [patch.fingerprint(name, version) for patch in order.patches],
+        "patches": [patch.fingerprint(name, version) for patch in wheel.patches],
         "build": [steps.command, steps.options, steps.environment, steps.packages, source.bazel],
         "user": output_options(options),
         "for": [recipe.platform.name, str(outline.python), steps.tags[name]],
         "on": this_machine.node() if steps.cpu_baseline == "native" else None,
     }
     label = labelled(version, outline.revision, ingredients)
-    patches = {patch.name: patch for patch in (*in_source, *order.patches)}
+    patches = {patch.name: patch for patch in (*in_source, *wheel.patches)}
     file = f"{name.replace('-', '_')}-{label}-{steps.tags[name]}.whl"
     return PlannedWheel(name, label, file, "source", inputs, (*patches.values(),), steps=steps)
 
@@ -365,8 +403,15 @@ def _machine_tag(platform: Platform, *, manylinux: bool) -> str:
     return f"{'manylinux_2_28' if manylinux else system}_{platform.machine}"
 
 
-def promising(recipe: Recipe, steps: SourceSteps) -> Recipe:
-    """The audit holds the wheels to what was asked for, in place of what upstream's offer."""
+def with_built_promises(recipe: Recipe, wheels: Sequence[PlannedWheel]) -> Recipe:
+    """The audit holds compiled wheels to what was asked for, in place of what upstream's offer."""
+    for wheel in wheels:
+        if isinstance(wheel.steps, SourceSteps):
+            recipe = _with_promises_of(recipe, wheel.steps)
+    return recipe
+
+
+def _with_promises_of(recipe: Recipe, steps: SourceSteps) -> Recipe:
     gpus = steps.gpu_architectures
     # A platform's variant, such as noavx, is a promise that no option can waive.
     own_cpu = steps.cpu_chosen and not recipe.platform.variant

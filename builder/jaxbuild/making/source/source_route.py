@@ -14,22 +14,20 @@ from packaging.version import Version
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
-from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel
 from jaxbuild.formats.report import Report
-from jaxbuild.formats.request import Request, SourceOptions
+from jaxbuild.formats.request import SourceOptions
 from jaxbuild.formats.wheel_set import EnvironmentSpec
+from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.repack import refuse_obsolete, write_planned
-from jaxbuild.making.route import BuiltWheel, Order, Outline, Prerequisite, Route, refuse_lacking
+from jaxbuild.making.route import BuiltWheel, Outline, Prerequisite, Route, refuse_lacking
 from jaxbuild.making.source import analysis, bazel, bazelrc
 from jaxbuild.making.source.build_folder import BuildFolder
-from jaxbuild.making.source.checkouts import read_local_tree
 from jaxbuild.making.source.container import build_in_container, find_engine
 from jaxbuild.making.source.machine import HostResources
-from jaxbuild.making.source.pins import version_of
 from jaxbuild.making.source.prerequisites import output_root, survey
 from jaxbuild.making.source.source_build import SourceSteps, origins_of, source_of
-from jaxbuild.making.source.source_plan import plan_steps, plan_wheel, promising, wheels_to_build
+from jaxbuild.making.source.source_plan import plan_steps, plan_wheel
 from jaxbuild.making.source.source_trees import Dependencies, Layout
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import remove, with_home
@@ -39,7 +37,6 @@ from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.compatibility import Target
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
-from jaxbuild.tools.download.settings import Settings
 from jaxbuild.tools.known_failures import diagnose
 from jaxbuild.tools.patching.edits import apply_patches
 from jaxbuild.tools.patching.file_trees import Content
@@ -60,56 +57,18 @@ class SourceRoute(Route[SourceSteps]):
     steps_model = SourceSteps
     slow = True
 
-    def prepare(self, request: Request, catalog: Catalog, cache: Cache) -> Request:
-        """Read the user's source folder, whose version is the release unless one is named."""
-        options = request.source
-        if not options.folder:
-            return request
-        local = read_local_tree(options.folder, skipped=[cache.root])
-        sources = (r.source for r in catalog.recipes_for(request.platform) if r.source)
-        version = version_of(local.root, [file for s in sources for file in s.version_files])
-        return replace(
-            request,
-            release=request.release or (str(version) if version else None),
-            source=replace(options, local=local),
-        )
-
     def versions(
         self, recipe: Recipe, name: str, python: Python | None, fetcher: Fetcher
     ) -> list[Version]:
         return [tree.version for tree in source_of(recipe).trees]
 
-    def claims(self, outline: Outline) -> dict[str, str]:
-        return wheels_to_build(outline)
-
     def steps(self, outline: Outline, names: Sequence[str]) -> SourceSteps:
         return plan_steps(outline, names)
 
     def plan(
-        self, order: Order, steps: SourceSteps, outline: Outline, fetcher: Fetcher
+        self, wheel: Chosen, steps: SourceSteps, outline: Outline, fetcher: Fetcher
     ) -> PlannedWheel:
-        return plan_wheel(order, steps, outline)
-
-    def notes(self, outline: Outline, names: Sequence[str]) -> list[str]:
-        options, project = outline.source, outline.recipe.project
-        if not names:
-            unused = "Nothing is built from source, so the remote cache and executor go unused."
-            return [unused] if options.remote_addresses else []
-        claims = self.claims(outline).items()
-        notes = [f"{wheel} is built from source, as {why}." for wheel, why in claims]
-        local = options.local
-        if local and project not in names:
-            notes.append(
-                f"{project} is the published {outline.release}, without any change in "
-                f"{local.root.name}: a patch can carry those."
-            )
-        if local and local.left_out:
-            links = ", ".join(local.left_out)
-            notes.append(f"Links that lead out of the source are left out: {links}")
-        return notes
-
-    def amend(self, recipe: Recipe, steps: SourceSteps) -> Recipe:
-        return promising(recipe, steps)
+        return plan_wheel(wheel, steps, outline)
 
     def prerequisites(
         self,
@@ -127,18 +86,6 @@ class SourceRoute(Route[SourceSteps]):
             found.append(Prerequisite("output root", "lacking", error.message, error.remedy))
         return found
 
-    def require(self, steps: SourceSteps, plan: Plan, cache: Cache, settings: Settings) -> None:
-        options = plan.source
-        if changed := steps.changed_pins(plan):
-            raise BadInput(
-                f"These have changed since the build was planned: {', '.join(changed)}.",
-                "Undo that change, or run `jaxbuild lock`.",
-            )
-        if options.container is None:
-            _ready(steps, plan, cache)
-        else:
-            find_engine(steps, settings, Host.current())
-
     def build(
         self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
     ) -> list[BuiltWheel]:
@@ -147,6 +94,14 @@ class SourceRoute(Route[SourceSteps]):
         if plan.source.container is not None:
             return [build_in_container(wheel, steps, plan, context) for wheel in wheels]
         return _BazelBuild(steps, plan, context).make(wheels)
+
+
+def require_machine(steps: SourceSteps, plan: Plan, context: Context) -> None:
+    """Say all that the machine lacks, before anything is downloaded."""
+    if plan.source.container is None:
+        _ready(steps, plan, context.cache)
+    else:
+        find_engine(steps, context.settings, Host.current())
 
 
 def analyze(plan: Plan, report: Report, context: Context) -> Report:

@@ -12,8 +12,9 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.lock_file import LockedSet
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.saved_plan import SavedPlan, changed_patches, recipe_of
-from jaxbuild.making.planner import outline_of
+from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.replay import read_plan
+from jaxbuild.making.route import Outline
 from jaxbuild.making.source.source_build import SourceSteps, source_edits
 from jaxbuild.making.source.source_plan import wheels_to_build
 from jaxbuild.support.host import Host
@@ -129,9 +130,10 @@ def _source_differences(
     pins = sorted({name for steps in compiled.values() for name in steps.changed_pins(plan)})
     found = [f"{name} has changed" for name in pins]
     request = options.request(catalog, Host.current())
-    outline = outline_of(request, catalog, plan.recipe, plan.release, plan.python)
+    outline = Outline.of(request, catalog, plan.recipe, plan.release, plan.python)
     own_patches = tuple(patch for patch in outline.patches if not patch.is_built_in)
-    outline = replace(outline, patches=own_patches, versions=entry.plan.versions)
+    locked = tuple(Chosen(name, version, None) for name, version in entry.plan.versions.items())
+    outline = replace(outline, patches=own_patches, wheels=locked)
     for name, why in wheels_to_build(outline).items():
         users_choice = authorship.is_own("source") or authorship.is_own("wheels", name)
         our_choice = plan.recipe.builds_always(name) and not users_choice
