@@ -48,7 +48,10 @@ class LockedSet(Model):
     @property
     def files(self) -> dict[str, str | None]:
         """The hash of each input and dependency."""
-        inputs = {file.file: file.sha256 for wheel in self.plan.wheels for file in wheel.inputs}
+        inputs = {}
+        for wheel in self.plan.wheels:
+            for file in wheel.inputs:
+                inputs[file.file] = file.sha256
         return inputs | self.dependencies
 
     @property
@@ -76,8 +79,10 @@ class Lock(Model):
                 f"{path} has schema = {version}, and this jaxbuild reads only 1 and 2.",
                 "Upgrade jaxbuild.",
             )
+        if version == 1:
+            data = migrate_lock(data)
         try:
-            return validate(cls, migrate_lock(data) if version == 1 else data, path)
+            return validate(cls, data, path)
         except BadInput as error:
             raise BadInput(error.message, _RESTORE) from error
 
@@ -100,4 +105,6 @@ def _without_nulls(data: Any) -> Any:
     """TOML has none. Reading a saved plan puts them back."""
     if isinstance(data, dict):
         return {key: _without_nulls(value) for key, value in data.items() if value is not None}
-    return [_without_nulls(item) for item in data] if isinstance(data, list) else data
+    if isinstance(data, list):
+        return [_without_nulls(item) for item in data]
+    return data

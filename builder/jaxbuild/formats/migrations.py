@@ -6,7 +6,6 @@ defaults of that time. lock_schema_1.json has those defaults, and the digests of
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -73,14 +72,18 @@ class Comparison:
 def migrate_lock(lock: dict[str, Any]) -> dict[str, Any]:
     """The same lock in today's format. What is damaged is left for validation to name."""
     sets = lock.get("sets")
-    for entry in sets if isinstance(sets, list) else ():
-        conditions = entry.get("conditions") if isinstance(entry, dict) else None
-        if isinstance(conditions, dict):
-            entry["schema_1"] = {
-                "recipe": conditions.pop(RECIPE, ""),
-                "checks": conditions.pop(CHECKS, ""),
-            }
+    if isinstance(sets, list):
+        for entry in sets:
+            _move_old_digests(entry)
     return lock | {"schema": 2}
+
+
+def _move_old_digests(entry: Any) -> None:
+    if isinstance(entry, dict) and isinstance(entry.get("conditions"), dict):
+        entry["schema_1"] = {
+            "recipe": entry["conditions"].pop(RECIPE, ""),
+            "checks": entry["conditions"].pop(CHECKS, ""),
+        }
 
 
 def compare_old_digests(old: OldDigests, plan: SavedPlan, authorship: Authorship) -> Comparison:
@@ -89,7 +92,7 @@ def compare_old_digests(old: OldDigests, plan: SavedPlan, authorship: Authorship
     if not authorship.is_own():
         return Comparison([] if was_built_in else [f"{RECIPE} was removed"])
     is_same = _recipe_digest(authorship.recipe, plan.compiles) == old.recipe
-    if not is_same and (not authorship.has_built_in() or any(_misfits(plan, authorship))):
+    if not is_same and (not authorship.has_built_in() or _rules_out(authorship, plan)):
         return Comparison([f"{RECIPE} has changed"])
     if _has_only_own_checks(authorship) and _checks_digest(authorship.recipe) != old.checks:
         return Comparison([f"{CHECKS} has changed"])
@@ -101,19 +104,23 @@ def _has_only_own_checks(authorship: Authorship) -> bool:
     return own_scripts and not authorship.has_built_in("checks")
 
 
-def _misfits(plan: SavedPlan, authorship: Authorship) -> Iterator[bool]:
-    """For each value of the user's that the plan can answer for, whether it rules the plan out."""
+def _rules_out(authorship: Authorship, plan: SavedPlan) -> bool:
+    """Whether a value that the user wrote in the recipe could not have given this plan."""
     recipe = authorship.recipe
-    if authorship.is_own("pythons") and recipe.pythons:
-        yield plan.python not in recipe.pythons
+    if authorship.is_own("pythons") and recipe.pythons and plan.python not in recipe.pythons:
+        return True
     for name in recipe.wheels.keys() - plan.versions.keys():
-        yield authorship.is_own("wheels", name)
+        if authorship.is_own("wheels", name):
+            return True
     for wheel in plan.wheels:
         for key, fits in _fit_of(wheel, plan, recipe).items():
-            yield authorship.is_own("wheels", wheel.name, key) and not fits
+            if not fits and authorship.is_own("wheels", wheel.name, key):
+                return True
         if wheel.route == "sdist" and authorship.is_own("sdist_backend"):
             locked = [file.sha256 for file in wheel.inputs[1:]]
-            yield locked != [file.sha256 for file in recipe.sdist_backend]
+            if locked != [file.sha256 for file in recipe.sdist_backend]:
+                return True
+    return False
 
 
 def _fit_of(wheel: SavedWheel, plan: SavedPlan, recipe: Recipe) -> dict[str, bool]:
@@ -127,7 +134,7 @@ def _fit_of(wheel: SavedWheel, plan: SavedPlan, recipe: Recipe) -> dict[str, boo
         "versions": rule.versions is None or wheel.version in rule.versions,
         "files": not hashes or None in hashes or wheel.inputs[0].sha256 in hashes,
         "matches": leader.release == wheel.version.release,
-        "route": wheel.route in (rule.route or wheel.route, "source"),
+        "route": not rule.route or wheel.route in (rule.route, "source"),
         "closed": not rule.closed or wheel.route == "pin",
         "third_party": rule.third_party == wheel.third_party,
     }

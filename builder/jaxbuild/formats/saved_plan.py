@@ -67,7 +67,10 @@ class SavedPlan(Model):
 
     @property
     def patch_names(self) -> set[str]:
-        return {patch.name for wheel in self.wheels for patch in wheel.patches}
+        names: set[str] = set()
+        for wheel in self.wheels:
+            names.update(patch.name for patch in wheel.patches)
+        return names
 
     @property
     def versions(self) -> dict[str, Version]:

@@ -48,13 +48,15 @@ class Candidates:
         self, recipe: Recipe, name: str, python: Python | None = None, *, nightly: bool = False
     ) -> ByVersion:
         rule = recipe.wheels[name]
-        if (versions := self.made(recipe, name, python)) is not None:
+        versions = self.made(recipe, name, python)
+        if versions is not None:
             return {version: [] for version in versions}
         if rule.files:
-            return _by_version(self._kept(_pinned(recipe, name)))
+            return _by_version(self._prefer_locked(_pinned(recipe, name)))
         if rule.index and not self._indexes.named_on_command_line:
             return self._list(name, (rule.index,))
-        if nightly and (index := self._nightlies_of(recipe)):
+        index = self._nightlies_of(recipe) if nightly else None
+        if index:
             if name == recipe.project:  # The usual indexes have it too, but not its nightlies.
                 self._indexes.files(name, (index,), required=index)
             return self._list(name, (index, *self._indexes.usual))
@@ -93,18 +95,21 @@ class Candidates:
 
     def _list(self, name: str, indexes: tuple[str, ...] | None) -> ByVersion:
         if (name, indexes) not in self._listed:
-            files = self._kept(self._indexes.files(name, indexes))
+            files = self._prefer_locked(self._indexes.files(name, indexes))
             # Our own output is never an input: it is patched already.
             self._listed[name, indexes] = _by_version([f for f in files if not is_ours(f.version)])
         return self._listed[name, indexes]
 
-    def _kept(self, files: list[Artifact]) -> list[Artifact]:
+    def _prefer_locked(self, files: list[Artifact]) -> list[Artifact]:
         """Those that a lock pins, as they were then. All, if it pins none of them."""
-        pinned = [file for file in files if file.file in self._pins]
-        return [
-            replace(f, sha256=self._pins[f.file], yanked=None, hashed_on_first_use=f.is_unhashed)
-            for f in pinned
-        ] or files
+        pinned = []
+        for file in files:
+            if file.file in self._pins:
+                sha256, unhashed = self._pins[file.file], file.is_unhashed
+                pinned.append(
+                    replace(file, sha256=sha256, yanked=None, hashed_on_first_use=unhashed)
+                )
+        return pinned or files
 
 
 def is_offered(files: Collection[Artifact]) -> bool:
@@ -120,7 +125,7 @@ def _by_version(files: list[Artifact]) -> ByVersion:
 
 def _pinned(recipe: Recipe, name: str) -> list[Artifact]:
     rule = recipe.wheels[name]
-    indexes = (*filter(None, [rule.index]), *rule.archives)
+    indexes = (rule.index, *rule.archives) if rule.index else rule.archives
     files = [Artifact.pinned(pin, indexes) for pin in rule.files]
     for file in files:
         if not file.is_of(name):
@@ -146,7 +151,11 @@ def requirements_in_sdist(files: Mapping[str, bytes]) -> list[str]:
     # Old setuptools wrote the requirements only into the egg-info folder.
     found = (re.fullmatch(r"(([^/]+/)?[^/]+\.egg-info/)requires\.txt", path) for path in files)
     prefixes = ["", *sorted(match[1] for match in found if match)]
-    return next(filter(None, (Folder(prefix).requires for prefix in prefixes)), [])
+    for prefix in prefixes:
+        requirements = Folder(prefix).requires
+        if requirements:
+            return requirements
+    return []
 
 
 def _requirements_in_wheel(artifact: Artifact, fetcher: Fetcher) -> list[str]:

@@ -1,7 +1,7 @@
 """Choosing the wheels that go with one release, by the wheels' own metadata."""
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
@@ -82,42 +82,58 @@ class Pairing:
         sdists = route == "sdist" or (
             name == self.recipe.project and route not in ("pin", "repack")
         )
-        usable = [file for file in files if (route != "sdist" if file.is_wheel else sdists)]
+        usable = []
+        for file in files:
+            is_allowed = route != "sdist" if file.is_wheel else sdists
+            if is_allowed:
+                usable.append(file)
         return self.target.best_file(usable)
 
     def _exactly(self, name: str, version: Version) -> Chosen:
-        if (allowed := self.recipe.wheels[name].versions) and version not in allowed:
-            raise Gap(f"it needs {name} {version}, and its recipe allows only {allowed}")
-        if (made := self.candidates.made(self.recipe, name, self.target.python)) is not None:
-            if version in made:
-                return Chosen(name, next(same for same in made if same == version), None)
-            if self.recipe.builds_always(name):
-                raise Gap(f"its recipe pins no source for {name} {version}")
-            route = self.recipe.wheels[name].route
-            raise Gap(f"the {route} route has no {name} {version} for this platform and Python")
+        rule = self.recipe.wheels[name]
+        if rule.versions and version not in rule.versions:
+            raise Gap(f"it needs {name} {version}, and its recipe allows only {rule.versions}")
+        made = self.candidates.made(self.recipe, name, self.target.python)
+        if made is not None:
+            return self._among_made(name, version, made)
         files = self._files(name).get(version, [])
         if not self._best(name, files):
             files = files + self.candidates.archived(self.recipe, name).get(version, [])
-        if file := self._best(name, [file for file in files if file.yanked is None]):
-            return Chosen(name, file.version, file)
-        if file := self._best(name, files):
-            raise Gap(f"{name} {version} was yanked" + (f" ({file.yanked})" if file.yanked else ""))
-        if files and self.recipe.wheels[name].route == "sdist":
-            raise Gap(f"{name} {version} has no sdist")
+        best = self._best(name, [file for file in files if file.yanked is None])
+        if not best:
+            raise Gap(self._why_unusable(name, version, files))
+        return Chosen(name, best.version, best)
+
+    def _among_made(self, name: str, version: Version, made: Collection[Version]) -> Chosen:
+        for same in made:
+            if same == version:  # As the route spells it.
+                return Chosen(name, same, None)
+        if self.recipe.builds_always(name):
+            raise Gap(f"its recipe pins no source for {name} {version}")
+        route = self.recipe.wheels[name].route
+        raise Gap(f"the {route} route has no {name} {version} for this platform and Python")
+
+    def _why_unusable(self, name: str, version: Version, files: Sequence[Artifact]) -> str:
+        rule, yanked = self.recipe.wheels[name], self._best(name, files)
+        if yanked and yanked.yanked:
+            return f"{name} {version} was yanked ({yanked.yanked})"
+        if yanked:
+            return f"{name} {version} was yanked"
+        if files and rule.route == "sdist":
+            return f"{name} {version} has no sdist"
         if files:
-            raise Gap(f"{name} {version} has no wheel for this platform and Python")
-        if self.recipe.wheels[name].files:
-            raise Gap(f"its recipe names no {name} {version} for this Python")
-        raise Gap(f"{name} {version} is not on the index (deleted, or never published)")
+            return f"{name} {version} has no wheel for this platform and Python"
+        if rule.files:
+            return f"its recipe names no {name} {version} for this Python"
+        return f"{name} {version} is not on the index (deleted, or never published)"
 
     def _matching(self, name: str, version: Version, earlier: Collection[Chosen]) -> Chosen:
         """A post-release, or a pinned file with a local version, is that release built again."""
         release = release_of(version)
-        rebuilt = [
-            wheel
-            for wheel in self._offered(name, SpecifierSet(f"=={release}.*"))
-            if release_of(wheel.version) == release and not wheel.version.is_prerelease
-        ]
+        rebuilt = []
+        for wheel in self._offered(name, SpecifierSet(f"=={release}.*")):
+            if release_of(wheel.version) == release and not wheel.version.is_prerelease:
+                rebuilt.append(wheel)
         if not version.is_prerelease and any(wheel.version != version for wheel in rebuilt):
             # Pinned files are planned with no network, and the audit checks their fit.
             asked = () if self.recipe.wheels[name].files else earlier
@@ -138,17 +154,20 @@ class Pairing:
         """The published wheels that install here, the newest first."""
         allowed = self._allowed(name, pin)
         for version in sorted(allowed, reverse=True):
-            if file := self._best(name, [f for f in allowed[version] if f.yanked is None]):
-                yield Chosen(name, version, file)
+            best = self._best(name, [file for file in allowed[version] if file.yanked is None])
+            if best:
+                yield Chosen(name, version, best)
 
     def _following(self, name: str, leader: Chosen) -> Chosen:
         rule = self.recipe.wheels[name]
         pin = self._pin(leader, name)
         if rule.override:
             chosen = self._newest(name, SpecifierSet())
-            met = pin is not None and pin.contains(chosen.version, prereleases=True)
-            unmet = None if met else pin or SpecifierSet()
-            return Chosen(name, chosen.version, chosen.artifact, unmet)
+            if pin is None:
+                return replace(chosen, unmet_pin=SpecifierSet())
+            if not pin.contains(chosen.version, prereleases=True):
+                return replace(chosen, unmet_pin=pin)
+            return chosen
         if pin is None:
             raise Gap(f"{leader.name} {leader.version} does not ask for {name}")
         if rule.files or rule.versions:
@@ -170,19 +189,25 @@ class Pairing:
     def _allowed(self, name: str, pin: SpecifierSet) -> ByVersion:
         rule = self.recipe.wheels[name]
         unusual = bool(rule.files) or self.release.is_devrelease
-        return {
-            version: files
-            for version, files in self._files(name).items()
-            if pin.contains(version, prereleases=unusual or bool(pin.prereleases))
-            and (not rule.versions or version in rule.versions)
-            # A label marks another kind of build, such as +cuda12.cudnn89.
-            and (not version.local or unusual or "+" in str(pin))
-        }
+        prereleases = unusual or bool(pin.prereleases)
+        # A label marks another kind of build, such as +cuda12.cudnn89.
+        takes_labels = unusual or "+" in str(pin)
+        allowed = {}
+        for version, files in self._files(name).items():
+            if not pin.contains(version, prereleases=prereleases):
+                continue
+            if rule.versions and version not in rule.versions:
+                continue
+            if takes_labels or not version.local:
+                allowed[version] = files
+        return allowed
 
     def _newest(self, name: str, pin: SpecifierSet) -> Chosen:
-        if newest := next(self._offered(name, pin), None):
+        newest = next(self._offered(name, pin), None)
+        if newest:
             return newest
-        if allowed := self._allowed(name, pin):
+        allowed = self._allowed(name, pin)
+        if allowed:
             return self._exactly(name, max(allowed))
         exact = [s.version for s in pin if s.operator in ("==", "<=") and "*" not in s.version]
         if exact and pin.contains(exact[0], prereleases=True):
@@ -196,12 +221,12 @@ class Pairing:
         if is_project and is_sdist and not self.reads_sdists:
             return SpecifierSet(f"=={leader.version}")
         extra = self.recipe.extra if is_project else None
-        pins = [
-            requirement.specifier
-            for requirement in parse_requirements(self._requirements(leader))
-            if canonicalize_name(requirement.name) == name and self.target.needs(requirement, extra)
-        ]
-        return SpecifierSet(",".join(map(str, pins))) if pins else None
+        pins = []
+        for requirement in parse_requirements(self._requirements(leader)):
+            is_on_name = canonicalize_name(requirement.name) == name
+            if is_on_name and self.target.needs(requirement, extra):
+                pins.append(str(requirement.specifier))
+        return SpecifierSet(",".join(pins)) if pins else None
 
     def _requirements(self, wheel: Chosen) -> Sequence[str]:
         if not wheel.artifact:

@@ -85,7 +85,8 @@ def plan_change(
         "patches": [patch.fingerprint(name, artifact.version) for patch in patches],
         "peers": peers,
     }
-    if unhashed := [file.file for file in inputs if file.hashed_on_first_use]:
+    unhashed = [file.file for file in inputs if file.hashed_on_first_use]
+    if unhashed:
         ingredients["unhashed"] = [unhashed, third_party]  # The SBOM then names these.
     version = labelled(artifact.version, revision, ingredients)
     if artifact.is_wheel:
@@ -107,11 +108,13 @@ def write_planned(
     """Write `wheel` with these changes, under the plan's label and with its provenance."""
     if planned.relabelled_peers:
         path = f"{wheel.dist_info}/METADATA"
-        metadata = (changes.get(path) or Content(wheel.metadata)).data
+        patched = changes.get(path)
+        metadata = patched.data if patched else wheel.metadata
         changes = {**changes, path: Content(drop_labels(metadata, planned.relabelled_peers))}
     inputs = tuple((file.file, file.sha256 or "") for file in planned.inputs)
-    maker = f"A third party's binary, from {planned.third_party}. " if planned.third_party else ""
-    trust = f"{maker}It has no published hash, and was trusted on first use."
+    trust = "It has no published hash, and was trusted on first use."
+    if planned.third_party:
+        trust = f"A third party's binary, from {planned.third_party}. {trust}"
     unhashed = {file.file: trust for file in planned.inputs if file.hashed_on_first_use}
     return rewrite_wheel(
         wheel,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.documents import validate
+from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel
@@ -55,7 +56,8 @@ def read_plan(saved: SavedPlan, catalog: Catalog, cache: Cache, source: SourceOp
             f"({names}).",
             _AGAIN,
         )
-    if changed := changed_patches(saved, catalog):
+    changed = changed_patches(saved, catalog)
+    if changed:
         raise BadInput(f"The patch {changed[0]} has changed since it was locked.", _AGAIN)
     request = Request(saved.platform, str(saved.release), source=source)
     wheels = tuple(_read_wheel(wheel, catalog) for wheel in saved.wheels)
@@ -79,20 +81,27 @@ def _with_only(recipe: Recipe, saved: SavedPlan) -> Recipe:
 def located(plan: Plan, fetcher: Fetcher, nightly_index: str | None) -> Plan:
     """A plan that was read back, with the URLs that its recipe or this user's indexes give."""
     recipe = plan.recipe
-    pins = [*recipe.sdist_backend, *(pin for rule in recipe.wheels.values() for pin in rule.files)]
+    pins = list(recipe.sdist_backend)
+    for rule in recipe.wheels.values():
+        pins += rule.files
     urls = {pin.file: (pin.url,) for pin in pins if pin.url}
-    nightlies = given_place(nightly_index, "--nightly-index") if nightly_index else None
+    nightlies = recipe.nightly_index
+    if nightly_index:
+        nightlies = given_place(nightly_index, "--nightly-index")
+    if not plan.release.is_devrelease:
+        nightlies = None
 
     def locate(wheel: PlannedWheel) -> PlannedWheel:
         rule = recipe.wheels[wheel.name]
-        nightly = (nightlies or recipe.nightly_index) if plan.release.is_devrelease else None
-        indexes = tuple(filter(None, (rule.index, nightly, *rule.archives)))
-        inputs = (
-            replace(a, urls=a.urls or urls.get(a.file, ()), indexes=indexes) for a in wheel.inputs
-        )
-        # The source route takes its URLs from the recipe when it runs.
-        found = inputs if wheel.route == "source" else map(fetcher.located, inputs)
-        return replace(wheel, inputs=tuple(found))
+        indexes = tuple(index for index in (rule.index, nightlies, *rule.archives) if index)
+        inputs = []
+        for saved in wheel.inputs:
+            file = replace(saved, urls=saved.urls or urls.get(saved.file, ()), indexes=indexes)
+            # The source route takes its URLs from the recipe when it runs.
+            if wheel.route != "source":
+                file = fetcher.located(file)
+            inputs.append(file)
+        return replace(wheel, inputs=tuple(inputs))
 
     return replace(plan, wheels=tuple(in_parallel(locate, plan.wheels)))
 
@@ -104,31 +113,34 @@ def _save_wheel(wheel: PlannedWheel) -> SavedWheel:
         version=str(wheel.version),
         file=wheel.file,
         route=wheel.route,
-        inputs=tuple(
-            SavedInput(
-                file=a.file,
-                sha256=a.sha256,
-                urls=tuple(url for url in a.urls if public or is_public(url)),
-                hashed_on_first_use=a.hashed_on_first_use,
-            )
-            for a in wheel.inputs
-        ),
-        patches=tuple(
-            SavedPatch(
-                name=patch.name,
-                digest=edits_digest(patch, wheel.name, wheel.version),
-                spec=patch.spec if patch.folder == Path() else None,
-            )
-            for patch in wheel.patches
-        ),
+        inputs=tuple(_save_input(file, all_public=public) for file in wheel.inputs),
+        patches=tuple(_save_patch(patch, wheel) for patch in wheel.patches),
         relabelled_peers=wheel.relabelled_peers,
         steps=wheel.steps.model_dump(mode="json", exclude_defaults=True),
         third_party=wheel.third_party,
     )
 
 
+def _save_input(file: Artifact, *, all_public: bool) -> SavedInput:
+    return SavedInput(
+        file=file.file,
+        sha256=file.sha256,
+        urls=tuple(url for url in file.urls if all_public or is_public(url)),
+        hashed_on_first_use=file.hashed_on_first_use,
+    )
+
+
+def _save_patch(patch: Patch, wheel: PlannedWheel) -> SavedPatch:
+    written_by_planner = patch.folder == Path()
+    return SavedPatch(
+        name=patch.name,
+        digest=edits_digest(patch, wheel.name, wheel.version),
+        spec=patch.spec if written_by_planner else None,
+    )
+
+
 def _read_wheel(saved: SavedWheel, catalog: Catalog) -> PlannedWheel:
-    patches = filter(None, (entry.found_in(catalog) for entry in saved.patches))
+    patches = [entry.found_in(catalog) for entry in saved.patches]
     model = route_named(saved.route).steps_model
     # TOML has no null, so a lock leaves out a value that is None.
     nulls = {name: None for name, field in model.model_fields.items() if field.is_required()}
@@ -138,7 +150,7 @@ def _read_wheel(saved: SavedWheel, catalog: Catalog) -> PlannedWheel:
         saved.file,
         saved.route,
         tuple(Artifact(**file.model_dump()) for file in saved.inputs),
-        tuple(patches),
+        tuple(patch for patch in patches if patch),
         saved.relabelled_peers,
         validate(model, nulls | saved.steps, f"The lock's entry for {saved.name}"),
         saved.third_party,

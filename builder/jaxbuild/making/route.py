@@ -140,7 +140,8 @@ class ReproducibleRoute(Route[S]):
         key = key_of(wheel.file, hashes, patches, steps, python.number)
         with cache.lock(key):
             known = cache.recall("built", key)
-            if known and (path := cache.find(known, wheel.file)):
+            path = cache.find(known, wheel.file) if known else None
+            if path:
                 return BuiltWheel(path, known)
             inputs = context.fetcher.fetch_all(wheel.inputs)
             with cache.scratch() as scratch, context.progress.task(f"Making {wheel.file}"):

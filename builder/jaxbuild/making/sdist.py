@@ -33,7 +33,8 @@ class SdistRoute(ReproducibleRoute[Steps]):
     def plan(self, wheel: Chosen, steps: Steps, outline: Outline, fetcher: Fetcher) -> PlannedWheel:
         sdist = wheel.artifact
         assert sdist
-        if not (tools := tuple(map(Artifact.pinned, outline.recipe.sdist_backend))):
+        tools = tuple(Artifact.pinned(pin) for pin in outline.recipe.sdist_backend)
+        if not tools:
             raise BadInput(
                 f"{sdist.file} must be built, and the recipe pins no build backend.",
                 "List the backend's wheels under sdist_backend, as parts/jax.toml does.",
@@ -83,9 +84,10 @@ def _build(tree: Path, backend: Sequence[Path], scratch: Path) -> Path:
     for tool in backend:
         with zipfile.ZipFile(tool) as archive:
             archive.extractall(scratch / "backend")
-    environment = {
-        **{name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
-        **dict.fromkeys(("PATH", "HOME", "USERPROFILE", "TMPDIR", "TEMP"), str(scratch)),
+    environment = {name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ}
+    for name in ("PATH", "HOME", "USERPROFILE", "TMPDIR", "TEMP"):
+        environment[name] = str(scratch)
+    environment |= {
         "PYTHONPATH": str(scratch / "backend"),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
@@ -105,7 +107,8 @@ def _build(tree: Path, backend: Sequence[Path], scratch: Path) -> Path:
     try:
         return Path(build.ProjectBuilder(tree, sys.executable, runner).build("wheel", scratch))
     except (build.BuildException, build.BuildBackendException) as error:
-        if isinstance(cause := getattr(error, "exception", None), BuildFailed):
+        cause = getattr(error, "exception", None)
+        if isinstance(cause, BuildFailed):
             raise cause from None
         raise BuildFailed(f"Building {tree.name} failed: {error}", _REMEDY) from error
 

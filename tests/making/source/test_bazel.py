@@ -59,7 +59,9 @@ def test_windows_never_copies_the_bazelisk_on_path_which_may_be_a_shim(
 ):
     drive, place = Drive(tmp_path), BuildFolder(tmp_path)
     shim = drive.file("chocolatey/bin/bazelisk.exe", "shim")
-    monkeypatch.setattr(bazel, "_program", lambda pinned, _: drive.file("pinned", pinned.file))
+    monkeypatch.setattr(
+        bazel, "_fetch_program", lambda pinned, _: drive.file("pinned", pinned.file)
+    )
     source = load_catalog().recipes_for(Platform.parse("win-cuda12"))[0].source
     computer = drive.computer(PATH=shim.parent, USE_BAZEL_VERSION=tmp_path / "real.exe")
 

@@ -14,7 +14,7 @@ from packaging.version import Version
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.making.source import bazel as launcher
-from jaxbuild.making.source import source_route, source_trees
+from jaxbuild.making.source import build_folder, source_route
 from tests.helpers.machines import Drive
 from tests.helpers.miniature import TREE
 from tests.making.source.windows.mingw import GXX
@@ -93,7 +93,7 @@ def build(miniature, bazel, installer, jaxbuild, monkeypatch, tmp_path):
             tree = mini.tree if repository == "jax" else TREE / "xla"
             return mini.serve(tree, "source", f"{repository}.tar.gz", level=1)
 
-        monkeypatch.setattr(source_trees, "fetch_origin", fetch_origin)
+        monkeypatch.setattr(build_folder, "fetch_origin", fetch_origin)
         monkeypatch.setattr(source_route, "survey", lambda m, p, _, *a: survey(m, p, computer, *a))
         monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**12))
         monkeypatch.setattr(launcher, "release_file", lambda v, _: release_file(v, computer.host))

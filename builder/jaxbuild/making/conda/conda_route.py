@@ -63,8 +63,10 @@ class CondaSteps(Steps):
         major, minor = self.system_number
         if self.platform.os == "linux":
             system = f"manylinux_{major}_{minor}"
+        elif major < 11:
+            system = f"macosx_{major}_{minor}"
         else:  # From macOS 11, installers accept only a minor version of 0.
-            system = f"macosx_{major}_{minor if major < 11 else 0}"
+            system = f"macosx_{major}_0"
         interpreter = f"cp{self.python.major}{self.python.minor}"
         return Tag(interpreter, self.python.abi, f"{system}_{self.platform.machine}")
 
@@ -102,14 +104,14 @@ class CondaRoute(ReproducibleRoute[CondaSteps]):
         assert table
         builds = _builds(outline.recipe, wheel.name, steps.python, fetcher)
         packages, system = _solve([b for b in builds if b.release == wheel.version], table, fetcher)
-        texts = {
-            spdx: text
-            for spdx, text in table.licenses.items()
-            if any(spdx in package.license for package in packages)
-        }
+        texts = {}
+        for spdx, text in table.licenses.items():
+            if any(spdx in package.license for package in packages):
+                texts[spdx] = text
         licenses = {spdx: (text.file, text.path) for spdx, text in texts.items()}
         steps = steps.model_copy(update={"oldest_system": system, "licenses": licenses})
-        inputs = tuple(dict.fromkeys([*map(_artifact, packages), *map(_artifact, texts.values())]))
+        files = [*map(_artifact, packages), *map(_artifact, texts.values())]
+        inputs = tuple(dict.fromkeys(files))  # A licence may be in one of the packages.
         ingredients = {
             "inputs": [[file.file, file.sha256] for file in inputs],
             "steps": steps.ingredients,
@@ -156,13 +158,15 @@ def _builds(
     """Those that the recipe allows, for this Python or for any."""
     assert recipe.conda
     subdir = subdir_of(recipe.platform.os, recipe.platform.arch)
-    return [
-        build
-        for build in fetcher.conda_forge.builds(name, subdir)
-        if fnmatchcase(build.build, recipe.conda.builds)
-        and (python is None or build.is_for(python))
-        and any(map(build.runs_on, recipe.conda.oldest_systems))
-    ]
+    builds = []
+    for build in fetcher.conda_forge.builds(name, subdir):
+        if not fnmatchcase(build.build, recipe.conda.builds):
+            continue
+        if python is not None and not build.is_for(python):
+            continue
+        if any(build.runs_on(system) for system in recipe.conda.oldest_systems):
+            builds.append(build)
+    return builds
 
 
 def _solve(
@@ -175,12 +179,11 @@ def _solve(
     as_of = datetime.combine(table.as_of, time.max, UTC).timestamp()
     until = max(as_of, min(build.timestamp for build in builds))
     newest_first = sorted(builds, key=lambda b: (b.build_number, b.timestamp, b.file), reverse=True)
-    attempts = [
-        (build, system)
-        for system in table.oldest_systems
-        for build in newest_first
-        if build.timestamp <= until and build.runs_on(system)
-    ]
+    attempts = []
+    for system in table.oldest_systems:
+        for build in newest_first:
+            if build.timestamp <= until and build.runs_on(system):
+                attempts.append((build, system))
     try:
         number, libraries = fetcher.conda_forge.libraries(attempts, until)
     except Unsolvable as error:

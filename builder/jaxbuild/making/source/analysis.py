@@ -37,17 +37,20 @@ def analyzed_targets(record: Path) -> tuple[str, ...]:
 
 def main() -> int:
     bazel, words = os.environ[_BAZEL], sys.argv[1:]
-    command = next((word for word in words if not word.startswith("-")), None)
-    if command not in ("build", "run"):
+    operands = _without_options(words)
+    if not operands or operands[0] not in ("build", "run"):
         return subprocess.call([bazel, *words])
-    startup, rest = words[: words.index(command)], words[words.index(command) + 1 :]
+    command = operands[0]
+    position = words.index(command)
+    startup, rest = words[:position], words[position + 1 :]
     if command == "run":  # What follows `--` is for the program that would run.
         rest = list(takewhile(lambda word: word != "--", rest))
     code = subprocess.call([bazel, *startup, "build", "--nobuild", *rest])
+    lines = ["failed"] if code else _without_options(rest)
     with Path(os.environ[_RECORD]).open("a", encoding="utf-8") as record:
-        record.writelines(f"{line}\n" for line in (["failed"] if code else _targets(rest)))
+        record.writelines(f"{line}\n" for line in lines)
     return code
 
 
-def _targets(words: Sequence[str]) -> list[str]:
+def _without_options(words: Sequence[str]) -> list[str]:
     return [word for word in words if not word.startswith("-")]

@@ -74,11 +74,13 @@ def install(
             variables["BAZELISK_BASE_URL"] = settings.mirrored(_releases(computer))[:-1]
     else:
         # On Windows it must be copied, and Chocolatey's and Scoop's work only where they are.
-        named = named or (None if computer.host.os == "win" else computer.which("bazelisk"))
-        named = named or _program(_bazelisk(source, computer.host), fetcher)
+        if not named and computer.host.os != "win":
+            named = computer.which("bazelisk")
+        if not named:
+            named = _fetch_program(_bazelisk(source, computer.host), fetcher)
         if not (wanted and Path(wanted).is_absolute()):
             artifact = _bazel(wanted, tree, source, computer, context.progress)
-            wanted = str(_program(artifact, fetcher))
+            wanted = str(_fetch_program(artifact, fetcher))
         home = context.cache.folder("tools") / "bazelisk"
         variables = {"USE_BAZEL_VERSION": wanted, "BAZELISK_HOME": str(home)}
     with replacing(place.programs / computer.executable("bazel")) as temporary:
@@ -101,7 +103,8 @@ def check_version(
         said = finished.last_words or f"exit code {finished.returncode}"
         raise MachineLacks(f"`bazel --version` gave no version: {said}", f"Fix that, or {_OWN}.")
     found, wanted = Version(match[1]), source.bazel or pins.bazel_version(tree)
-    if (oldest := pins.oldest_bazel(tree, source.bazel_pins)) and found < oldest:
+    oldest = pins.oldest_bazel(tree, source.bazel_pins)
+    if oldest and found < oldest:
         raise MachineLacks(
             f"This is Bazel {found}, and the source needs at least {oldest}.",
             "Leave out --bazel and USE_BAZEL_VERSION, and jaxbuild fetches the right one.",
@@ -114,7 +117,8 @@ def check_version(
 def release_file(version: str, host: Host) -> str:
     system = {"mac": "darwin", "win": "windows"}.get(host.os, host.os)
     machine = "arm64" if host.arch == "aarch64" else host.arch
-    return f"bazel-{version}-{system}-{machine}" + (".exe" if host.os == "win" else "")
+    suffix = ".exe" if host.os == "win" else ""
+    return f"bazel-{version}-{system}-{machine}{suffix}"
 
 
 def _bazelisk(source: Source, host: Host) -> Artifact:
@@ -128,16 +132,20 @@ def _bazelisk(source: Source, host: Host) -> Artifact:
 def _bazel(
     version: str | None, tree: Path, source: Source, computer: HostResources, progress: Progress
 ) -> Artifact:
-    if not version or not re.fullmatch(r"\d+\.\d+\.\d+(rc\d+)?", version):
-        raise BadInput(
-            f"Bazel '{version}' is not one release." if version else "The source pins no Bazel.",
-            f'Write one release, such as bazel = "6.5.0", under [source], or {_OWN}.',
-        )
+    remedy = f'Write one release, such as bazel = "6.5.0", under [source], or {_OWN}.'
+    if not version:
+        raise BadInput("The source pins no Bazel.", remedy)
+    if not re.fullmatch(r"\d+\.\d+\.\d+(rc\d+)?", version):
+        raise BadInput(f"Bazel '{version}' is not one release.", remedy)
     file = release_file(version, computer.host)
     listed = pins.bazel_hashes(tree, source.bazel_pins)
     sha256 = (listed | source.bazel_sha256).get(file) or computer.variable("BAZELISK_VERIFY_SHA256")
     # Upstream often changes .bazelversion and leaves its script's table as it was.
-    others = [v for name in listed if name == release_file(v := name.split("-")[1], computer.host)]
+    others = []
+    for name in listed:
+        other = name.split("-")[1]
+        if name == release_file(other, computer.host):
+            others.append(other)
     if not sha256 and others and version == pins.bazel_version(tree):
         progress.warn(
             f"No sha256 of {file} is known, so the build uses Bazel {others[0]}, as the source's "
@@ -156,7 +164,7 @@ def _releases(computer: HostResources) -> str:
     return (computer.variable("BAZELISK_BASE_URL") or RELEASES).rstrip("/") + "/"
 
 
-def _program(artifact: Artifact, fetcher: Fetcher) -> Path:
+def _fetch_program(artifact: Artifact, fetcher: Fetcher) -> Path:
     path = fetcher.fetch(artifact)
     path.chmod(0o755)
     return path
@@ -198,7 +206,8 @@ def describe_actions(actions: Counter[str]) -> str:
 
 def stop_server(output_base: Path) -> None:
     """End the server of this output base and all that it started, keeping its caches."""
-    if server := _server_of(output_base):
+    server = _server_of(output_base)
+    if server:
         family = [server]
         try:
             with suppress(psutil.Error):
@@ -221,9 +230,11 @@ def _server_of(output_base: Path) -> psutil.Process | None:
     try:
         process = psutil.Process(int((output_base / "server" / "server.pid.txt").read_bytes()))
         # The number may be that of an earlier server, and since have gone to another process.
-        named = (word.partition("=") for word in process.cmdline())
-        bases = [value for name, _, value in named if name == "--output_base"]
-        return process if any(output_base.samefile(base) for base in bases) else None
+        for word in process.cmdline():
+            option, _, value = word.partition("=")
+            if option == "--output_base" and output_base.samefile(value):
+                return process
+        return None
     except (OSError, ValueError, psutil.Error):
         return None
 

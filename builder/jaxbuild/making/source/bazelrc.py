@@ -77,21 +77,27 @@ def shown(option: str) -> str:
 def command_for(source: Source, era: Era | None, facts: Mapping[str, bool]) -> list[str]:
     if not era:
         return ["{python}", *_PEP_517, *source.arguments]
-    chosen = (group for condition, group in era.arguments.items() if holds(condition, facts))
-    arguments = [argument for group in chosen for argument in group]
+    arguments: list[str] = []
+    for condition, group in era.arguments.items():
+        if holds(condition, facts):
+            arguments += group
     return ["{python}", source.script, *arguments, *source.arguments]
 
 
 def holds(condition: str, facts: Mapping[str, bool]) -> bool:
     """Whether each word is a true fact, or with `!` before it a false one."""
-    wanted = [(word.removeprefix("!"), not word.startswith("!")) for word in condition.split()]
-    for name, _ in wanted:
+    is_true = True
+    for word in condition.split():
+        name = word.removeprefix("!")
         if name not in facts:
             raise BadInput(
                 f"The recipe's condition '{condition}' has an unknown word, '{name}'.",
                 suggest(name, facts),
             )
-    return all(facts[name] == truth for name, truth in wanted)
+        wanted = not word.startswith("!")
+        if facts[name] != wanted:
+            is_true = False
+    return is_true
 
 
 def fill(templates: Iterable[str], values: Mapping[str, str]) -> tuple[str, ...]:
@@ -114,13 +120,18 @@ def line_for(option: str) -> str:
     word = option
     if re.search(r"""[\s"'#\\]""", option):
         word = '"' + re.sub(r'(["\\])', r"\\\1", option) + '"'
-    return f"{'startup' if _STARTUP.match(option) else 'build'} {word}"
+    if _STARTUP.match(option):
+        return f"startup {word}"
+    return f"build {word}"
 
 
 def download_options(settings: Settings, folder: Path) -> list[str]:
     """Make Bazel's own downloads, which it checks against the tree's hashes, follow `settings`."""
-    options = ["--experimental_repository_disable_download"] if settings.offline else []
-    if rules := mirror_rules(settings.mirrors):
+    options = []
+    if settings.offline:
+        options.append("--experimental_repository_disable_download")
+    rules = mirror_rules(settings.mirrors)
+    if rules:
         config = folder / "mirrors.cfg"
         config.write_bytes("".join(f"{rule}\n" for rule in rules).encode())
         options.append(f"--experimental_downloader_config={config.as_posix()}")
@@ -149,7 +160,8 @@ def configured(tree: Path, options: Sequence[str]) -> Iterator[None]:
         _write_private(tree / NAME, map(line_for, options))
         yield
     finally:
-        _write_private(tree / NAME, (line_for(o) for o in options if shown(o) == o))
+        public = [option for option in options if shown(option) == option]
+        _write_private(tree / NAME, map(line_for, public))
 
 
 @contextmanager
@@ -157,19 +169,20 @@ def logged_in(
     addresses: Iterable[str], path: Path, environ: Mapping[str, str]
 ) -> Iterator[dict[str, str]]:
     """Yield the variables that give Bazel the logins in `addresses`, beside the user's own."""
-    entries = list(filter(None, map(netrc_entry, addresses)))
+    logins = [netrc_entry(address) for address in addresses]
+    entries = [login for login in logins if login]
     try:
         if entries:
             own = Path(environ.get("NETRC") or Path.home() / ".netrc")
             with suppress(OSError):
-                entries = _merged(os.fsdecode(own.read_bytes()), entries)
+                entries = _merge_netrc(os.fsdecode(own.read_bytes()), entries)
             _write_private(path, entries)
         yield {"NETRC": str(path)} if entries else {}
     finally:
         path.unlink(missing_ok=True)
 
 
-def _merged(own: str, entries: Sequence[str]) -> list[str]:
+def _merge_netrc(own: str, entries: Sequence[str]) -> list[str]:
     """For Bazel a host's last entry wins, and nothing counts after a `default` one."""
     hosts, *default = re.split(r"(?m)^(?=\s*default\b)", own, maxsplit=1)
     return [hosts, "", *entries, *default]

@@ -28,8 +28,6 @@ _REPOSITORY_VARIABLES = re.compile(
 )
 WORKSPACE_FILES = ("WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel")
 _NOT_SOURCE = frozenset({".git", "__pycache__", ".jax_configure.bazelrc"})
-# What marks a folder as a virtual environment, a cache, or a set that jaxbuild wrote.
-_MARKS = (("pyvenv.cfg",), ("CACHEDIR.TAG",), ("report.json", "constraints.txt"))
 
 
 def artifact_of(name: str, origin: Origin) -> Artifact:
@@ -48,11 +46,12 @@ def fetch_origin(name: str, origin: Origin, context: Context) -> Path:
     cache, file = context.cache, "commit.tar.gz"
     with cache.lock(origin.commit):
         known = cache.recall("commits", origin.commit)
-        if known and (archive := cache.find(known, file)):
+        archive = cache.find(known, file) if known else None
+        if archive:
             return archive
         title = f"Fetching {public_url(origin.git)} at {origin.commit[:12]}"
         with cache.scratch() as scratch, context.progress.task(title):
-            archive = _archive(origin.git, origin.commit, scratch, context.settings)
+            archive = _archive_commit(origin.git, origin.commit, scratch, context.settings)
             sha256 = sha256_of(archive)
             cache.remember("commits", origin.commit, sha256)
             return cache.store(archive, sha256, file)
@@ -71,7 +70,7 @@ def extract(archive: Path, folder: Path, strip_prefix: str = "") -> None:
     remove(staging)
 
 
-def _archive(url: str, commit: str, scratch: Path, settings: Settings) -> Path:
+def _archive_commit(url: str, commit: str, scratch: Path, settings: Settings) -> Path:
     url = settings.mirrored(url)
     subject = f"commit {commit} of {public_url(url)}"
     if settings.offline and not url.startswith("file:"):
@@ -105,15 +104,17 @@ def _archive(url: str, commit: str, scratch: Path, settings: Settings) -> Path:
 
 def _environment(url: str, repository: Path, settings: Settings) -> dict[str, str]:
     """Addresses may hold passwords, so they go here and not in a command line or a file."""
+    certificates = "http.sslCAPath" if Path(settings.cert or "").is_dir() else "http.sslCAInfo"
     wanted = {
         "remote.origin.url": url,
         "http.proxy": settings.proxy,
-        "http.sslCAPath" if Path(settings.cert or "").is_dir() else "http.sslCAInfo": settings.cert,
+        certificates: settings.cert,
         "http.lowSpeedLimit": "1",
         "http.lowSpeedTime": str(max(300, round(settings.timeout))),
     }
     env = {name: v for name, v in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(name)}
-    count = int(own) if (own := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    own_count = env.get("GIT_CONFIG_COUNT", "")
+    count = int(own_count) if own_count.isdecimal() else 0
     for key, value in wanted.items():
         if value:
             env |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
@@ -160,16 +161,20 @@ def _walk(folder: Path, skipped: Collection[Path]) -> Iterator[Path]:
         if path.is_symlink() or path.is_file():
             yield path
         # Bazel's links to its output are junctions on Windows, which are not symlinks.
-        elif path.is_dir() and path.resolve() == path and not _is_marked(path):
+        elif path.is_dir() and path.resolve() == path and not _is_generated(path):
             yield from _walk(path, skipped)
 
 
-def _is_marked(folder: Path) -> bool:
-    return any(all((folder / name).is_file() for name in names) for names in _MARKS)
+def _is_generated(folder: Path) -> bool:
+    """Whether it is a virtual environment, a cache, or a set that jaxbuild wrote."""
+    if (folder / "pyvenv.cfg").is_file() or (folder / "CACHEDIR.TAG").is_file():
+        return True
+    return (folder / "report.json").is_file() and (folder / "constraints.txt").is_file()
 
 
 def _content(path: Path) -> str:
     if path.is_symlink():
         return f"-> {Path(os.path.relpath(os.path.realpath(path), path.parent)).as_posix()}"
     executable = os.name != "nt" and path.stat().st_mode & stat.S_IXUSR
-    return sha256_of(path) + ("x" if executable else "")
+    sha256 = sha256_of(path)
+    return f"{sha256}x" if executable else sha256

@@ -49,18 +49,20 @@ def find_engine(steps: SourceSteps, settings: Settings, host: Host) -> str:
             "--container cannot work offline: it pulls an image and installs packages in it.",
             "Leave out --offline or --container.",
         )
-    engine = next((name for name in ("docker", "podman") if shutil.which(name)), "")
-    lacks = {
-        "Linux": host.os != "linux",
-        "Docker or Podman": not engine,
-        "cibuildwheel": not util.find_spec("cibuildwheel"),
-    }
-    if missing := [name for name, lacking in lacks.items() if lacking]:
+    engines = [name for name in ("docker", "podman") if shutil.which(name)]
+    missing = []
+    if host.os != "linux":
+        missing.append("Linux")
+    if not engines:
+        missing.append("Docker or Podman")
+    if not util.find_spec("cibuildwheel"):
+        missing.append("cibuildwheel")
+    if missing:
         raise MachineLacks(
             f"--container needs what this machine lacks: {'; '.join(missing)}.",
             'On Linux, install an engine, and in a checkout run: pip install ".[container]"',
         )
-    return engine
+    return engines[0]
 
 
 def build_in_container(
@@ -75,9 +77,9 @@ def build_in_container(
         _run(project, out, wheel, plan, engine, context)
         built = out / wheel.file
         if not built.is_file():
+            made = ", ".join(path.name for path in out.glob("*")) or "no wheel"
             raise BuildFailed(
-                f"The container made {', '.join(p.name for p in out.glob('*')) or 'no wheel'}, "
-                f"and the plan is for {wheel.file}.",
+                f"The container made {made}, and the plan is for {wheel.file}.",
                 "If a recipe, a patch or the source changed meanwhile, run it again.",
             )
         sha256 = sha256_of(built)
@@ -90,16 +92,16 @@ def _pyproject(wheel: PlannedWheel, steps: SourceSteps, plan: Plan, engine: str)
     settings |= {"platform": plan.recipe.platform.name, "jax": str(plan.release)}
     settings |= {"python": str(plan.python), "revision": revision_of(wheel.version)}
     # The container makes its own plan, which must also leave out what a lock lacks.
-    if left_out := [patch.name for patch in plan.skipped if patch not in wheel.patches]:
+    left_out = [patch.name for patch in plan.skipped if patch not in wheel.patches]
+    if left_out:
         settings["skip-patch"] = left_out
     # The set is tested afterwards, out here, where any accelerator is.
     settings |= {"wheel": wheel.name, "no-smoke": True, "in-container": True}
+    installs = [tool.in_container for tool in steps.machine.tools.values() if tool.in_container]
     cibuildwheel = {
         "container-engine": {"name": engine, "create-args": [f"--volume={_VOLUME}:/{_VOLUME}"]},
         f"manylinux-{plan.recipe.platform.arch}-image": "manylinux_2_28",
-        "before-all": " && ".join(
-            t.in_container for t in steps.machine.tools.values() if t.in_container
-        ),
+        "before-all": " && ".join(installs),
         "environment": {"JAXBUILD_CACHE": f"/{_VOLUME}"},
         "environment-pass": list(_PASSED),
         "build-frontend": "build",
@@ -117,7 +119,8 @@ def _run(
 ) -> None:
     identifier = plan.recipe.platform.identifier(max(plan.python, _OLDEST_PYTHON))
     env = {name: text for name, text in os.environ.items() if not name.startswith("CIBW_")}
-    if (index := context.settings.index_url or "").startswith("http"):
+    index = context.settings.index_url or ""
+    if index.startswith("http"):
         env["PIP_INDEX_URL"] = index
     log = context.cache.folder("logs") / f"{wheel.file}.log"
     log.unlink(missing_ok=True)

@@ -3,6 +3,7 @@
 The machine is data that is passed in, so that one system's logic can be tested on another.
 """
 
+import math
 import os
 import platform
 import re
@@ -39,25 +40,33 @@ class HostResources:
     @classmethod
     def current(cls) -> Self:
         host = Host.current()
-        root = Path(os.environ.get("SYSTEMDRIVE", "C:") + "/" if host.os == "win" else "/")
+        root = Path("/")
+        if host.os == "win":
+            root = Path(os.environ.get("SYSTEMDRIVE", "C:") + "/")
         allowed = getattr(os, "sched_getaffinity", None)
         cores = len(allowed(0)) if allowed else os.cpu_count() or 1
         memory = psutil.virtual_memory().total
         cores, memory = within_cgroups(root, cores, memory)
-        library, version = platform.libc_ver() if host.os == "linux" else ("", "")
-        glibc = Version(version) if library == "glibc" else None
+        glibc = None
+        if host.os == "linux":
+            library, version = platform.libc_ver()
+            if library == "glibc":
+                glibc = Version(version)
         return cls(host, dict(os.environ), root, cores, memory, glibc)
 
     def variable(self, name: str) -> str | None:
         """An environment variable, without the quotes that cmd's `set X="..."` leaves in it."""
         if self.host.os != "win":
             return self.environ.get(name) or None
-        values = (value for key, value in self.environ.items() if key.upper() == name.upper())
-        return next(values, "").strip().strip('"') or None
+        for key, value in self.environ.items():
+            if key.upper() == name.upper():
+                return value.strip().strip('"') or None
+        return None
 
     def folders(self, *variables: str) -> list[Path]:
         """The paths in those of the variables that are set."""
-        return [Path(value) for name in variables if (value := self.variable(name))]
+        values = [self.variable(name) for name in variables]
+        return [Path(value) for value in values if value]
 
     def program_files(self) -> list[Path]:
         named = self.folders("ProgramW6432", "ProgramFiles", "ProgramFiles(x86)")
@@ -71,8 +80,10 @@ class HostResources:
         """A program or a DLL, on `path` or else on PATH."""
         path = path or self.variable("PATH") or ""
         if program.endswith(".dll"):
-            files = (Path(folder, program) for folder in path.split(os.pathsep) if folder)
-            return next(filter(os.path.isfile, files), None)
+            for folder in path.split(os.pathsep):
+                if folder and os.path.isfile(Path(folder, program)):  # noqa: PTH113
+                    return Path(folder, program)
+            return None
         found = shutil.which(self.executable(program), path=path)
         return Path(found).absolute() if found else None
 
@@ -85,7 +96,7 @@ def within_cgroups(root: Path, cores: int, memory: int) -> tuple[int, int]:
         version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
         match _numbers(group / "cpu.max") or version_1:
             case [quota, period] if period:
-                cores = min(cores, max(1, -(-quota // period)))
+                cores = min(cores, max(1, math.ceil(quota / period)))
     return cores, memory
 
 
@@ -111,12 +122,20 @@ def find_msvc(wanted: VersionRange, plain_vc_folder: bool, computer: HostResourc
     """The newest toolset in range. BAZEL_VC and BAZEL_VC_FULL_VERSION narrow the choice."""
     chosen = computer.variable("BAZEL_VC_FULL_VERSION")
     folders = computer.folders("BAZEL_VC") or dict.fromkeys(_vc_folders(computer))
-    toolsets = sorted((found for vc in folders for found in _toolsets(vc)), reverse=True)
-    fitting = [found for found in toolsets if found[0] in wanted and chosen in (None, found[1])]
+    toolsets: list[tuple[Version, str, Path]] = []
+    for vc in folders:
+        toolsets += _toolsets(vc)
+    toolsets.sort(reverse=True)
+    fitting = []
+    for number, name, vc in toolsets:
+        if number in wanted and chosen in (None, name):
+            fitting.append((name, vc))
     if not fitting:
         return _no_msvc(wanted, [name for _, name, _ in toolsets], computer)
-    usable = [found for found in fitting if not (plain_vc_folder and _extra_folders(found[2]))]
-    _, version, vc = (usable or fitting)[0]
+    usable = fitting
+    if plain_vc_folder:
+        usable = [(name, vc) for name, vc in fitting if not _extra_folders(vc)]
+    version, vc = usable[0] if usable else fitting[0]
     if not usable:
         extras = ", ".join(_extra_folders(vc))
         return Prerequisite(
@@ -137,7 +156,8 @@ def find_msvc(wanted: VersionRange, plain_vc_folder: bool, computer: HostResourc
 
 
 def _no_msvc(wanted: VersionRange, present: Sequence[str], computer: HostResources) -> Prerequisite:
-    detail = f"needs a toolset {wanted}; found {', '.join(dict.fromkeys(present)) or 'none'}"
+    found = ", ".join(dict.fromkeys(present)) or "none"
+    detail = f"needs a toolset {wanted}; found {found}"
     remedy = (
         'In the Visual Studio Installer, add "Desktop development with C++" and, under '
         f'"Individual components", x64/x86 build tools of a version {wanted}.'
@@ -162,7 +182,8 @@ def _ask_vswhere(vswhere: Path, computer: HostResources) -> list[Path]:
     with suppress(MachineLacks):
         if vswhere.is_file():
             done = run([vswhere, *options], cwd=vswhere.parent, env=computer.environ, timeout=30)
-            return [Path(line, "VC") for line in done.tail.splitlines() if line and done.ok]
+            if done.ok:
+                return [Path(line, "VC") for line in done.tail.splitlines() if line]
     return []
 
 
@@ -181,12 +202,9 @@ def _extra_folders(vc: Path) -> list[str]:
 
 def find_msys2(programs: Sequence[str], computer: HostResources) -> Prerequisite:
     """The folder of MSYS2's bash, which must hold `programs` too. BAZEL_SH names another."""
-    shells = computer.folders("BAZEL_SH") or [
-        *(computer.root / top / "usr/bin/bash.exe" for top in ("msys64", "tools/msys64")),
-        *(pacman.with_name("bash.exe") for pacman in [computer.which("pacman")] if pacman),
-    ]
-    shell = next((shell for shell in shells if shell.is_file()), None)
-    if not shell:
+    shells = computer.folders("BAZEL_SH") or _usual_shells(computer)
+    present = [shell for shell in shells if shell.is_file()]
+    if not present:
         return Prerequisite(
             "MSYS2",
             "lacking",
@@ -194,8 +212,10 @@ def find_msys2(programs: Sequence[str], computer: HostResources) -> Prerequisite
             "Install it with `winget install MSYS2.MSYS2`, or set BAZEL_SH to its bash.exe. "
             f"It must have: {', '.join(programs)}.",
         )
+    shell = present[0]
     folder = shell.parent
-    if missing := [name for name in programs if not (folder / f"{name}.exe").is_file()]:
+    missing = [name for name in programs if not (folder / f"{name}.exe").is_file()]
+    if missing:
         return Prerequisite(
             "MSYS2",
             "lacking",
@@ -203,7 +223,8 @@ def find_msys2(programs: Sequence[str], computer: HostResources) -> Prerequisite
             "In an MSYS2 shell, `pacman -Fy PROGRAM.exe` names each one's package, and "
             "`pacman -S PACKAGE` installs it. JAX asks for `pacman -S patch coreutils`.",
         )
-    path = os.pathsep.join(filter(None, [str(folder), computer.variable("PATH")]))
+    own_path = computer.variable("PATH")
+    path = f"{folder}{os.pathsep}{own_path}" if own_path else str(folder)
     return Prerequisite(
         "MSYS2",
         "found",
@@ -211,6 +232,14 @@ def find_msys2(programs: Sequence[str], computer: HostResources) -> Prerequisite
         placeholders={"msys2": folder.as_posix()},
         environment={"BAZEL_SH": str(shell), "PATH": path},
     )
+
+
+def _usual_shells(computer: HostResources) -> list[Path]:
+    shells = [computer.root / top / "usr/bin/bash.exe" for top in ("msys64", "tools/msys64")]
+    pacman = computer.which("pacman")
+    if pacman:
+        shells.append(pacman.with_name("bash.exe"))
+    return shells
 
 
 def find_cuda(wanted: VersionRange, computer: HostResources) -> Prerequisite:
@@ -231,12 +260,14 @@ def find_cuda(wanted: VersionRange, computer: HostResources) -> Prerequisite:
 
 def find_cudnn(wanted: VersionRange, toolkit: Path | None, computer: HostResources) -> Prerequisite:
     """A cuDNN inside another toolkit than `toolkit` was made for another CUDA, and is not used."""
-    folders = [
-        *computer.folders("CUDNN_PATH", "CUDNN_INSTALL_PATH"),
-        *([toolkit] if toolkit else _toolkits(computer)),
-        *(path for top in computer.program_files() for path in _newest(top, "NVIDIA/CUDNN/v*")),
-        computer.root / "usr",
-    ]
+    folders = computer.folders("CUDNN_PATH", "CUDNN_INSTALL_PATH")
+    if toolkit:
+        folders.append(toolkit)
+    else:
+        folders += _toolkits(computer)
+    for programs in computer.program_files():
+        folders += _newest_first(programs, "NVIDIA/CUDNN/v*")
+    folders.append(computer.root / "usr")
     remedy = (
         "Unpack the cuDNN for that CUDA, from https://developer.nvidia.com/cudnn-archive, "
         "over the toolkit's folder, or set CUDNN_PATH to the folder that has its `include`."
@@ -277,11 +308,11 @@ def _toolkits(computer: HostResources) -> Iterator[Path]:
     if nvcc := computer.which("nvcc"):
         yield nvcc.resolve().parent.parent
     for programs in computer.program_files():
-        yield from _newest(programs, "NVIDIA GPU Computing Toolkit/CUDA/v*")
-    yield from _newest(computer.root, "usr/local/cuda*")
+        yield from _newest_first(programs, "NVIDIA GPU Computing Toolkit/CUDA/v*")
+    yield from _newest_first(computer.root, "usr/local/cuda*")
 
 
-def _newest(folder: Path, pattern: str) -> list[Path]:
+def _newest_first(folder: Path, pattern: str) -> list[Path]:
     def numbers(path: Path) -> list[int]:
         return [int(number) for number in re.findall(r"\d+", path.name)]
 

@@ -48,32 +48,45 @@ def version_of(tree: Path, files: Iterable[str]) -> Version | None:
 
 
 def bazel_version(tree: Path) -> str | None:
-    words = [word for text in _texts(tree, [".bazelversion"]) for word in text.split()]
-    return words[0] if words else None
+    for text in _texts(tree, [".bazelversion"]):
+        words = text.split()
+        if words:
+            return words[0]
+    return None
 
 
 def bazel_hashes(tree: Path, files: Iterable[str]) -> dict[str, str]:
     """The sha256 of each Bazel that the tree's build script would download, by file name."""
-    return dict(pair for text in _texts(tree, files) for pair in _BAZEL_HASH.findall(text))
+    hashes: dict[str, str] = {}
+    for text in _texts(tree, files):
+        hashes.update(_BAZEL_HASH.findall(text))
+    return hashes
 
 
 def oldest_bazel(tree: Path, files: Iterable[str]) -> Version | None:
     """The script passes over an older one without a word, and downloads its own."""
-    found = (match for text in _texts(tree, files) if (match := _OLDEST_BAZEL.search(text)))
-    return next((Version(".".join(match.groups())) for match in found), None)
+    for text in _texts(tree, files):
+        match = _OLDEST_BAZEL.search(text)
+        if match:
+            return Version(".".join(match.groups()))
+    return None
 
 
 def read_pin(tree: Path, name: str, *, bzlmod: bool) -> Pin | None:
     """The archive that the tree names for this repository, however `name` is spelled."""
     own = [f"third_party/{name}/revision.bzl", f"third_party/{name}/workspace.bzl"]
     files = ["MODULE.bazel", *own] if bzlmod else ["WORKSPACE.bazel", "WORKSPACE", *own]
-    modules = list(_parsed(_texts(tree, files)))
+    statements: list[ast.stmt] = []
+    nodes: list[ast.AST] = []
+    for module in _parse_all(_texts(tree, files)):
+        statements += module.body
+        nodes += ast.walk(module)
     constants: dict[str, Any] = {}
-    for statement in (statement for module in modules for statement in module.body):
+    for statement in statements:
         match statement:
             case ast.Assign(targets=[ast.Name(id=target)], value=value):
                 constants[target] = _evaluate(value, constants)
-    for node in (node for module in modules for node in ast.walk(module)):
+    for node in nodes:
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) in _RULES:
             given = {str(word.arg): _evaluate(word.value, constants) for word in node.keywords}
             called = str(given.get("name") or given.get("module_name"))
@@ -83,7 +96,9 @@ def read_pin(tree: Path, name: str, *, bzlmod: bool) -> Pin | None:
 
 
 def _pin(tree: Path, name: str, given: Mapping[str, Any]) -> Pin | None:
-    urls = tuple(given.get("urls") or filter(None, [given.get("url")]))
+    urls = tuple(given.get("urls") or ())
+    if not urls and given.get("url"):
+        urls = (given["url"],)
     sha256, integrity = given.get("sha256"), str(given.get("integrity"))
     with suppress(ValueError):
         if not sha256 and integrity.startswith("sha256-"):
@@ -129,7 +144,7 @@ def _evaluate(node: ast.expr, constants: Mapping[str, Any]) -> Any:
         return None
 
 
-def _parsed(texts: Iterable[str]) -> Iterator[ast.Module]:
+def _parse_all(texts: Iterable[str]) -> Iterator[ast.Module]:
     for text in texts:
         try:
             with warnings.catch_warnings(action="ignore"):

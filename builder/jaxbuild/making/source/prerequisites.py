@@ -34,7 +34,8 @@ def output_root(computer: HostResources, cache_root: Path) -> Path:
     default = computer.root / "jb" if computer.host.os == "win" else cache_root / "bazel"
     if sys.platform != "win32" and computer.host.os != "win" and unusable_character(default):
         default = computer.root / "var" / "tmp" / f"jaxbuild-{os.getuid()}"
-    return with_home([*computer.folders("JAXBUILD_OUTPUT_ROOT"), default][0]).absolute()
+    chosen = computer.variable("JAXBUILD_OUTPUT_ROOT")
+    return with_home(Path(chosen) if chosen else default).absolute()
 
 
 def job_count(machine: HostRequirements, computer: HostResources) -> int:
@@ -58,7 +59,7 @@ def check_memory(machine: HostRequirements, computer: HostResources) -> Prerequi
 
 
 def check_disk(needed_gb: float, root: Path) -> Prerequisite:
-    existing = next((path for path in (root, *root.parents) if path.exists()), None)
+    existing = _nearest_existing(root)
     if not existing or not existing.is_dir() or not os.access(existing, os.W_OK):
         detail = f"{root} cannot be a folder that this user writes to"
         return Prerequisite("disk", "lacking", detail, f"Correct that, or {_MOVE} another folder.")
@@ -74,6 +75,13 @@ def check_disk(needed_gb: float, root: Path) -> Prerequisite:
         f"a first build needs {needed_gb:g} GB; found {detail}",
         f"Free some space, or {_MOVE} a folder on a larger disk.",
     )
+
+
+def _nearest_existing(folder: Path) -> Path | None:
+    for path in (folder, *folder.parents):
+        if path.exists():
+            return path
+    return None
 
 
 def check_path_length(longest: int, root: Path) -> Prerequisite:
@@ -143,10 +151,12 @@ def _toolchain(machine: HostRequirements, computer: HostResources) -> Iterator[P
         yield find_msvc(machine.msvc, machine.plain_vc_folder, computer)
     toolkit = None
     if machine.cuda:
-        yield (cuda := find_cuda(machine.cuda, computer))
-        toolkit = cuda.placeholders.get("cuda")
+        cuda = find_cuda(machine.cuda, computer)
+        yield cuda
+        if cuda.status == "found":
+            toolkit = Path(cuda.placeholders["cuda"])
     if machine.cudnn:
-        yield find_cudnn(machine.cudnn, Path(toolkit) if toolkit else None, computer)
+        yield find_cudnn(machine.cudnn, toolkit, computer)
     if machine.msys2 and computer.host.os == "win":
         yield find_msys2(machine.msys2, computer)
     if machine.glibc:
@@ -156,9 +166,11 @@ def _toolchain(machine: HostRequirements, computer: HostResources) -> Iterator[P
 def _find_tool(name: str, tool: Tool, computer: HostResources, action_path: str) -> Prerequisite:
     status: Literal["lacking", "warning"] = "lacking" if tool.required else "warning"
     searched = action_path if tool.for_actions else None
-    path = next(
-        filter(None, (computer.which(program, searched) for program in tool.programs)), None
-    )
+    path = None
+    for program in tool.programs:
+        path = computer.which(program, searched)
+        if path:
+            break
     if not path:
         where = f"The PATH of Bazel's actions ({searched})" if searched else "PATH"
         return Prerequisite(

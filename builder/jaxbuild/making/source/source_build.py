@@ -23,6 +23,8 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of
 from jaxbuild.support.urls import public_url
 
+_NEEDS = {"hosts", "msvc", "cuda", "cudnn", "glibc", "disk_gb", "memory_gb"}
+
 
 class SourceSteps(Steps):
     """One run of one command, which makes every wheel of the set whose route is `source`."""
@@ -50,15 +52,17 @@ class SourceSteps(Steps):
 
     def templates(self, options: SourceOptions) -> tuple[str, ...]:
         """Bazel's options, but for the user's and for those that replace a repository."""
-        # This is how a repository rule learns that another Python is behind the same path.
-        python = [] if self.packages is None else ["--repo_env=PYTHON_LIB_PATH={python_lib}"]
-        return (*BASE_OPTIONS, *job_options(options), *python, *self.options)
+        templates = [*BASE_OPTIONS, *job_options(options)]
+        if self.packages is not None:
+            # This is how a repository rule learns that another Python is behind the same path.
+            templates.append("--repo_env=PYTHON_LIB_PATH={python_lib}")
+        return (*templates, *self.options)
 
     def changed_pins(self, plan: Plan) -> list[str]:
         """The names of those that the plan's recipe and options no longer give."""
         options = plan.source
         pins = pins_of(plan.recipe, self.version, options, self.cpu_baseline)
-        return sorted({name for name, _ in pins.items() ^ self.pins.items()})
+        return sorted(name for name in pins | self.pins if pins.get(name) != self.pins.get(name))
 
     def refuse_outdated(self, plan: Plan) -> None:
         changed = self.changed_pins(plan)
@@ -76,17 +80,19 @@ class SourceSteps(Steps):
         origins = origins_of(plan.recipe, self.version, options)
         needs = self.machine.model_dump(mode="json", include=_NEEDS, exclude_defaults=True)
         programs = [tool.programs[0] for tool in self.machine.tools.values() if tool.required]
+        if programs:
+            needs["programs"] = " ".join(programs)
         bazelrc = map(shown, (*self.templates(options), *options.bazel_options))
         return SourceRecord(
             era=self.era,
             bazel=source.bazel,
-            repositories={name: _place(origin) for name, origin in origins.items()},
+            repositories={name: _describe_origin(origin) for name, origin in origins.items()},
             bazelrc=tuple(map(line_for, bazelrc)),
             environment=self.environment,
             packages=self.packages or (),
             gpu_architectures=self.gpu_architectures,
             cpu_baseline=self.cpu_baseline,
-            needs=needs | ({"programs": " ".join(programs)} if programs else {}),
+            needs=needs,
         )
 
 
@@ -104,8 +110,10 @@ def origins_of(
 ) -> dict[str, Origin | LocalTree]:
     """Where each repository comes from. The first is the project's own."""
     source = source_of(recipe)
-    if not (tree := options.local or source.tree_for(version)):
-        name = next(iter(source.buildable(recipe.wheels)), recipe.project)
+    tree = options.local or source.tree_for(version)
+    if not tree:
+        buildable = source.buildable(recipe.wheels)
+        name = buildable[0] if buildable else recipe.project
         raise BadInput(
             f"The recipe pins no source for {name} {version}.",
             "Give a checkout of it with --source DIR, or list it under source.trees in a recipe.",
@@ -121,14 +129,19 @@ def pins_of(
     The URLs, folders and options behind these can hold credentials or paths of this machine.
     """
     source = source_of(recipe)
-    pins = {
-        f"the source of {name}": origin.sha256 or getattr(origin, "commit", None)
-        for name, origin in origins_of(recipe, version, options).items()
-    }
-    pins |= {f"the BUILD file of {name}": r.build_file for name, r in source.repositories.items()}
+    pins: dict[str, str | None] = {}
+    for name, origin in origins_of(recipe, version, options).items():
+        if isinstance(origin, LocalTree):
+            pins[f"the source of {name}"] = origin.sha256
+        else:
+            pins[f"the source of {name}"] = origin.sha256 or origin.commit
+    for name, repository in source.repositories.items():
+        pins[f"the BUILD file of {name}"] = repository.build_file
     pins["Bazel's version"] = source.bazel
-    pins["--bazel-option"] = key_of(output_options(options)) if output_options(options) else None
-    pins["the machine"] = key_of(platform.node()) if baseline == "native" else None
+    if output_options(options):
+        pins["--bazel-option"] = key_of(output_options(options))
+    if baseline == "native":
+        pins["the machine"] = key_of(platform.node())
     return {name: pin for name, pin in pins.items() if pin}
 
 
@@ -137,10 +150,7 @@ def source_edits(patch: Patch, version: Version) -> list[Edit]:
     return [e for e in edits if e.target.startswith(SOURCE_PREFIX) and version in e.versions]
 
 
-_NEEDS = {"hosts", "msvc", "cuda", "cudnn", "glibc", "disk_gb", "memory_gb"}
-
-
-def _place(tree: Origin | LocalTree) -> str:
+def _describe_origin(tree: Origin | LocalTree) -> str:
     if isinstance(tree, LocalTree):
         return f"a copy of {tree.root.name}"
     if tree.git:

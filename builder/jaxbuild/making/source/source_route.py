@@ -22,13 +22,12 @@ from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.repack import refuse_obsolete, write_planned
 from jaxbuild.making.route import BuiltWheel, Outline, Prerequisite, Route, refuse_lacking
 from jaxbuild.making.source import analysis, bazel, bazelrc
-from jaxbuild.making.source.build_folder import BuildFolder
+from jaxbuild.making.source.build_folder import BuildFolder, Dependencies, Layout
 from jaxbuild.making.source.container import build_in_container, find_engine
 from jaxbuild.making.source.machine import HostResources
 from jaxbuild.making.source.prerequisites import output_root, survey
 from jaxbuild.making.source.source_build import SourceSteps, origins_of, source_of
 from jaxbuild.making.source.source_plan import plan_steps, plan_wheel
-from jaxbuild.making.source.source_trees import Dependencies, Layout
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import remove, with_home
 from jaxbuild.support.host import Host, Python
@@ -79,7 +78,7 @@ class SourceRoute(Route[SourceSteps]):
     ) -> list[Prerequisite]:
         computer = HostResources.current()
         root = _output_root(options, computer, cache)
-        found = _survey(steps, platform, options, computer, root)
+        found = _find_prerequisites(steps, platform, options, computer, root)
         try:
             BuildFolder.under(root)
         except BadInput as error:
@@ -99,7 +98,7 @@ class SourceRoute(Route[SourceSteps]):
 def require_machine(steps: SourceSteps, plan: Plan, context: Context) -> None:
     """Say all that the machine lacks, before anything is downloaded."""
     if plan.source.container is None:
-        _ready(steps, plan, context.cache)
+        _check_machine(steps, plan, context.cache)
     else:
         find_engine(steps, context.settings, Host.current())
 
@@ -126,7 +125,7 @@ def _output_root(options: SourceOptions, computer: HostResources, cache: Cache) 
     return with_home(chosen).resolve() if chosen else output_root(computer, cache.root)
 
 
-def _survey(
+def _find_prerequisites(
     steps: SourceSteps,
     platform: Platform,
     options: SourceOptions,
@@ -136,23 +135,23 @@ def _survey(
     found = survey(
         steps.machine, platform, computer, root, (*steps.options, *options.bazel_options)
     )
-    waived = _ONLY_FOR_COMPILING if options.analyze else ()
-    return [
-        replace(need, status="warning") if need.name in waived and need.remedy else need
-        for need in found
-    ]
+    if options.analyze:
+        for position, need in enumerate(found):
+            if need.name in _ONLY_FOR_COMPILING and need.remedy:
+                found[position] = replace(need, status="warning")
+    return found
 
 
-def _ready(
+def _check_machine(
     steps: SourceSteps, plan: Plan, cache: Cache
 ) -> tuple[list[Prerequisite], BuildFolder, Path | None]:
     """What the build is to use, where it runs, and the user's own Bazel."""
     options, platform = plan.source, plan.recipe.platform
     computer = HostResources.current()
     root = _output_root(options, computer, cache)
-    found = _survey(steps, platform, options, computer, root)
+    found = _find_prerequisites(steps, platform, options, computer, root)
     refuse_lacking(found, f"build {platform} from source")
-    named = options.bazel and bazel.find_named(options.bazel, computer)
+    named = bazel.find_named(options.bazel, computer) if options.bazel else None
     place = BuildFolder.under(root, platform.name, steps.repository, str(steps.version))
     return found, place, named
 
@@ -162,10 +161,12 @@ def find_built(planned: PlannedWheel, folder: Path, target: Target, log: Path) -
     version = Version(planned.version.public)
     built = [Artifact(path.name, None) for path in sorted(folder.glob("*.whl"))]
     fitting = [file for file in built if file.is_of(planned.name) and file.version == version]
-    if file := target.best_file(fitting):
-        return folder / file.file
+    best = target.best_file(fitting)
+    if best:
+        return folder / best.file
+    made = ", ".join(file.file for file in built) or "no wheel"
     raise BuildFailed(
-        f"The build made {', '.join(file.file for file in built) or 'no wheel'}, and the plan is "
+        f"The build made {made}, and the plan is "
         f"for {planned.name} {version} on {target.platform} and Python {target.python}.",
         "Check the source's version, and any Bazel option that sets a version, a platform or a "
         f"Python. The log is {log}.",
@@ -184,14 +185,15 @@ def finish(
         outcome = apply_patches(wheel, planned.patches, planned.name, wheel.version, python=python)
         refuse_obsolete(outcome.obsolete, built.name)
         path = f"{wheel.dist_info}/WHEEL"
-        fields = (outcome.changes.get(path) or Content(wheel.read(path))).data
+        patched = outcome.changes.get(path)
+        fields = patched.data if patched else wheel.read(path)
         tag = "-".join(planned.file.removesuffix(".whl").split("-")[-3:])
-        changes = {**outcome.changes, path: Content(_tagged(fields, tag))}
+        changes = {**outcome.changes, path: Content(_with_tag(fields, tag))}
         whole = replace(planned, inputs=(*planned.inputs, *pinned))
         return write_planned(whole, wheel, changes, out)
 
 
-def _tagged(fields: bytes, tag: str) -> bytes:
+def _with_tag(fields: bytes, tag: str) -> bytes:
     kept = [line for line in fields.splitlines() if line and not re.match(rb"(?i)tag:", line)]
     return b"\n".join([*kept, f"Tag: {tag}\n".encode()])
 
@@ -210,20 +212,20 @@ class _BazelBuild:
         self._steps, self._plan, self._context = steps, plan, context
         self._source, self._computer = source_of(plan.recipe), HostResources.current()
         self._options = plan.source
-        self._found, self._place, self._named_bazel = _ready(steps, plan, context.cache)
+        self._found, self._place, self._named_bazel = _check_machine(steps, plan, context.cache)
         self._launcher = self._place.programs / self._computer.executable("bazel")
 
     def make(self, wheels: Sequence[PlannedWheel]) -> list[BuiltWheel]:
-        with self._prepared(wheels) as run:
+        with self._prepare(wheels) as run:
             names = ", ".join(wheel.name for wheel in wheels)
             finished, actions = self._execute(run, f"Building {names} with Bazel {run.bazel}")
             if not finished.ok:
                 raise _failure(finished, self._place.log)
-            seen = self._seen(run, actions=actions)
+            seen = self._record_fields(run, actions=actions)
             return [self._store(wheel, run.pinned, seen) for wheel in wheels]
 
     def analyze(self, wheels: Sequence[PlannedWheel]) -> Mapping[str, object]:
-        with self._prepared(wheels) as run:
+        with self._prepare(wheels) as run:
             record = self._place.folder / "analyzed"
             env = analysis.install(self._launcher, record, run.env)
             finished, _ = self._execute(replace(run, env=env), f"Analyzing with Bazel {run.bazel}")
@@ -231,15 +233,15 @@ class _BazelBuild:
             # A build backend goes on to pack the files that were not made, and fails there.
             if not targets or (self._steps.era and not finished.ok):
                 raise _failure(finished, self._place.log)
-            return self._seen(run, analyzed=targets)
+            return self._record_fields(run, analyzed=targets)
 
-    def _seen(self, run: _Run, **fields: object) -> Mapping[str, object]:
+    def _record_fields(self, run: _Run, **fields: object) -> Mapping[str, object]:
         update = {"bazel": str(run.bazel), **fields}
         record = self._steps.record(self._plan).model_copy(update=update)
         return {"command": run.command, "source": record}
 
     @contextmanager
-    def _prepared(self, wheels: Sequence[PlannedWheel]) -> Iterator[_Run]:
+    def _prepare(self, wheels: Sequence[PlannedWheel]) -> Iterator[_Run]:
         """Hold the build's folder, with the patched source and Bazel in it."""
         steps, place, progress = self._steps, self._place, self._context.progress
         for need in self._found:
@@ -256,7 +258,7 @@ class _BazelBuild:
             layout = Layout(steps, self._source, patches, plan.python, place, self._context)
             dependencies = layout.lay_out(origin)
             python, library = self._python()
-            command, options = self._filled(python, library, dependencies)
+            command, options = self._command_and_options(python, library, dependencies)
             env = self._environment(python) | bazel.install(
                 place, self._named_bazel, self._source, self._computer, self._context
             )
@@ -277,7 +279,7 @@ class _BazelBuild:
         )
         return venvs.venv_python(self._place.link_python(folder)), venvs.venv_site(folder, python)
 
-    def _filled(
+    def _command_and_options(
         self, python: Path, library: Path, dependencies: Dependencies
     ) -> tuple[Sequence[str], Sequence[str]]:
         """The command and Bazel's options, with this machine's values."""
@@ -289,7 +291,9 @@ class _BazelBuild:
             "output_base": place.output_base,
             "output_path": place.wheels,
         }
-        values = {name: value for need in self._found for name, value in need.placeholders.items()}
+        values: dict[str, str] = {}
+        for need in self._found:
+            values.update(need.placeholders)
         values |= {name: path.as_posix() for name, path in paths.items()}
         options = (
             *bazelrc.fill(steps.templates(self._options), values),
@@ -301,12 +305,13 @@ class _BazelBuild:
 
     def _environment(self, python: Path) -> dict[str, str]:
         unwanted = (*_FOREIGN_VARIABLES, *self._source.unset)
-        chosen = {name: value for need in self._found for name, value in need.environment.items()}
-        env = {
-            name: value
-            for name, value in {**self._computer.environ, **chosen}.items()
-            if not any(fnmatchcase(name, pattern) for pattern in unwanted)
-        }
+        inherited = dict(self._computer.environ)
+        for need in self._found:
+            inherited.update(need.environment)
+        env = {}
+        for name, value in inherited.items():
+            if not any(fnmatchcase(name, pattern) for pattern in unwanted):
+                env[name] = value
         path = [str(self._place.programs), str(python.parent), *os.get_exec_path(env)]
         return {
             **env,
