@@ -30,7 +30,7 @@ _LOGIN_PAGE = re.compile(rb"<form|type=.?password|\b(log|sign).?in\b", re.IGNORE
 _OTHER_HASHES = ("sha512", "sha384", "sha3_512", "sha3_384", "sha3_256", "blake2b", "sha224")
 _DETAILS = attrgetter("requires_python", "yanked", "has_metadata", "other_hash", "uploaded")
 _PAGE_FORMAT = 2
-"""Part of a stored page's key, so that an older jaxbuild can share the cache."""
+"""Part of a stored page's key. Raise it when `_Page.as_json` changes."""
 _HTML = (".html", ".htm")
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 
@@ -153,14 +153,15 @@ class Indexes:
     def _remote(self, url: str, afresh: bool) -> list[Artifact]:
         key = key_of(self._settings.mirrored(url), _PAGE_FORMAT)
         stored = self._cache.recall("listings", key)
-        if not stored and self._settings.offline:  # The first format has shorter rows.
-            stored = self._cache.recall("listings", key_of(self._settings.mirrored(url)))
-        page = _Page.from_json(stored) if stored else _Page()
-        stale = afresh or time.time() >= page.fresh_until
-        if not stored or (stale and not self._settings.offline):
-            known, page = page, self._refresh(url, page)
-            if not stored or page != known:
-                self._cache.remember("listings", key, page.as_json())
+        known = _Page()
+        if stored:
+            known = _Page.from_json(stored)
+            is_fresh = not afresh and time.time() < known.fresh_until
+            if is_fresh or self._settings.offline:
+                return known.files
+        page = self._refresh(url, known)
+        if not stored or page != known:
+            self._cache.remember("listings", key, page.as_json())
         return page.files
 
     def _refresh(self, url: str, known: _Page) -> _Page:
