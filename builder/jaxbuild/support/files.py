@@ -78,7 +78,9 @@ def write_text(path: Path, text: str) -> None:
 
 def says_no_room(text: str) -> bool:
     """Whether a program's message has the system's words for a full disk or quota."""
-    return any(words in text for words in (*map(os.strerror, _NO_ROOM), _WINDOWS_WORDS))
+    if _WINDOWS_WORDS in text:
+        return True
+    return any(os.strerror(code) in text for code in _NO_ROOM)
 
 
 def is_no_room(error: OSError) -> bool:
@@ -114,7 +116,10 @@ def on_same_disk(first: Path, second: Path) -> bool:
 
 
 def _nearest_existing(path: Path) -> Path:
-    return next(filter(os.path.exists, (path, *path.parents)), path)
+    for candidate in (path, *path.parents):
+        if os.path.exists(candidate):  # noqa: PTH110 (Path.exists raises in a closed folder)
+            return candidate
+    return path
 
 
 def _copy_without_room(error: OSError) -> str | None:
@@ -149,9 +154,16 @@ def remove(path: Path) -> None:
         return
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
-        for folder, _, files in os.walk(path):
-            # Windows wants each file writable, and other systems each folder.
-            for name in ("", *files) if os.name == "nt" else ("",):
-                with suppress(OSError):
-                    Path(folder, name).chmod(stat.S_IRWXU)
+        _make_removable(path)
         shutil.rmtree(path)
+
+
+def _make_removable(tree: Path) -> None:
+    """Windows wants each file writable, and other systems each folder."""
+    for folder, _, files in os.walk(tree):
+        paths = [Path(folder)]
+        if os.name == "nt":
+            paths += [Path(folder, name) for name in files]
+        for path in paths:
+            with suppress(OSError):
+                path.chmod(stat.S_IRWXU)

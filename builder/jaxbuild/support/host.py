@@ -48,7 +48,7 @@ class Python:
         return sorted(pythons, key=distance)
 
     def __str__(self) -> str:
-        return self.number + "t" * self.free_threaded
+        return f"{self.number}t" if self.free_threaded else self.number
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,12 @@ class Host:
 
     @classmethod
     def current(cls) -> Self:
-        # On Windows, platform.machine() queries WMI, which is slow and can hang.
-        windows = sys.platform == "win32"
-        machine = sysconfig.get_platform().removeprefix("win-") if windows else platform.machine()
-        python = Python(*sys.version_info[:2], bool(sysconfig.get_config_var("Py_GIL_DISABLED")))
+        if sys.platform == "win32":  # There platform.machine() queries WMI, which can hang.
+            machine = sysconfig.get_platform().removeprefix("win-")
+        else:
+            machine = platform.machine()
+        free_threaded = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+        python = Python(sys.version_info[0], sys.version_info[1], free_threaded)
         return cls.of(sys.platform, machine, python)
 
     @classmethod

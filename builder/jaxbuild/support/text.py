@@ -40,7 +40,8 @@ def inert(text: str) -> str:
 def first_problem(error: "ValidationError") -> str:
     """Where a JSON file first differs from its model, and how."""
     problem = error.errors()[0]
-    return f"{'.'.join(map(str, problem['loc'])) or 'the file'}: {problem['msg']}"
+    place = ".".join(str(key) for key in problem["loc"]) or "the file"
+    return f"{place}: {problem['msg']}"
 
 
 def unreadable(path: Path, error: OSError) -> BadInput:
@@ -80,8 +81,10 @@ def read_text(path: Path) -> str:
 def some(names: Iterable[str], most: int = 3) -> str:
     """A list short enough for one line."""
     unique = list(dict.fromkeys(names))
-    more = f" and {len(unique) - most} more" if len(unique) > most else ""
-    return ", ".join(unique[:most]) + more
+    shown = ", ".join(unique[:most])
+    if len(unique) > most:
+        return f"{shown} and {len(unique) - most} more"
+    return shown
 
 
 def nearest(name: str, valid: Iterable[str]) -> str | None:
@@ -92,22 +95,25 @@ def nearest(name: str, valid: Iterable[str]) -> str | None:
 def suggest(name: str, valid: Iterable[str]) -> str:
     """A remedy for a name that is not among the valid ones."""
     names = sorted(set(valid))
-    if match := nearest(name, names):
+    if not names:
+        return "There are none to choose from."
+    match = nearest(name, names)
+    if match:
         return f"Did you mean '{match}'?"
-    return f"Choose from: {', '.join(names)}." if names else "There are none to choose from."
+    return f"Choose from: {', '.join(names)}."
 
 
 def parse_toml(text: str) -> dict[str, Any]:
     """Raises ValueError for any text that cannot be used."""
-    return _shallow(lambda: tomllib.loads(text))
+    return _parse_within_depth(lambda: tomllib.loads(text))
 
 
 def parse_json(text: str | bytes) -> Any:
     """Raises ValueError for any text that cannot be used."""
-    return _shallow(lambda: json.loads(text))
+    return _parse_within_depth(lambda: json.loads(text))
 
 
-def _shallow(parse: Callable[[], T]) -> T:
+def _parse_within_depth(parse: Callable[[], T]) -> T:
     try:
         data = parse()
     except RecursionError:
@@ -132,7 +138,10 @@ def quote(command: Sequence[str | Path], windows: bool = os.name == "nt") -> str
     words = [str(word) for word in command]
     if not windows:
         return shlex.join(words)
-    return " ".join(
-        word if word.replace("\\", "/") == shlex.quote(word.replace("\\", "/")) else f'"{word}"'
-        for word in words
-    )
+    return " ".join(_quote_for_windows(word) for word in words)
+
+
+def _quote_for_windows(word: str) -> str:
+    with_slashes = word.replace("\\", "/")  # A backslash needs no quotes there.
+    needs_quotes = shlex.quote(with_slashes) != with_slashes
+    return f'"{word}"' if needs_quotes else word

@@ -26,14 +26,16 @@ def check_address(
     A `plain` one goes into another program's options. It has no query, spaces or braces, and no @
     after the host.
     """
-    if not _is_valid(text, schemes) or (plain and _NOT_PLAIN.search(text)):
-        starts = " or ".join(f"{scheme}://" for scheme in schemes)
-        raise BadInput(
-            f"{what} is not a valid URL.",
-            f"Begin it with {starts}{', with no query' if plain else ''}. "
-            "Special characters in a password must be percent-encoded.",
-        )
-    return text
+    is_too_elaborate = plain and _NOT_PLAIN.search(text)
+    if _is_valid(text, schemes) and not is_too_elaborate:
+        return text
+    advice = "Begin it with " + " or ".join(f"{scheme}://" for scheme in schemes)
+    if plain:
+        advice += ", with no query"
+    raise BadInput(
+        f"{what} is not a valid URL.",
+        f"{advice}. Special characters in a password must be percent-encoded.",
+    )
 
 
 def _is_valid(text: str, schemes: Collection[str]) -> bool:
@@ -49,8 +51,9 @@ def _is_valid(text: str, schemes: Collection[str]) -> bool:
     # A /, ? or # in a password ends the host early, so the login would be taken for a host and
     # a path. A path may hold an @ of its own, as Azure's `feed@Local` does.
     could_be_login = ":" in parts.netloc or "." not in parts.netloc
-    cut = could_be_login and _HOST_AFTER_LOGIN.search(parts.path + parts.query + parts.fragment)
-    return bool(parts.hostname) and port != 0 and not cut
+    if could_be_login and _HOST_AFTER_LOGIN.search(parts.path + parts.query + parts.fragment):
+        return False
+    return bool(parts.hostname) and port != 0
 
 
 def redact(text: str) -> str:
@@ -59,7 +62,9 @@ def redact(text: str) -> str:
         text = _HEADER.sub(r"\1****", text)
     if "@" in text:
         text = _USER_INFO.sub("****@", text)
-    return _QUERY.sub(r"\1?****", text) if "?" in text else text
+    if "?" in text:
+        text = _QUERY.sub(r"\1?****", text)
+    return text
 
 
 def public_url(url: str) -> str:

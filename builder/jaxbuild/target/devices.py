@@ -55,11 +55,12 @@ def is_present(device: Mapping[str, Any]) -> bool:
     """`device` is a recipe's [checks.device] table."""
     if _is_hidden(device):
         return False
-    return (
-        any(glob.glob(pattern) for pattern in device["paths"])  # noqa: PTH207 (absolute patterns)
-        or bool(device["pci"] and _pci_identifiers() & {text.lower() for text in device["pci"]})
-        or _output_of(device["command"]) is not None
-    )
+    if any(glob.glob(pattern) for pattern in device["paths"]):  # noqa: PTH207 (absolute patterns)
+        return True
+    identifiers = {text.lower() for text in device["pci"]}
+    if identifiers and identifiers & _pci_identifiers():
+        return True
+    return _output_of(device["command"]) is not None
 
 
 def has_usable(device: Mapping[str, Any]) -> bool:
@@ -77,7 +78,7 @@ def has_usable(device: Mapping[str, Any]) -> bool:
     if models and not any(re.search(device["supported_models"], model) for model in models):
         raise MachineLacks(
             f"These wheels have no code for this machine's {device['name']}: {'; '.join(models)}.",
-            _or_hide(device, device["otherwise"]),
+            _with_advice_to_hide(device, device["otherwise"]),
         )
     return True
 
@@ -104,7 +105,7 @@ def _is_hidden(device: Mapping[str, Any]) -> bool:
     return bool(device["hidden_by"]) and os.environ.get(device["hidden_by"]) in ("", "-1")
 
 
-def _or_hide(device: Mapping[str, Any], advice: str) -> str:
+def _with_advice_to_hide(device: Mapping[str, Any], advice: str) -> str:
     if not device["hidden_by"]:
         return advice
     hiding = f"To make or test the set without using it, set {device['hidden_by']}=-1."
@@ -142,7 +143,8 @@ def _require_good_answer(device: Mapping[str, Any], answer: _Answer) -> None:
     else:
         return
     raise MachineLacks(
-        f"This machine's {device['name']} cannot be used: {problem}.", _or_hide(device, advice)
+        f"This machine's {device['name']} cannot be used: {problem}.",
+        _with_advice_to_hide(device, advice),
     )
 
 
@@ -212,17 +214,20 @@ def own_emulator() -> str:
     """The emulator that runs this process, if one does. It would pass for the real system."""
     emulator = ""
     if sys.platform == "win32":
+        is_on_arm = os.getenv("PROCESSOR_IDENTIFIER", "").startswith("ARM")
         if hasattr(ctypes.WinDLL("ntdll"), "wine_get_version"):
             emulator = "Wine"
-        elif "(AMD64)" in sys.version and os.getenv("PROCESSOR_IDENTIFIER", "").startswith("ARM"):
+        elif is_on_arm and "(AMD64)" in sys.version:
             emulator = "x86-64 emulated on Windows on Arm"
     elif sys.platform == "darwin":
-        translated = _output_of(["/usr/sbin/sysctl", "-n", "sysctl.proc_translated"])
-        emulator = "Rosetta" if translated == "1" else ""
+        if _output_of(["/usr/sbin/sysctl", "-n", "sysctl.proc_translated"]) == "1":
+            emulator = "Rosetta"
     else:
         with suppress(OSError):  # Linux has had this file since 6.1.
-            real, seen = KERNEL_ARCH.read_text(encoding="utf-8").strip(), os.uname().machine
-            emulator = f"{seen} emulated on {real}" if seen != real else ""
+            real = KERNEL_ARCH.read_text(encoding="utf-8").strip()
+            seen = os.uname().machine
+            if seen != real:
+                emulator = f"{seen} emulated on {real}"
     return emulator
 
 
@@ -230,7 +235,8 @@ def _pci_identifiers() -> set[str]:
     found = set()
     for slot in PCI_DEVICES.glob("*"):
         with suppress(OSError, ValueError):
-            vendor, device = (int((slot / name).read_bytes(), 16) for name in ("vendor", "device"))
+            vendor = int((slot / "vendor").read_bytes(), 16)
+            device = int((slot / "device").read_bytes(), 16)
             found.add(f"{vendor:04x}:{device:04x}")
     return found
 
@@ -251,29 +257,36 @@ def enclosure_for(sites: Sequence[Path], isolation: Mapping[str, Any]) -> Enclos
 
     It goes by what is installed, so that no recipe or option can leave it out.
     """
-    enclosed = {
-        module: rule
-        for module, rule in isolation.items()
-        if any(any(site.glob(f"{module}*")) for site in sites) and not is_present(rule["device"])
-    }
+    enclosed = []
+    env: dict[str, str] = {}
+    for module, rule in isolation.items():
+        if _is_installed(module, sites) and not is_present(rule["device"]):
+            enclosed.append((module, rule))
+            env.update(rule["env"])
     if not enclosed:
         return Enclosure()
     command = namespace_command()
     if not command:
-        module, rule = next(iter(enclosed.items()))
+        module, rule = enclosed[0]
         raise CannotRun(
             f"With no {rule['device']['name']}, {module} runs only in an empty network namespace, "
             "and none can be made here.",
             ALLOW_NAMESPACES,
         )
-    return Enclosure(command, {k: v for rule in enclosed.values() for k, v in rule["env"].items()})
+    return Enclosure(command, env)
+
+
+def _is_installed(module: str, sites: Sequence[Path]) -> bool:
+    return any(list(site.glob(f"{module}*")) for site in sites)
 
 
 def namespace_command() -> tuple[str, ...]:
     """The words that put a command in an empty network namespace; none if that cannot be done."""
     unshare = shutil.which("unshare")
-    for options in _UNSHARE_OPTIONS if unshare else ():
-        command = (str(unshare), *options, "--")
+    if not unshare:
+        return ()
+    for options in _UNSHARE_OPTIONS:
+        command = (unshare, *options, "--")
         if _output_of([*command, "true"]) is not None:
             return command
     return ()

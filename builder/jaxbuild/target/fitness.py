@@ -75,8 +75,8 @@ def require_loadable(sites: Sequence[Path], storage: Storage) -> None:
     refusing = [site for site in sites if _is_noexec(site)]
     others = [site for site in sites if site not in refusing]
     blocked = [site for site in refusing if _has_library(site)]
-    if blocked and not any(map(_has_library, others)):
-        raise _noexec(blocked[0], storage)
+    if blocked and not any(_has_library(site) for site in others):
+        raise _noexec_error(blocked[0], storage)
 
 
 def require_loaded(output: str, sites: Sequence[Path], storage: Storage) -> None:
@@ -85,7 +85,7 @@ def require_loaded(output: str, sites: Sequence[Path], storage: Storage) -> None
         return
     for site in sites:
         if _is_noexec(site):
-            raise _noexec(site, storage)
+            raise _noexec_error(site, storage)
 
 
 def _is_noexec(folder: Path) -> bool:
@@ -98,7 +98,7 @@ def _has_library(folder: Path) -> bool:
     return any(folder.rglob("*.so"))
 
 
-def _noexec(site: Path, storage: Storage) -> MachineLacks:
+def _noexec_error(site: Path, storage: Storage) -> MachineLacks:
     if storage.root in site.parents:
         folder, move = storage.root, storage.moved_by
     else:
@@ -111,8 +111,10 @@ def _noexec(site: Path, storage: Storage) -> MachineLacks:
 
 def jobs_that_fit(wanted: int, has_xla: bool) -> int:
     """How many of `wanted` jobs can run at once within the limit on threads. At least one must."""
-    each = _THREADS_TO_FOLLOW_A_JOB + (_usual_threads() if has_xla else 1)
-    least = _THREADS_TO_FOLLOW_A_JOB + (_fewest_threads() if has_xla else 1)
+    usual = _usual_threads() if has_xla else 1
+    fewest = _fewest_threads() if has_xla else 1
+    each = _THREADS_TO_FOLLOW_A_JOB + usual
+    least = _THREADS_TO_FOLLOW_A_JOB + fewest
     allowed = _threads_allowed(wanted * each)
     if allowed < least:
         raise too_few_threads(f"only {allowed} more threads")
@@ -141,7 +143,8 @@ def too_few_threads(allowed: str) -> MachineLacks:
 # it takes 14 and 20. Both estimates follow from that.
 def _fewest_threads() -> int:
     size_is_chosen = "NPROC" in os.environ  # XLA sizes its pools by this variable.
-    return 3 + (1 if size_is_chosen else min(_cores(), 32))
+    pool = 1 if size_is_chosen else min(_cores(), 32)
+    return 3 + pool
 
 
 def _usual_threads() -> int:

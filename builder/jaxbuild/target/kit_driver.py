@@ -62,20 +62,26 @@ def main(place: str) -> int:
     options = parser.parse_args()
     storage = Storage(folder, "set TMPDIR to" if options.sent else "move the kit to")
     for name in ("SIGTERM", "SIGHUP"):  # A job's time limit, and a closed terminal.
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     try:
         return run_kit(storage, options.results)
     except KeyboardInterrupt:
         return _end(ExitCode.INTERRUPTED, "Interrupted. No results were written.")
     except JaxbuildError as error:
-        return _end(error.code, f"error: {error.message}\n{error.remedy}")
+        return _end_with_error(error)
     except OSError as error:
+        if is_lack_of_room(error):
+            return _end_with_error(storage.full(error))
         remedy = "The kit's folder must be writable, with room for its wheels unpacked."
-        lack = storage.full(error) if is_lack_of_room(error) else MachineLacks(str(error), remedy)
-        return _end(lack.code, f"error: {lack.message}\n{lack.remedy}")
+        return _end_with_error(MachineLacks(str(error), remedy))
     except Exception:  # Python would exit with 1, which means that a check failed.
         return _end(ExitCode.INTERNAL, traceback.format_exc())
+
+
+def _end_with_error(error: JaxbuildError) -> int:
+    return _end(error.code, f"error: {error.message}\n{error.remedy}")
 
 
 def _end(code: int, message: str) -> int:
@@ -102,30 +108,36 @@ def run_kit(storage: Storage, results: Path) -> int:
     borrowed = _borrowed_sites(kit, folder)
     variant = kit["variants"]["device" if machine["has_device"] else "no-device"]
     slowdown = 3 if machine["emulator"] else 1
-    jobs = [_placed(Job(**job), folder, slowdown) for job in variant["jobs"]]
+    jobs = [_adapt_job(Job(**job), folder, slowdown) for job in variant["jobs"]]
     _introduce(kit, machine)
     remove_abandoned_work(folder)
     with _work_folder(folder) as work:
         environments = _Environments(folder, work, variant["environments"], borrowed)
         same_run = json.dumps([kit["files"], machine, platform.node()], sort_keys=True)
         state = folder / "state" / hashlib.sha256(same_run.encode()).hexdigest()[:16]
-        printer, env = _Printer(), _variables(kit["variables"], work / "home")
-        outcome = Driver(
-            environments.enter,
-            env,
-            kit["isolation"],
-            machine["has_device"],
-            work,
-            state,
-            printer.progress,
-            printer.result,
-            storage,
-            kit["device"],
-        ).run(jobs)
-    finished = datetime.now(timezone.utc).isoformat()
-    document = {"schema": 1, "kit": kit["identity"], "machine": machine, "finished": finished}
-    _write_whole(results, json.dumps({**document, "outcome": asdict(outcome)}))
-    _say(f"\n{'Something failed.' if printer.failed else 'The checks have run.'}")
+        printer = _Printer()
+        driver = Driver(
+            enter=environments.enter,
+            env=_variables(kit["variables"], work / "home"),
+            isolation=kit["isolation"],
+            has_device=machine["has_device"],
+            scratch=work,
+            state=state,
+            on_progress=printer.progress,
+            on_result=printer.result,
+            storage=storage,
+            device=kit["device"],
+        )
+        outcome = driver.run(jobs)
+    document = {
+        "schema": 1,
+        "kit": kit["identity"],
+        "machine": machine,
+        "finished": datetime.now(timezone.utc).isoformat(),
+        "outcome": asdict(outcome),
+    }
+    _write_whole(results, json.dumps(document))
+    _say("\nSomething failed." if printer.failed else "\nThe checks have run.")
     _say(f"The results are in {results}. To grade them and add them to the set's report, run:")
     _say(f"    jaxbuild smoke SET_DIR --results {_quoted(results.name)}")
     return ExitCode.CHECK_FAILED if printer.failed else ExitCode.DONE
@@ -234,33 +246,47 @@ def _digest(path: Path, algorithm: str) -> bytes:
 
 
 def _describe_machine(kit: dict[str, Any]) -> dict[str, Any]:
+    """Raises MachineLacks if the kit's wheels cannot run here."""
     # On Windows, platform.machine() queries WMI, which is slow and can hang.
     arch = sysconfig.get_platform()[4:] if sys.platform == "win32" else platform.machine()
-    python = "{}.{}".format(*sys.version_info) + "t" * bool(
-        sysconfig.get_config_var("Py_GIL_DISABLED")
-    )
-    suitable = sys.implementation.name == "cpython" and sys.maxsize > 2**32
     if [sys.platform, arch] != kit["system"]:
         raise MachineLacks(
             f"This kit is for {kit['platform']}, and this Python is for {sys.platform} on {arch}.",
             f"Run it on a {kit['platform']} machine.",
         )
-    if python != kit["python"] or not suitable:
+    python = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        python += "t"
+    is_64_bit_cpython = sys.implementation.name == "cpython" and sys.maxsize > 2**32
+    if python != kit["python"] or not is_64_bit_cpython:
         raise MachineLacks(
             f"This kit needs a 64-bit CPython {kit['python']}, and {sys.executable} is "
             f"{platform.python_implementation()} {python}.",
             f"Run it with python{kit['python']}, or build the set with --python {python}.",
         )
-    libc, version = platform.libc_ver() if sys.platform == "linux" else ("", "")
-    if kit["glibc"] and (libc != "glibc" or [*map(int, version.split(".")[:2])] < kit["glibc"]):
-        raise MachineLacks(
-            "The kit's wheels need glibc {}.{}, ".format(*kit["glibc"])
-            + f"and this machine has {f'{libc} {version}' if libc else 'another C library'}.",
-            "Run it on a newer system, or in a container.",
-        )
+    if kit["glibc"]:
+        _require_glibc(kit["glibc"])
     has_device = bool(kit["device"]) and has_usable(kit["device"])
-    described = {"system": sys.platform, "arch": arch, "python": python}
-    return {**described, "emulator": own_emulator(), "has_device": has_device}
+    return {
+        "system": sys.platform,
+        "arch": arch,
+        "python": python,
+        "emulator": own_emulator(),
+        "has_device": has_device,
+    }
+
+
+def _require_glibc(needed: list[int]) -> None:
+    libc, version = platform.libc_ver() if sys.platform == "linux" else ("", "")
+    if libc == "glibc":
+        numbers = [int(number) for number in version.split(".")[:2]]
+        if numbers >= needed:
+            return
+    present = f"{libc} {version}" if libc else "another C library"
+    raise MachineLacks(
+        f"The kit's wheels need glibc {needed[0]}.{needed[1]}, and this machine has {present}.",
+        "Run it on a newer system, or in a container.",
+    )
 
 
 def _introduce(kit: dict[str, Any], machine: dict[str, Any]) -> None:
@@ -282,19 +308,30 @@ def _borrowed_sites(kit: dict[str, Any], folder: Path) -> list[Path]:
             data = _DATA.fullmatch(name)
             if data and data[1] not in ("purelib", "platlib"):
                 continue
-            name = data[2] if data else name
-            path = next((site / name for site in sites if (site / name).is_file()), None)
-            found = path and base64.urlsafe_b64encode(_digest(path, algorithm)).rstrip(b"=")
-            if found != expected.encode():
+            installed_name = data[2] if data else name
+            difference = _difference_from_record(installed_name, algorithm, expected, sites)
+            if difference:
                 raise MachineLacks(
-                    f"{sys.executable} does not have the set's {wheel}: "
-                    + (f"{path} is different." if path else f"{name} is missing."),
+                    f"{sys.executable} does not have the set's {wheel}: {difference}.",
                     "Use a Python that has that wheel, or make the kit without --changed-only.",
                 )
     return sites
 
 
-def _placed(job: Job, folder: Path, slowdown: int) -> Job:
+def _difference_from_record(
+    name: str, algorithm: str, expected: str, sites: list[Path]
+) -> str | None:
+    """As on import, the first folder that has the file decides."""
+    for site in sites:
+        path = site / name
+        if path.is_file():
+            found = base64.urlsafe_b64encode(_digest(path, algorithm)).rstrip(b"=")
+            return None if found == expected.encode() else f"{path} is different"
+    return f"{name} is missing"
+
+
+def _adapt_job(job: Job, folder: Path, slowdown: int) -> Job:
+    """The job with this machine's paths, and with time for its speed."""
     inputs = {name: str(folder / path) for name, path in job.inputs.items()}
     script = str(folder / job.script)
     return replace(job, script=script, inputs=inputs, timeout=job.timeout * slowdown)
@@ -302,10 +339,14 @@ def _placed(job: Job, folder: Path, slowdown: int) -> Job:
 
 def _variables(rules: dict[str, Any], home: Path) -> dict[str, str]:
     home.mkdir()
-    inside = dict.fromkeys(rules["folders"], str(home))
-    unset = rules["unset"]
-    kept = {k: v for k, v in os.environ.items() if not any(fnmatchcase(k, glob) for glob in unset)}
-    return {**kept, **rules["set"], **inside}
+    variables = {}
+    for name, value in os.environ.items():
+        if not any(fnmatchcase(name, glob) for glob in rules["unset"]):
+            variables[name] = value
+    variables.update(rules["set"])
+    for name in rules["folders"]:
+        variables[name] = str(home)
+    return variables
 
 
 class _Environments:
@@ -347,12 +388,14 @@ def _unpack(wheel: Path, root: Path, site: str) -> None:
     with zipfile.ZipFile(wheel) as archive:
         for member in archive.infolist():
             data = _DATA.fullmatch(member.filename)
-            place, name = (
-                (places.get(data[1], data[1]), data[2]) if data else (site, member.filename)
-            )
-            member.filename = f"{place}/{name}"
+            if data:
+                kind, name = data.groups()
+                member.filename = f"{places.get(kind, kind)}/{name}"
+            else:
+                member.filename = f"{site}/{member.filename}"
             path = Path(archive.extract(member, root))
-            if member.external_attr >> 16 & 0o111:
+            mode = member.external_attr >> 16
+            if mode & 0o111:
                 path.chmod(0o755)
 
 
@@ -377,21 +420,30 @@ class _Printer:
             _say(f"{job.name}: {done} of {total}")
 
     def result(self, job: Job, result: JobResult) -> None:
-        rows = []
-        for text in result.reported:
-            with suppress(ValueError, LookupError, TypeError):
-                line = json.loads(text)
-                rows.append((str(line["status"]), f"{line['name']}: {line.get('detail', '')}"))
-        if result.stopped_after:
-            rows.append(("failed", f"It was stopped after {result.stopped_after:g} s."))
-        elif not (result.ok and result.reported):
-            status = {0: "passed", SKIPPED: "not-run"}.get(result.returncode, "failed")
-            said = result.tail.strip().rpartition("\n")[2]
-            rows.append((status, said or f"It exited with {result.returncode}."))
+        rows = _rows_of(result)
         counts = Counter(status for status, _ in rows)
-        self.failed = self.failed or (job.decisive and "failed" in counts)
-        _say(f"{job.name}: {', '.join(f'{n} {status}' for status, n in counts.items())}")
-        shown = [row for row in rows if len(rows) <= _MOST_SHOWN or row[0] == "failed"]
-        for status, text in shown[:_MOST_SHOWN]:
+        if job.decisive and "failed" in counts:
+            self.failed = True
+        summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+        _say(f"{job.name}: {summary}")
+        if len(rows) > _MOST_SHOWN:
+            rows = [(status, text) for status, text in rows if status == "failed"]
+        for status, text in rows[:_MOST_SHOWN]:
             plain = "".join(letter if letter.isprintable() else " " for letter in text[:300])
             _say(f"  {status:8}{plain.rstrip(': ')}")
+
+
+def _rows_of(result: JobResult) -> list[tuple[str, str]]:
+    """A status and a text for each check that a job reported, and for its end if that matters."""
+    rows = []
+    for text in result.reported:
+        with suppress(ValueError, LookupError, TypeError):
+            line = json.loads(text)
+            rows.append((str(line["status"]), f"{line['name']}: {line.get('detail', '')}"))
+    if result.stopped_after:
+        rows.append(("failed", f"It was stopped after {result.stopped_after:g} s."))
+    elif not result.ok or not result.reported:
+        status = {0: "passed", SKIPPED: "not-run"}.get(result.returncode, "failed")
+        last_line = result.tail.strip().rpartition("\n")[2]
+        rows.append((status, last_line or f"It exited with {result.returncode}."))
+    return rows

@@ -50,8 +50,9 @@ def receive(folder: Path) -> None:
 def python_for(kit: Path) -> str:
     """This one, unless PATH has another that is of the kit's version."""
     wanted = json.loads(kit.read_text(encoding="utf-8"))["python"]
-    fits = wanted == "{}.{}".format(*sys.version_info)
-    return sys.executable if fits else shutil.which(f"python{wanted}") or sys.executable
+    if wanted == f"{sys.version_info.major}.{sys.version_info.minor}":
+        return sys.executable
+    return shutil.which(f"python{wanted}") or sys.executable
 
 
 def run(folder: Path) -> int:
