@@ -196,7 +196,7 @@ def seal(folder: Path, changing: tuple[str, ...] = ()) -> None:
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
         links = [name for name in folders if Path(parent, name).is_symlink()]
-        for name in (*files, *links):
+        for name in files + links:
             path = Path(parent, name)
             inside = path.relative_to(folder).as_posix()
             if not any(fnmatchcase(inside, glob) for glob in changing):
@@ -226,15 +226,19 @@ def entries(cache: Cache) -> list[CacheEntry]:
     seen: set[tuple[int, int]] = set()
     found = []
     for path in sorted(cache.root.glob("*/*")):
-        if path.parent.name not in _BOOKKEEPING:
-            size, last_used = 0, 0.0
-            for status in _statuses(path):
-                size += 0 if (status.st_dev, status.st_ino) in seen else status.st_size
-                seen.add((status.st_dev, status.st_ino))
-                # Bazel dates some files years ahead.
-                if status.st_mtime <= time.time():
-                    last_used = max(last_used, status.st_mtime)
-            found.append(CacheEntry(path.parent.name, path, size, last_used))
+        section = path.parent.name
+        if section in _BOOKKEEPING:
+            continue
+        size, last_used = 0, 0.0
+        for status in _statuses(path):
+            inode = (status.st_dev, status.st_ino)
+            if inode not in seen:
+                seen.add(inode)
+                size += status.st_size
+            # Bazel dates some files years ahead.
+            if status.st_mtime <= time.time():
+                last_used = max(last_used, status.st_mtime)
+        found.append(CacheEntry(section, path, size, last_used))
     return found
 
 

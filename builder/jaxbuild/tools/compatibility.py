@@ -31,10 +31,16 @@ class Target:
 
     def best_file(self, files: Iterable[Artifact]) -> Artifact | None:
         """The most specific wheel that installs here, else an sdist, else None."""
-        by_name = sorted(files, key=lambda file: file.file)
-        ranked = [(rank, file) for file in by_name if (rank := self._rank(file)) is not None]
+        by_rank: dict[int, list[Artifact]] = {}
+        for file in sorted(files, key=lambda file: file.file):
+            rank = self._rank(file)
+            if rank is not None:
+                by_rank.setdefault(rank, []).append(file)
+        if not by_rank:
+            return None
+        most_specific = by_rank[min(by_rank)]
         # As in pip, the highest build tag decides between equals.
-        return max(ranked, key=lambda pair: (-pair[0], pair[1].build))[1] if ranked else None
+        return max(most_specific, key=lambda file: file.build)
 
     def needs(self, requirement: Requirement, extra: str | None) -> bool:
         """Whether installing with this extra brings in the requirement."""
@@ -57,15 +63,19 @@ class Target:
         ranks = _ranks(self.python)
         if not file.is_wheel:
             return max(ranks.values()) + 1
-        tags = (tag for tag in file.tags if self.platform.accepts(tag.platform))
-        fitting = (ranks.get((tag.interpreter, tag.abi)) for tag in tags)
-        return min((rank for rank in fitting if rank is not None), default=None)
+        fitting = []
+        for tag in file.tags:
+            pair = (tag.interpreter, tag.abi)
+            if pair in ranks and self.platform.accepts(tag.platform):
+                fitting.append(ranks[pair])
+        return min(fitting, default=None)
 
 
 def pythons_for(tags: Collection[Tag], requires_python: str) -> list[Python]:
     """On whatever platform the wheel is for. The oldest comes first."""
     pairs = {(tag.interpreter, tag.abi.removesuffix("m")) for tag in tags}
-    return [p for p in _PYTHONS if pairs & _ranks(p).keys() and _allows(requires_python, p)]
+    tagged = [python for python in _PYTHONS if pairs & _ranks(python).keys()]
+    return [python for python in tagged if _allows(requires_python, python)]
 
 
 @cache
@@ -76,7 +86,10 @@ def _ranks(python: Python) -> dict[tuple[str, str], int]:
         *cpython_tags(version, [python.abi], ["any"]),
         *compatible_tags(version, python.abi.removesuffix("t"), ["any"]),
     ]
-    return {(tag.interpreter, tag.abi): rank for rank, tag in reversed(list(enumerate(tags)))}
+    ranks: dict[tuple[str, str], int] = {}
+    for rank, tag in enumerate(tags):
+        ranks.setdefault((tag.interpreter, tag.abi), rank)
+    return ranks
 
 
 def _allows(requires_python: str, python: Python) -> bool:

@@ -68,7 +68,8 @@ def note_bytecode(entry: Path) -> None:
 
 def remove_damaged_bytecode(entry: Path) -> bool:
     """Returns whether there was any. Python writes it again."""
-    known, sound = _known_bytecode(entry), {}
+    known = _known_bytecode(entry)
+    sound = {}
     damaged = []
     for name, sha256 in known.items():
         with suppress(FileNotFoundError):
@@ -94,7 +95,9 @@ def _bytecode_in(entry: Path) -> Iterator[str]:
     for parent, _, files in os.walk(entry):
         if parent.endswith("__pycache__"):
             folder = Path(parent).relative_to(entry).as_posix()
-            yield from (f"{folder}/{name}" for name in files if name.endswith(".pyc"))
+            for name in files:
+                if name.endswith(".pyc"):
+                    yield f"{folder}/{name}"
 
 
 def _is_as_recorded(site: Path, path: str, digest: str, size: str) -> bool:

@@ -36,13 +36,27 @@ def local_interpreter(python: Python, host: Host) -> Path | None:
     """The running interpreter if it is of this version, or else one on PATH."""
     if python == Host.current().python:
         return Path(sys.executable)
-    names = (f"python{python}", "python3", "python")
-    found = (shutil.which(n, path=f) for n in names for f in filter(None, os.get_exec_path()))
-    for candidate in dict.fromkeys(filter(None, found)):
+    wanted = Host(host.os, host.arch, python)
+    for candidate in _all_on_path([f"python{python}", "python3", "python"]):
         identity = identify(Path(candidate).absolute())
-        if identity and identity[0] == Host(host.os, host.arch, python):
-            return identity[1]
+        if not identity:
+            continue
+        found, executable = identity
+        if found == wanted:
+            return executable
     return None
+
+
+def _all_on_path(names: list[str]) -> list[str]:
+    """Every program that has one of these names, and not only the first."""
+    folders = [folder for folder in os.get_exec_path() if folder]
+    programs = []
+    for name in names:
+        for folder in folders:
+            program = shutil.which(name, path=folder)
+            if program and program not in programs:
+                programs.append(program)
+    return programs
 
 
 def identify(candidate: Path) -> tuple[Host, Path] | None:
@@ -61,4 +75,6 @@ def identify(candidate: Path) -> tuple[Host, Path] | None:
         suitable, system, machine, version, executable = json.loads(answer)
     except (MachineLacks, ValueError, TypeError):
         return None
-    return (Host.of(system, machine, Python(*version)), Path(executable)) if suitable else None
+    if not suitable:
+        return None
+    return Host.of(system, machine, Python(*version)), Path(executable)

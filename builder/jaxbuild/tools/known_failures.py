@@ -39,19 +39,31 @@ class Failure(Model):
         if self.warning and log.errors:
             return None
         match = _search(self.phrases, log)
-        if not match or (self.also and not _search(self.also, log)):
+        if not match:
+            return None
+        if self.also and not _search(self.also, log):
             return None
         if self.raised_in and log.package_at(match.start()) not in self.raised_in:
             return None
         return match
 
     def blames_machine(self, line: Log) -> bool:
-        is_machines = self.machine or _search(self.machine_if, line)
-        return bool(is_machines and self.find(line))
+        if not self.machine and not _search(self.machine_if, line):
+            return False
+        return self.find(line) is not None
+
+
+_Recognized = tuple[str, Failure, re.Match[str]]
+"""A failure's name, its entry, and where a log shows it."""
 
 
 def _search(phrases: Iterable[str], log: Log) -> re.Match[str] | None:
-    matches = filter(None, (_pattern(phrase).search(log.flat) for phrase in phrases))
+    """The earliest match of any of the phrases."""
+    matches = []
+    for phrase in phrases:
+        match = _pattern(phrase).search(log.flat)
+        if match:
+            matches.append(match)
     return min(matches, key=lambda match: match.start(), default=None)
 
 
@@ -66,7 +78,10 @@ def _pattern(phrase: str) -> re.Pattern[str]:
             parts.append(rf"(?P<{token[1:-1]}>[\w.+-]{{0,80}}\w)")
         else:
             parts.append(re.escape(token))
-    return re.compile(" *+".join(parts) + (r"(?![\w.])" if phrase.endswith("'") else ""))
+    pattern = " *+".join(parts)
+    if phrase.endswith("'"):  # A quoted name must not match the start of a longer one.
+        pattern += r"(?![\w.])"
+    return re.compile(pattern)
 
 
 class _Failures(Document):
@@ -116,18 +131,21 @@ def diagnose_log(
 
     `commands` are those of the environment's installer, if that environment is being examined.
     """
-    found = [
-        (name, failure, match)
-        for name, failure in load_failures().items()
-        if (match := failure.find(log))
-    ]
+    found: list[_Recognized] = []
+    for name, failure in load_failures().items():
+        match = failure.find(log)
+        if match:
+            found.append((name, failure, match))
     found += _signatures_in(log, patches)
     if not found:
         package = log.package_at(len(log.text)) if log.errors else None
         return Diagnosis(first_error=log.first_error, succeeded=log.succeeded, package=package)
-    name, failure, match = min(found, key=lambda one: (one[1].general, one[2].start()))
-    line, package = log.lines_of(match), log.package_at(match.start())
-    remedy = failure.remedy if commands else f"{failure.remedy} {failure.for_a_log}".rstrip()
+    name, failure, match = min(found, key=_precedence)
+    line = log.lines_of(match)
+    package = log.package_at(match.start())
+    remedy = failure.remedy
+    if not commands:
+        remedy = f"{remedy} {failure.for_a_log}".rstrip()
     values = {
         **(commands or PIP),
         **match.groupdict(),
@@ -145,10 +163,17 @@ def diagnose_log(
     )
 
 
+def _precedence(recognized: _Recognized) -> tuple[bool, int]:
+    _, failure, match = recognized
+    return failure.general, match.start()
+
+
 def remedy_for(detail: str) -> str | None:
     """The cause and the remedy of a check's failure, if it is a known one."""
     found = diagnose_log(Log.of(detail))
-    return found.cause and f"{found.cause} {found.remedy}"
+    if not found.cause:
+        return None
+    return f"{found.cause} {found.remedy}"
 
 
 def machine_fault_in(text: str) -> str | None:
@@ -173,27 +198,31 @@ def bounds_of(patch: Patch) -> list[RequirementsEdit]:
     return edits if len(edits) == len(patch.spec.edits) else []
 
 
-def _signatures_in(
-    log: Log, patches: Iterable[Patch]
-) -> Iterator[tuple[str, Failure, re.Match[str]]]:
+def _signatures_in(log: Log, patches: Iterable[Patch]) -> Iterator[_Recognized]:
     """The signature of a patch's reproducer also recognizes its bug in a user's log."""
     for patch in patches:
         if not patch.spec.reproducer:
             continue
         signature = patch.spec.reproducer.signature
         match = signature.search(log.text) or signature.search(log.text.replace("\n", " "))
+        if not match:
+            continue
         # Any package can break on a new dependency in the same words. The patch bounds only one.
         bounded = [edit.target for edit in bounds_of(patch)]
-        if match and (not bounded or log.package_at(match.start()) in (None, *bounded)):
-            yield patch.name, _bug_of(patch), match
+        if bounded:
+            package = log.package_at(match.start())
+            if package and package not in bounded:
+                continue
+        yield patch.name, _bug_of(patch), match
 
 
 def _bug_of(patch: Patch) -> Failure:
     spec, bounds = patch.spec, bounds_of(patch)
-    first, *others = dict.fromkeys(f"{edit.target} {edit.versions}" for edit in spec.edits)
-    where = "the releases that `jaxbuild patch list` shows" if others else first
-    platform = spec.reproducer.platform if spec.reproducer else None
-    build = "jaxbuild wheel --jax VERSION" + (f" --platform {platform}" if platform else "")
+    ranges = {f"{edit.target} {edit.versions}" for edit in spec.edits}
+    where = ranges.pop() if len(ranges) == 1 else "the releases that `jaxbuild patch list` shows"
+    build = "jaxbuild wheel --jax VERSION"
+    if spec.reproducer and spec.reproducer.platform:
+        build += f" --platform {spec.reproducer.platform}"
     remedy = f"Build your release with the patch, and install it as that run says: `{build}`"
     if len(bounds) == 1 and bounds[0].require:
         limits = " ".join(f'"{requirement}"' for requirement in bounds[0].require)

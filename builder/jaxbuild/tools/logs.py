@@ -22,6 +22,7 @@ _STARTS = ("Loading:", "Computing main repo mapping:", "INFO: Analyzed", "Starti
 _SUCCESS = "Build completed successfully"
 _FAILURES = ("Build did NOT complete successfully", "Server terminated abruptly")
 _CRASHES = ("Exception", "Segmentation fault", "Illegal instruction", "Check fail")
+_ENDS = (_SUCCESS, *_FAILURES)
 _ALARMS = ("rror", "RROR", "fatal", "FATAL", *_CRASHES, _SUCCESS, *_STARTS, *_FAILURES)
 _ERROR = re.compile(
     r"\b(?:ERROR|FATAL)(?::| - )|(?:\berror|Error|\bfatal)(?: [A-Z]+\d+| in \w+)? *:(?!:)"
@@ -94,9 +95,11 @@ class Log:
         ended = False
         for block in _blocks_near_errors(stream):
             for message in _messages(block):
-                if _SUCCESS in message or (ended and any(start in message for start in _STARTS)):
+                starts_anew = ended and any(start in message for start in _STARTS)
+                if starts_anew or _SUCCESS in message:
                     build, ended = [], False
-                ended = ended or any(end in message for end in (_SUCCESS, *_FAILURES))
+                if not ended:
+                    ended = any(end in message for end in _ENDS)
                 build.append(message)
             del build[_MOST_MESSAGES:-_MOST_MESSAGES]
         return cls(build)
@@ -124,11 +127,14 @@ class Log:
     @property
     def first_error(self) -> str | None:
         """If Bazel says only that a tool failed, the tool's first error follows on a new line."""
-        count = 2 if self.errors and _ACTION_FAILED.search(self.errors[0]) else 1
-        return "\n".join(map(quoted, self.errors[:count])) or None
+        if not self.errors:
+            return None
+        count = 2 if _ACTION_FAILED.search(self.errors[0]) else 1
+        return "\n".join(quoted(error) for error in self.errors[:count]) or None
 
     def lines_of(self, match: re.Match[str]) -> str:
-        first, last = (self.text.count("\n", 0, position) for position in match.span())
+        first = self.text.count("\n", 0, match.start())
+        last = self.text.count("\n", 0, match.end())
         return quoted(" ".join(self.messages[first : last + 1]))
 
     def package_at(self, position: int) -> str | None:
@@ -187,13 +193,16 @@ def _blocks_near_errors(stream: IO[bytes]) -> Iterator[str]:
 def _messages(block: str) -> list[str]:
     """The block's lines as their programs wrote them, without warnings and other remarks."""
     block = _ESCAPE.sub("", block).replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
-    lines = _unwrapped(_PREFIX.sub("\n", "\n" + block).split("\n"))
-    # A line that is longer than any remark is many messages that have lost their line breaks.
-    kept = (line for line in lines if len(line) > _LONGEST_REMARK or not _REMARK.match(line))
-    return [piece for line in kept for piece in _PIECE.findall(line.rstrip(" │"))]
+    lines = _PREFIX.sub("\n", "\n" + block).split("\n")
+    messages = []
+    for line in _unwrap(lines):
+        # A line that is longer than any remark is many messages that have lost their line breaks.
+        if len(line) > _LONGEST_REMARK or not _REMARK.match(line):
+            messages += _PIECE.findall(line.rstrip(" │"))
+    return messages
 
 
-def _unwrapped(lines: list[str]) -> list[str]:
+def _unwrap(lines: list[str]) -> list[str]:
     """Undo wrapping. A console fills each line; PowerShell ends one with a word and its space."""
     width = max(map(len, lines))
     filled = {line for line in lines if len(line) == width and not line.endswith("│")}
@@ -204,7 +213,8 @@ def _unwrapped(lines: list[str]) -> list[str]:
     last = ""
     for line in lines:
         overflows = last.endswith(" ") and len(last) + len(line.partition(" ")[0]) >= width
-        if (overflows or (in_console and last in filled)) and _can_continue(joined, line):
+        was_wrapped = overflows or (in_console and last in filled)
+        if was_wrapped and _can_continue(joined, line):
             joined[-1] += line
         else:
             joined.append(line)

@@ -31,4 +31,8 @@ def for_uv(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _without(environ: Mapping[str, str], globs: list[str]) -> dict[str, str]:
-    return {k: v for k, v in environ.items() if not any(fnmatchcase(k, glob) for glob in globs)}
+    kept = {}
+    for name, value in environ.items():
+        if not any(fnmatchcase(name, glob) for glob in globs):
+            kept[name] = value
+    return kept

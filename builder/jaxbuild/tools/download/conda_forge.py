@@ -31,7 +31,8 @@ def subdir_of(system: str, arch: str) -> str:
     """conda's name for a system and an architecture, such as win-64."""
     arm = "aarch64" if system == "linux" else "arm64"
     machine = {"x86_64": "64", "aarch64": arm}.get(arch, arch)
-    return f"{'osx' if system == 'mac' else system}-{machine}"
+    family = "osx" if system == "mac" else system
+    return f"{family}-{machine}"
 
 
 class Unsolvable(MachineLacks):
@@ -72,7 +73,8 @@ class PackageRecord(Model):
         return all(Version(needed) <= Version(system) for needed in self._needs(_SYSTEM))
 
     def _needs(self, pattern: re.Pattern[str]) -> list[str]:
-        return [match[1] for match in map(pattern.match, self.depends) if match]
+        matches = [pattern.match(dependency) for dependency in self.depends]
+        return [match[1] for match in matches if match]
 
 
 class CondaForge:
@@ -86,8 +88,8 @@ class CondaForge:
         key = key_of(name, subdir, self._settings.mirrors)
         if key not in self._listed:
             what = f"the builds of {name}"
-            rows = self._remembered(key, _FRESH_FOR, "builds", subdir, what, name=name)
-            self._listed[key] = list(map(PackageRecord.model_validate, rows))
+            rows = self._recall_or_ask(key, _FRESH_FOR, "builds", subdir, what, name=name)
+            self._listed[key] = [PackageRecord.model_validate(row) for row in rows]
         return self._listed[key]
 
     def libraries(
@@ -102,10 +104,10 @@ class CondaForge:
         needs = [(record.depends, system) for record, system in attempts]
         key = key_of(needs, until, build.subdir, self._settings.mirrors)
         what = f"the libraries for {build.file}"
-        number, rows = self._remembered(
+        number, rows = self._recall_or_ask(
             key, float("inf"), "libraries", build.subdir, what, attempts=needs, until=until
         )
-        return number, list(map(PackageRecord.model_validate, rows))
+        return number, [PackageRecord.model_validate(row) for row in rows]
 
     def install(
         self, specs: Sequence[str], subdir: str, glibc: str | None, prefix: Path, scratch: Path
@@ -115,16 +117,20 @@ class CondaForge:
         self._ask("install", subdir, f"{specs[0]} for {subdir}", scratch, arguments)
         return scratch / "prefix"
 
-    def _remembered(
+    def _recall_or_ask(
         self, key: str, seconds: float, action: str, subdir: str, what: str, **arguments: object
     ) -> Any:
         with self._cache.lock(key):
             stored = self._cache.recall("listings", key)
-            if not stored or not (self._settings.offline or time.time() < stored[0] + seconds):
-                with self._cache.scratch() as scratch, self._progress.task(f"Looking up {what}"):
-                    stored = time.time(), self._ask(action, subdir, what, scratch, arguments)
-                self._cache.remember("listings", key, stored)
-        return stored[1]
+            if stored:
+                asked_at, answer = stored
+                if self._settings.offline or time.time() < asked_at + seconds:
+                    return answer
+            with self._cache.scratch() as scratch, self._progress.task(f"Looking up {what}"):
+                asked_at = time.time()
+                answer = self._ask(action, subdir, what, scratch, arguments)
+            self._cache.remember("listings", key, (asked_at, answer))
+            return answer
 
     def _ask(self, action: str, subdir: str, what: str, scratch: Path, arguments: object) -> Any:
         settings = self._settings

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,8 +30,11 @@ _PYTHON = {"python", "python_abi"}
 class _Worker:
     def __init__(self, order: dict[str, Any]) -> None:
         url = rattler.Channel("conda-forge").base_url
-        moved = (to + url.removeprefix(old) for old, to in order["mirrors"] if url.startswith(old))
-        self._channels = [rattler.Channel(next(moved, url))]
+        for start, replacement in order["mirrors"]:
+            if url.startswith(start):
+                url = replacement + url.removeprefix(start)
+                break
+        self._channels = [rattler.Channel(url)]
         self._subdir = rattler.Subdir(order["subdir"])
         self._subdirs = [self._subdir, rattler.Subdir("noarch")]
         self._client = rattler.Client([RetryMiddleware()], timeout=max(int(order["timeout"]), 120))
@@ -63,18 +67,23 @@ class _Worker:
             except SolverError as error:
                 errors.append(error)
             else:
-                return number, list(map(_describe, records))
+                return number, [_describe(record) for record in records]
         raise errors[-1]
 
     async def _is_for_pip(self, spec: str) -> bool:
         """Whether it is Python itself or a Python package, which a wheel does not bundle."""
         name = _name(spec)
-        depends = (text for record in await self._query(name) for text in record.depends)
-        return name in _PYTHON or any(_name(text) in _PYTHON for text in depends)
+        records = await self._query(name)
+        if name in _PYTHON:
+            return True
+        for record in records:
+            if any(_name(dependency) in _PYTHON for dependency in record.depends):
+                return True
+        return False
 
     async def _query(self, name: str) -> list[rattler.RepoDataRecord]:
         found = await self._gateway.query(self._channels, self._subdirs, [name], recursive=False)
-        return [record for records in found for record in records]
+        return list(chain.from_iterable(found))
 
     async def _solve(
         self, specs: Sequence[str], system: str | None, until: datetime | None = None
@@ -95,7 +104,9 @@ class _Worker:
         if not system and self._subdir == rattler.Subdir.current():
             return [package.into_generic() for package in rattler.VirtualPackage.detect()]
         family = str(self._subdir).partition("-")[0]
-        offered = _FOREIGN[family] | ({_SYSTEMS[family]: system} if system else {})
+        offered = dict(_FOREIGN[family])
+        if system:
+            offered[_SYSTEMS[family]] = system
         return [
             rattler.GenericVirtualPackage(
                 rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
@@ -111,7 +122,7 @@ def _name(spec: str) -> str:
 def _describe(record: rattler.RepoDataRecord) -> dict[str, object]:
     return {
         "file": record.file_name,
-        "sha256": record.sha256 and record.sha256.hex(),
+        "sha256": record.sha256.hex() if record.sha256 else None,
         "subdir": record.subdir,
         "version": str(record.version),
         "build": str(record.build),
@@ -125,7 +136,8 @@ def _describe(record: rattler.RepoDataRecord) -> dict[str, object]:
 def _main() -> int:
     order = json.loads(os.environ["JAXBUILD_CONDA"])
     try:
-        answer = asyncio.run(getattr(_Worker(order), order["action"])(**order["arguments"]))
+        action = getattr(_Worker(order), order["action"])
+        answer = asyncio.run(action(**order["arguments"]))
     except Exception as error:
         sys.stderr.write(f"{error}\n")
         sys.stderr.flush()

@@ -56,7 +56,8 @@ class Fetcher:
 
     def with_hash(self, artifact: Artifact) -> tuple[Artifact, str]:
         """The artifact with its sha256 known, and that hash. A local file is hashed now."""
-        if sha256 := artifact.sha256 or self._find_sha256(artifact):
+        sha256 = artifact.sha256 or self._find_sha256(artifact)
+        if sha256:
             return replace(artifact, sha256=sha256), sha256
         if not (artifact.hashed_on_first_use or self._settings.allow_unhashed):
             raise DownloadFailed(
@@ -71,14 +72,15 @@ class Fetcher:
         """The file in the cache, under its own name and checked against its hash."""
         artifact, sha256 = self.with_hash(artifact)
         with self._cache.lock(sha256):
-            if path := self._cache.find(sha256, artifact.file):
+            path = self._cache.find(sha256, artifact.file)
+            if path:
                 return path
             partial = self._cache.folder("partial") / sha256[:32]
             try:
                 self._get(artifact, f"sha256={sha256}", partial)
             except _WrongHash as error:
                 if artifact.hashed_on_first_use:
-                    raise self._changed(artifact, error) from error
+                    raise self._changed_since_first_use(artifact, error) from error
                 raise
             return self._cache.store(partial, sha256, artifact.file)
 
@@ -113,22 +115,28 @@ class Fetcher:
         """If its index gives only another hash, the file is downloaded and checked against that."""
         if artifact.other_hash:
             return self._hash_once(artifact, "hashes", key_of(artifact.other_hash))
-        paths = filter(None, map(local_path, artifact.urls))
-        return next((sha256_of(path) for path in paths if path.is_file()), None)
+        for url in artifact.urls:
+            path = local_path(url)
+            if path and path.is_file():
+                return sha256_of(path)
+        return None
 
     def _hash_once(self, artifact: Artifact, section: str, key: str) -> str:
         """Download the file to learn its sha256, unless the cache remembers that."""
         with self._cache.lock(key):
-            if not (sha256 := self._cache.recall(section, key)):
-                partial = self._cache.folder("partial") / key
-                if not artifact.other_hash:  # A part from an earlier run could be of other bytes.
-                    partial.unlink(missing_ok=True)
-                self._get(artifact, artifact.other_hash, partial)
-                self._cache.store(partial, sha256 := sha256_of(partial), artifact.file)
-                self._cache.remember(section, key, sha256)
-        return str(sha256)
+            remembered = self._cache.recall(section, key)
+            if remembered:
+                return str(remembered)
+            partial = self._cache.folder("partial") / key
+            if not artifact.other_hash:  # A part from an earlier run could be of other bytes.
+                partial.unlink(missing_ok=True)
+            self._get(artifact, artifact.other_hash, partial)
+            sha256 = sha256_of(partial)
+            self._cache.store(partial, sha256, artifact.file)
+            self._cache.remember(section, key, sha256)
+            return sha256
 
-    def _changed(self, artifact: Artifact, error: DownloadFailed) -> DownloadFailed:
+    def _changed_since_first_use(self, artifact: Artifact, error: DownloadFailed) -> DownloadFailed:
         record = self._cache.root / FIRST_USES / f"{_first_use_key(artifact)}.json"
         return DownloadFailed(
             f"{artifact.file} has changed since its first use, and is refused. {error.message}",
@@ -138,16 +146,17 @@ class Fetcher:
 
     def _get(self, artifact: Artifact, expected: str | None, partial: Path) -> None:
         """Fill `partial` from the first URL that gives the `expected` hash, such as sha256=..."""
-        *others, last = artifact.urls or self._look_up(artifact).urls
-        for url in others:
+        urls = artifact.urls or self._look_up(artifact).urls
+        for url in urls[:-1]:
             try:
                 return self._get_from(url, artifact.file, expected, partial)
             except DownloadFailed as error:
                 self._progress.warn(f"{error.message} Trying another URL.")
-        return self._get_from(last, artifact.file, expected, partial)
+        return self._get_from(urls[-1], artifact.file, expected, partial)
 
     def _get_from(self, url: str, file: str, expected: str | None, partial: Path) -> None:
-        if source := local_path(self._settings.mirrored(url)):
+        source = local_path(self._settings.mirrored(url))
+        if source:
             _copy_local(source, expected, partial)
         else:
             with self._progress.task(f"Downloading {file}", "bytes") as advance:
@@ -162,7 +171,9 @@ class Fetcher:
                 "Fix the name, or give its `url` in the recipe.",
             ) from error
         failures = []
-        for indexes in (None, *((index,) for index in artifact.indexes)):
+        searches: list[list[str] | None] = [None]  # The user's own indexes come first.
+        searches += [[index] for index in artifact.indexes]
+        for indexes in searches:
             try:
                 for listed in self.indexes.files(project, indexes):
                     if listed.file == artifact.file:
@@ -194,7 +205,10 @@ def _download(http: Http, url: str, expected: str | None, partial: Path, advance
 
     def headers() -> dict[str, str]:
         size = partial.stat().st_size if partial.exists() else 0
-        return {"Accept-Encoding": "identity"} | ({"Range": f"bytes={size}-"} if size else {})
+        fields = {"Accept-Encoding": "identity"}
+        if size:
+            fields["Range"] = f"bytes={size}-"
+        return fields
 
     def read(response: requests.Response) -> bool:
         """Returns whether any bytes from before were kept."""
@@ -203,7 +217,8 @@ def _download(http: Http, url: str, expected: str | None, partial: Path, advance
             _receive(http, response, partial, advance)
         return response.status_code in (206, 416)
 
-    if http.get(url, read, headers) and expected and _hash_like(expected, partial) != expected:
+    was_resumed = http.get(url, read, headers)
+    if was_resumed and expected and _hash_like(expected, partial) != expected:
         # The part from before may be wrong, so the server gets one clean try.
         partial.unlink()
         http.get(url, read, headers)
@@ -211,7 +226,8 @@ def _download(http: Http, url: str, expected: str | None, partial: Path, advance
 
 
 def _receive(http: Http, response: requests.Response, partial: Path, advance: Advance) -> None:
-    with partial.open("ab" if response.status_code == 206 else "wb") as stream:
+    mode = "ab" if response.status_code == 206 else "wb"
+    with partial.open(mode) as stream:
         length = response.headers.get("Content-Length", "")
         total = stream.tell() + int(length) if length.isdecimal() else None
         # Not decoded: some servers call a .tar.gz gzip-encoded, and its hash is of the raw bytes.
@@ -245,7 +261,8 @@ def _check(partial: Path, expected: str | None, url: str) -> None:
             f"{local_path(url) or public_url(url)} is not a wheel or an sdist, or is cut short.",
             "The server may have sent a login page. Open the URL in a browser to see.",
         )
-    if (found := _hash_like(expected, partial)) == expected:
+    found = _hash_like(expected, partial)
+    if found == expected:
         return
     with partial.open("rb") as stream:
         start = stream.read(512).lstrip().lower()
@@ -282,7 +299,8 @@ class _RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        position = (0, self._position, self._size)[whence] + offset
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._size}
+        position = origins[whence] + offset
         if position < 0:
             raise OSError("negative seek position")
         self._position = position
@@ -293,15 +311,18 @@ class _RemoteFile(io.RawIOBase):
         start, end = self._position, min(self._position + len(view), self._size)
         if start >= end:
             return 0
-        if (data := self._held(start, end)) is None:
-            self._fetch(f"{start}-{min(max(end, start + _BLOCK), self._size) - 1}")
-            if (data := self._held(start, end)) is None:
-                raise self._no_ranges()
+        data = self._from_memory(start, end)
+        if data is None:
+            block_end = min(max(end, start + _BLOCK), self._size)
+            self._fetch(f"{start}-{block_end - 1}")
+            data = self._from_memory(start, end)
+        if data is None:
+            raise self._no_ranges()
         view[: len(data)] = data
         self._position = end
         return len(data)
 
-    def _held(self, start: int, end: int) -> bytes | None:
+    def _from_memory(self, start: int, end: int) -> bytes | None:
         for offset, block in self._blocks:
             if offset <= start and end <= offset + len(block):
                 return block[start - offset : end - offset]

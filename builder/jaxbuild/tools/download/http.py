@@ -91,25 +91,32 @@ class Http:
                 lasting = isinstance(error, ValueError | requests.exceptions.SSLError)
                 if lasting or attempt >= self._settings.retries:
                     raise _failure(shown, error) from error
-                wait = max(getattr(error, "wait", 0), 0.1 * 2**attempt)
+                wait = 0.1 * 2**attempt
+                if isinstance(error, Transient):
+                    wait = max(wait, error.wait)
                 self._stopping.wait(min(wait, _LONGEST_WAIT))
                 attempt += 1
 
     def with_credentials(self, url: str) -> str:
         """An index's URL for another program, with the credentials that the keyring gave."""
         bare = self._without_login(url)
-        if _origin(bare) not in self._asked or not (login := self._logins.get(_origin(bare))):
+        origin = _origin(bare)
+        if origin not in self._asked or origin not in self._logins:
             return url
-        return bare.replace("://", f"://{quote(login[0], '')}:{quote(login[1], '')}@", 1)
+        user, password = self._logins[origin]
+        return bare.replace("://", f"://{quote(user, '')}:{quote(password, '')}@", 1)
 
     def _send(self, url: str, headers: Mapping[str, str]) -> requests.Response:
         url = self._without_login(self._settings.mirrored(url))
         sent = self._logins.get(_origin(url))
         response = self._request(url, headers, sent)
-        if response.status_code == 401 and (found := self._from_keyring(url)) not in (None, sent):
-            response.close()
-            return self._request(url, headers, found)
-        return response
+        if response.status_code != 401:
+            return response
+        found = self._from_keyring(url)
+        if found is None or found == sent:
+            return response
+        response.close()
+        return self._request(url, headers, found)
 
     def _from_keyring(self, url: str) -> tuple[bytes, bytes] | None:
         """Each host is looked up once, and only if its URL has no password."""
@@ -118,26 +125,38 @@ class Http:
             user, password = self._logins.get(origin, (b"", b""))
             if origin not in self._asked and not password and provider != "disabled":
                 self._asked.add(origin)
-                own = [place for place in self._places if _origin(place) == origin]
-                index = max(own, key=url.startswith, default=origin)
                 name = user.decode(errors="replace") or None
-                if found := _ask_keyring(index, name, provider):
+                found = _ask_keyring(self._index_of(url), name, provider)
+                if found:
                     self._logins[origin] = (found[0].encode(), found[1].encode())
             return self._logins.get(origin)
+
+    def _index_of(self, url: str) -> str:
+        """The user's index that holds `url`, or else the first on its host, or else that host."""
+        origin = _origin(url)
+        on_host = [place for place in self._places if _origin(place) == origin]
+        for place in on_host:
+            if url.startswith(place):
+                return place
+        return on_host[0] if on_host else origin
 
     def _request(
         self, url: str, headers: Mapping[str, str], login: tuple[bytes, bytes] | None
     ) -> requests.Response:
         settings = self._settings
         parts = urlsplit(url)
-        trusted = {parts.hostname, parts.netloc} & set(settings.trusted_hosts)
+        verify: str | bool = settings.cert or True
+        if parts.hostname in settings.trusted_hosts or parts.netloc in settings.trusted_hosts:
+            verify = False
+        auth = requests.auth.HTTPBasicAuth(*login) if login else None
+        proxies = {"http": settings.proxy, "https": settings.proxy} if settings.proxy else None
         # requests drops the login when a redirect leads to another host.
         return self._session.get(
             url,
             headers=headers,
-            auth=requests.auth.HTTPBasicAuth(*login) if login else None,
-            proxies=dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else None,
-            verify=False if trusted else settings.cert or True,
+            auth=auth,
+            proxies=proxies,
+            verify=verify,
             cert=settings.client_cert,
             timeout=settings.timeout,
             stream=True,
@@ -150,7 +169,8 @@ class Http:
         bare = urlunsplit(parts._replace(netloc=host))
         if parts.username is not None and _origin(bare) not in self._asked:
             # As bytes, since requests would refuse text outside Latin-1.
-            user, password = map(unquote_to_bytes, (parts.username, parts.password or ""))
+            user = unquote_to_bytes(parts.username)
+            password = unquote_to_bytes(parts.password or "")
             self._logins[_origin(bare)] = (user, password)
         return bare
 
@@ -191,12 +211,14 @@ def _check_status(response: requests.Response, shown: str) -> None:
     status = response.status_code
     answer = f"the server answered {status} {response.reason}"
     if status in _BUSY:
-        wait = response.headers.get("Retry-After", "")
-        raise Transient(answer, int(wait) if wait.isdecimal() else 0)
+        retry_after = response.headers.get("Retry-After", "")
+        wait = int(retry_after) if retry_after.isdecimal() else 0
+        raise Transient(answer, wait)
     if status in (404, 410):
         raise NotFound(f"Cannot fetch {shown}: {answer}.", "Check the URL.")
     if status in (401, 403, 407):
-        raise (Forbidden if status == 403 else DownloadFailed)(
+        kind = Forbidden if status == 403 else DownloadFailed
+        raise kind(
             f"Cannot fetch {shown}: {answer}.",
             "Give valid credentials in the index's or proxy's URL, in ~/.netrc or in a keyring.",
         )
@@ -212,12 +234,18 @@ def _failure(shown: str, error: Exception) -> Unreachable:
             f"Cannot fetch {shown}: its URL or the proxy's URL is not valid.",
             "Check HTTPS_PROXY and HTTP_PROXY; percent-encode special characters in a password.",
         )
-    cause: BaseException = error
-    while deeper := cause.__cause__ or cause.__context__:
-        cause = deeper
+    cause = _root_cause(error)
     reason = getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
     if isinstance(error, requests.exceptions.SSLError):
         remedy = "Name your network's certificate with pip's cert setting or PIP_CERT."
     else:
         remedy = "Check the network and the proxy, then run it again; --offline uses the cache."
     return Unreachable(f"Cannot fetch {shown}: {reason}.", remedy)
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    while True:
+        deeper = error.__cause__ or error.__context__
+        if not deeper:
+            return error
+        error = deeper

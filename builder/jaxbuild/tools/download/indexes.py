@@ -47,14 +47,18 @@ class _Page:
     @classmethod
     def from_json(cls, data: list[Any]) -> Self:
         rows, *freshness = data
-        files = [Artifact(file, sha256, (url,), (), *rest) for file, sha256, url, *rest in rows]
+        files = []
+        for file, sha256, url, *details in rows:
+            files.append(Artifact(file, sha256, (url,), (), *details))
         return cls(files, *freshness)
 
     def as_json(self) -> list[Any]:
         rows = [(a.file, a.sha256, public_url(a.urls[0]), *_DETAILS(a)) for a in self.files]
         # A signed link is a secret, and expires, so the next run must ask for it again.
         signed = any(re.search(r"\?|//[^/]*@", artifact.urls[0]) for artifact in self.files)
-        return [rows] if signed else [rows, self.fresh_until, self.tag, self.digest]
+        if signed:
+            return [rows]
+        return [rows, self.fresh_until, self.tag, self.digest]
 
 
 class Indexes:
@@ -95,7 +99,8 @@ class Indexes:
         """
         roots = self.usual if indexes is None else indexes
         pages = {url: url for url in self._settings.find_links}
-        pages |= {u: u if u.endswith(_HTML) else f"{u.rstrip('/')}/{project}/" for u in roots}
+        for root in roots:
+            pages[root] = root if root.endswith(_HTML) else f"{root.rstrip('/')}/{project}/"
         found: list[Artifact] = []
         failures: dict[str, DownloadFailed] = {}
         for place, page in pages.items():
@@ -121,9 +126,15 @@ class Indexes:
 
     def for_uv(self, places: Iterable[str]) -> list[str]:
         """The URLs to give uv. pip skips a place that is down or missing, where uv would stop."""
-        urls = [self._settings.mirrored(url) for url in places if url not in self._down]
-        present = [url for url in urls if not (path := local_path(url)) or path.exists()]
-        return [self._http.with_credentials(url) for url in present]
+        urls = []
+        for place in places:
+            if place in self._down:
+                continue
+            url = self._settings.mirrored(place)
+            path = local_path(url)
+            if path is None or path.exists():
+                urls.append(self._http.with_credentials(url))
+        return urls
 
     def _is_public(self, page: str) -> bool:
         """A mirror's page counts as the mirror's, since its links may lead back there."""
@@ -145,10 +156,17 @@ class Indexes:
         return self._pages[url]
 
     def _local(self, path: Path) -> list[Artifact]:
-        page = path / "index.html" if path.is_dir() else path
-        found = _read_file(page) if page.suffix in _HTML and page.is_file() else []
-        files = filter(Path.is_file, sorted(path.iterdir()) if path.is_dir() else [path])
-        return found + [Artifact(file.name, None, (file.as_uri(),)) for file in files]
+        if path.is_dir():
+            page, files = path / "index.html", sorted(path.iterdir())
+        else:
+            page, files = path, [path]
+        found = []
+        if page.suffix in _HTML and page.is_file():
+            found = _read_file(page)
+        for file in files:
+            if file.is_file():
+                found.append(Artifact(file.name, None, (file.as_uri(),)))
+        return found
 
     def _remote(self, url: str, afresh: bool) -> list[Artifact]:
         key = key_of(self._settings.mirrored(url), _PAGE_FORMAT)
@@ -174,7 +192,9 @@ class Indexes:
             files = _read_response(response)
             return _Page(files, fresh_until, response.headers.get("ETag"), digest)
 
-        headers = {"Accept": _ACCEPT} | ({"If-None-Match": known.tag} if known.tag else {})
+        headers = {"Accept": _ACCEPT}
+        if known.tag:
+            headers["If-None-Match"] = known.tag
         try:
             return self._http.get(url, read, lambda: headers)
         except NotFound:
@@ -190,7 +210,8 @@ def _default_index() -> str:
 def _read_response(response: requests.Response) -> list[Artifact]:
     shown = public_url(response.url)
     is_json = "json" in response.headers.get("Content-Type", "")
-    if (found := _read_page(response.content, response.url, is_json=is_json)) is None:
+    found = _read_page(response.content, response.url, is_json=is_json)
+    if found is None:
         raise DownloadFailed(
             f"{shown} is not a page of a package index.",
             "Check the URL. The URL of an index usually ends in /simple/.",
@@ -204,7 +225,8 @@ def _read_response(response: requests.Response) -> list[Artifact]:
 
 
 def _read_file(page: Path) -> list[Artifact]:
-    if (found := _read_page(page.read_bytes(), page.as_uri(), is_json=False)) is None:
+    found = _read_page(page.read_bytes(), page.as_uri(), is_json=False)
+    if found is None:
         raise BadInput(
             f"{page} is not a page of links that jaxbuild can read.", "Fix it, or remove it."
         )
@@ -214,15 +236,17 @@ def _read_file(page: Path) -> list[Artifact]:
 def _read_page(page: bytes, url: str, *, is_json: bool) -> list[Artifact] | None:
     """None if it is not a valid page."""
     try:
-        return _artifacts(_json_links(page, url) if is_json else _html_links(page, url))
+        links = _json_links(page, url) if is_json else _html_links(page, url)
+        return _artifacts(links)
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
 
 
 def _json_links(page: bytes, url: str) -> Iterator[dict[str, Any]]:
     """pypi-simple refuses a page for fields that an installer never reads, and pip does not."""
-    files = parse_json(page)["files"] or ()
-    return (file | {"url": urljoin(url, file["url"])} for file in files if file.get("url"))
+    for file in parse_json(page)["files"] or ():
+        if file.get("url"):
+            yield file | {"url": urljoin(url, file["url"])}
 
 
 def _html_links(page: bytes, url: str) -> Iterator[dict[str, Any]]:
@@ -234,12 +258,15 @@ def _html_links(page: bytes, url: str) -> Iterator[dict[str, Any]]:
         raise ValueError(error) from error
     for link in links:
         package = DistributionPackage.from_link(link)
+        yanked: str | bool = package.is_yanked
+        if yanked and package.yanked_reason:
+            yanked = package.yanked_reason
         yield {
             "filename": package.filename,
             "url": package.url,
             "hashes": package.digests,
             "requires-python": package.requires_python,
-            "yanked": package.is_yanked and (package.yanked_reason or True),
+            "yanked": yanked,
             "core-metadata": package.has_metadata,
             "upload-time": link.attrs.get("data-upload-time"),
         }
@@ -250,26 +277,48 @@ def _artifacts(files: Iterable[Mapping[str, Any]]) -> list[Artifact]:
     found = []
     for file in files:
         # As pip does, go by the URL: on a flat page a link's text can be anything.
-        named = unquote(urlsplit(file["url"]).path).rpartition("/")[2]
-        name = named if named.endswith(_ENDINGS) else file.get("filename") or ""
-        hashes = {k.lower(): str(v).lower() for k, v in (file.get("hashes") or {}).items() if v}
-        sha256, yanked = hashes.get("sha256", ""), file.get("yanked")
-        others = (f"{kind}={hashes[kind]}" for kind in _OTHER_HASHES if kind in hashes)
+        name = unquote(urlsplit(file["url"]).path).rpartition("/")[2]
+        if not name.endswith(_ENDINGS):
+            name = file.get("filename") or ""
+        sha256, other_hash = _hashes_of(file)
+        if not name.endswith(_ENDINGS) or not re.fullmatch(r"\w[\w.+!-]*", name):
+            continue
+        requires_python = file.get("requires-python")
         day = re.match(r"\d{4}-\d\d-\d\d", str(file.get("upload-time")))
-        if name.endswith(_ENDINGS) and re.fullmatch(r"\w[\w.+!-]*", name):
-            found.append(
-                Artifact(
-                    file=name,
-                    sha256=sha256 if re.fullmatch("[0-9a-f]{64}", sha256) else None,
-                    urls=(file["url"],),
-                    requires_python=str(file.get("requires-python") or "") or None,
-                    yanked=(yanked if isinstance(yanked, str) else "") if yanked else None,
-                    has_metadata=bool(file.get("core-metadata") or file.get("dist-info-metadata")),
-                    other_hash=None if sha256 else next(others, None),
-                    uploaded=day[0] if day else None,
-                )
-            )
+        artifact = Artifact(
+            file=name,
+            sha256=sha256,
+            urls=(file["url"],),
+            requires_python=str(requires_python) if requires_python else None,
+            yanked=_reason_for_yanking(file),
+            has_metadata=bool(file.get("core-metadata") or file.get("dist-info-metadata")),
+            other_hash=other_hash,
+            uploaded=day[0] if day else None,
+        )
+        found.append(artifact)
     return found
+
+
+def _hashes_of(file: Mapping[str, Any]) -> tuple[str | None, str | None]:
+    """The file's sha256, and if none is listed, another hash such as sha512=..."""
+    listed = file.get("hashes") or {}
+    hashes = {kind.lower(): str(digest).lower() for kind, digest in listed.items() if digest}
+    if "sha256" in hashes:
+        if re.fullmatch("[0-9a-f]{64}", hashes["sha256"]):
+            return hashes["sha256"], None
+        return None, None
+    for kind in _OTHER_HASHES:
+        if kind in hashes:
+            return None, f"{kind}={hashes[kind]}"
+    return None, None
+
+
+def _reason_for_yanking(file: Mapping[str, Any]) -> str | None:
+    """None if the file is not yanked, and empty if no reason is given."""
+    yanked = file.get("yanked")
+    if not yanked:
+        return None
+    return yanked if isinstance(yanked, str) else ""
 
 
 def _merge(artifacts: Iterable[Artifact]) -> list[Artifact]:
@@ -277,14 +326,18 @@ def _merge(artifacts: Iterable[Artifact]) -> list[Artifact]:
     merged: dict[str, Artifact] = {}
     for artifact in artifacts:
         first = merged.setdefault(artifact.file, artifact)
-        if first is not artifact:
-            agree = None in (first.sha256, artifact.sha256) or first.sha256 == artifact.sha256
-            if agree and (first.sha256 or not (first.other_hash or local_path(first.urls[0]))):
-                sha256 = first.sha256 or artifact.sha256
-                merged[first.file] = replace(
-                    first,
-                    sha256=sha256,
-                    urls=first.urls + artifact.urls,
-                    public_urls=first.public_urls + artifact.public_urls,
-                )
+        if first is not artifact and _can_join(first, artifact):
+            merged[first.file] = replace(
+                first,
+                sha256=first.sha256 or artifact.sha256,
+                urls=first.urls + artifact.urls,
+                public_urls=first.public_urls + artifact.public_urls,
+            )
     return list(merged.values())
+
+
+def _can_join(first: Artifact, later: Artifact) -> bool:
+    if first.sha256:
+        return later.sha256 in (None, first.sha256)
+    # Another hash, or a file on this disk, also fixes the content, but cannot be compared yet.
+    return not first.other_hash and not local_path(first.urls[0])

@@ -61,18 +61,23 @@ def read_settings(
     offline: bool = False,
     allow_unhashed: bool = False,
 ) -> Settings:
-    pip, tool = _pip_settings(environ), "pip"
+    pip = _pip_settings(environ)
+    tool = "pip"
     no_index = pip.get("no-index", "").lower() in _TRUE
     if not (index_url or no_index or "index-url" in pip):
-        uv, tool = uv_settings(environ), "uv"
+        uv = uv_settings(environ)
+        tool = "uv"
+        no_index = "no-index" in uv
         joined = {key: f"{pip.get(key, '')} {uv.get(key, '')}" for key in LISTS}
-        pip, no_index = uv | pip | joined, "no-index" in uv
-    index = given_place(index_url, "--index-url") if index_url else None
-    if not index and "index-url" in pip:
+        pip = uv | pip | joined
+    index = None
+    if index_url:
+        index = given_place(index_url, "--index-url")
+    elif "index-url" in pip:
         index = _as_url(pip["index-url"], f"{tool}'s index-url setting")
     links = (given_place(place, "--find-links") for place in find_links if place)
     if "cert" not in pip:  # requests then reads these.
-        _file(environ.get("REQUESTS_CA_BUNDLE"), "REQUESTS_CA_BUNDLE")
+        _existing_file(environ.get("REQUESTS_CA_BUNDLE"), "REQUESTS_CA_BUNDLE")
     return Settings(
         index_url=index,
         index_was_given=bool(index_url),
@@ -82,8 +87,8 @@ def read_settings(
         offline=offline,
         allow_unhashed=allow_unhashed,
         proxy=_proxy(pip["proxy"]) if "proxy" in pip else None,
-        cert=_file(pip.get("cert"), "pip's cert setting"),
-        client_cert=_file(pip.get("client-cert"), "pip's client-cert setting"),
+        cert=_existing_file(pip.get("cert"), "pip's cert setting"),
+        client_cert=_existing_file(pip.get("client-cert"), "pip's client-cert setting"),
         trusted_hosts=tuple(pip.get("trusted-host", "").split()),
         keyring_provider=pip.get("keyring-provider", Settings.keyring_provider),
         timeout=_number(pip, "timeout", Settings.timeout) or Settings.timeout,
@@ -119,13 +124,18 @@ def _pip_settings(environ: Mapping[str, str]) -> dict[str, str]:
                 parser.read_string(read_text(path), str(path))
             except configparser.Error as error:
                 raise BadInput(f"pip's settings in {path} cannot be read.", _FIX) from error
-    pairs = [p for s in ("global", "install") if parser.has_section(s) for p in parser.items(s)]
-    pairs += [(key[4:], value) for key, value in environ.items() if key.startswith("PIP_")]
-    return {
-        key.lower().replace("_", "-").strip("-").removeprefix("default-"): value
-        for key, value in pairs
-        if value
-    }
+    pairs = []
+    for section in ("global", "install"):
+        if parser.has_section(section):
+            pairs += parser.items(section)
+    for variable, value in environ.items():
+        if variable.startswith("PIP_"):
+            pairs.append((variable.removeprefix("PIP_"), value))
+    return {_pip_key(key): value for key, value in pairs if value}
+
+
+def _pip_key(spelling: str) -> str:
+    return spelling.lower().replace("_", "-").strip("-").removeprefix("default-")
 
 
 def _pip_files(environ: Mapping[str, str]) -> list[Path]:
@@ -135,13 +145,20 @@ def _pip_files(environ: Mapping[str, str]) -> list[Path]:
     windows = sys.platform == "win32"
     name = "pip.ini" if windows else "pip.conf"
     system = platformdirs.site_config_dir("pip", appauthor=False, multipath=True).split(os.pathsep)
-    user = [with_home("~/pip" if windows else "~/.pip"), with_home("~/.config/pip")]
-    with suppress(RuntimeError):  # The user has no home.
-        user.append(platformdirs.user_config_path("pip", appauthor=False, roaming=True))
-    folders = [*map(Path, system), *([] if windows else [Path("/etc")])]
-    folders += [] if chosen and is_readable(Path(chosen)) else user
-    files = [folder / name for folder in (*folders, Path(sys.prefix))]
-    return [*files, Path(chosen)] if chosen else files
+    folders = [Path(folder) for folder in system]
+    if not windows:
+        folders.append(Path("/etc"))
+    replaces_users_files = chosen and is_readable(Path(chosen))
+    if not replaces_users_files:
+        legacy = "~/pip" if windows else "~/.pip"
+        folders += [with_home(legacy), with_home("~/.config/pip")]
+        with suppress(RuntimeError):  # The user has no home.
+            folders.append(platformdirs.user_config_path("pip", appauthor=False, roaming=True))
+    folders.append(Path(sys.prefix))
+    files = [folder / name for folder in folders]
+    if chosen:
+        files.append(Path(chosen))
+    return files
 
 
 def _places(pip: Mapping[str, str], key: str) -> tuple[str, ...]:
@@ -162,10 +179,11 @@ def _proxy(text: str) -> str:
     return check_address(url, "pip's proxy setting", _PROXY_SCHEMES)
 
 
-def _file(text: str | None, what: str) -> str | None:
+def _existing_file(text: str | None, what: str) -> str | None:
     if not text:
         return None
-    if not (path := with_home(text)).exists():
+    path = with_home(text)
+    if not path.exists():
         raise BadInput(f"{what} names {text}, which is not there.", _FIX)
     return str(path)
 
@@ -192,10 +210,10 @@ def network_variables(settings: Settings) -> dict[str, str]:
     """The user's proxy and certificates, as the variables that uv and rattler read."""
     variables: dict[str, str] = {}
     if settings.proxy:
-        names = ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy")
-        variables |= dict.fromkeys(names, settings.proxy)
-    bundles = (os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"))
-    if cert := settings.cert or next(filter(None, bundles), None):
+        for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
+            variables[name] = settings.proxy
+    cert = settings.cert or os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE")
+    if cert:
         name = "SSL_CERT_DIR" if Path(cert).is_dir() else "SSL_CERT_FILE"
         variables[name] = str(Path(cert).resolve())
     if settings.client_cert:
@@ -229,92 +247,117 @@ class _Table(BaseModel):
 def uv_settings(environ: Mapping[str, str]) -> dict[str, str]:
     """By pip's keys. As in uv, the first source to give a value wins, and lists are joined."""
     found: dict[str, str] = {}
-    for table, folder in _tables(environ):
+    for table, folder in _uv_tables(environ):
         for key, value in _as_pip(table, folder, environ):
-            if key in found and key in LISTS:
+            if key not in found:
+                found[key] = value
+            elif key in LISTS:
                 found[key] += f" {value}"
-            found.setdefault(key, value)
     return found
 
 
 def _as_pip(table: _Table, folder: Path, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     def place(text: str) -> str:
         # With an @ it may be a URL that has lost its https://, which the caller refuses unseen.
-        return text if re.search("://|@", text) else (folder / with_home(text)).resolve().as_uri()
+        if "://" in text or "@" in text:
+            return text
+        return (folder / with_home(text)).resolve().as_uri()
 
     for index in table.index:
+        if index.explicit:  # It serves only the packages that name it.
+            continue
         url = _with_credentials(place(index.url), index.name, environ)
-        if index.format == "flat" and not index.explicit:
+        if index.format == "flat":
             yield "find-links", url
-        elif not index.explicit:  # An explicit index serves only the packages that name it.
-            yield "index-url" if index.default else "extra-index-url", url
+        elif index.default:
+            yield "index-url", url
+        else:
+            yield "extra-index-url", url
     if table.index_url:
         yield "index-url", place(table.index_url)
     if table.no_index:
         yield "no-index", "true"
     if table.keyring_provider:
         yield "keyring-provider", table.keyring_provider
-    yield from (("extra-index-url", place(text)) for text in table.extra_index_url)
-    yield from (("find-links", place(text)) for text in table.find_links)
-    yield from (("trusted-host", host.split("://")[-1]) for host in table.allow_insecure_host)
+    for text in table.extra_index_url:
+        yield "extra-index-url", place(text)
+    for text in table.find_links:
+        yield "find-links", place(text)
+    for host in table.allow_insecure_host:
+        yield "trusted-host", host.split("://")[-1]
 
 
 def _with_credentials(url: str, name: str | None, environ: Mapping[str, str]) -> str:
-    prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', (name or '').upper())}_"
-    user, password = (quote(environ.get(prefix + key, ""), "") for key in ("USERNAME", "PASSWORD"))
+    word = re.sub(r"[^A-Z0-9]", "_", (name or "").upper())
+    user = quote(environ.get(f"UV_INDEX_{word}_USERNAME", ""), safe="")
+    password = quote(environ.get(f"UV_INDEX_{word}_PASSWORD", ""), safe="")
     if not (user or password):
         return url
     return re.sub(r"://([^/]*@)?", f"://{user}:{password}@", url, count=1)
 
 
-def _tables(environ: Mapping[str, str]) -> Iterator[tuple[_Table, Path]]:
+def _uv_tables(environ: Mapping[str, str]) -> Iterator[tuple[_Table, Path]]:
     """Each source, the strongest first, with the folder from which its paths start."""
     yield _from_variables(environ), Path()
-    for path in _files(environ):
-        table = _read(path) or _Table()
-        yield from ((part, path.parent) for part in (table.pip, table) if part)
+    for path in _uv_files(environ):
+        table = _read_uv_table(path) or _Table()
+        if table.pip:
+            yield table.pip, path.parent
+        yield table, path.parent
 
 
 def _from_variables(environ: Mapping[str, str]) -> _Table:
     def words(name: str) -> list[str]:
         return environ.get(name, "").split()
 
-    indexes = [
-        {"name": match[1], "url": match[2], "default": name == "UV_DEFAULT_INDEX"}
-        for name in ("UV_DEFAULT_INDEX", "UV_INDEX")
-        for match in filter(None, map(_NAMED.match, words(name)))
-    ]
+    indexes = []
+    for variable in ("UV_DEFAULT_INDEX", "UV_INDEX"):
+        is_default = variable == "UV_DEFAULT_INDEX"
+        for word in words(variable):
+            match = _NAMED.match(word)
+            if match:
+                indexes.append({"name": match[1], "url": match[2], "default": is_default})
+    links = environ.get("UV_FIND_LINKS", "").split(",")
     return _Table.model_validate(
         {
             "index": indexes,
             "index-url": environ.get("UV_INDEX_URL"),
             "extra-index-url": words("UV_EXTRA_INDEX_URL"),
-            "find-links": list(filter(None, environ.get("UV_FIND_LINKS", "").split(","))),
+            "find-links": [link for link in links if link],
             "allow-insecure-host": words("UV_INSECURE_HOST"),
             "keyring-provider": environ.get("UV_KEYRING_PROVIDER"),
         }
     )
 
 
-def _files(environ: Mapping[str, str]) -> list[Path]:
-    if chosen := environ.get("UV_CONFIG_FILE"):
+def _uv_files(environ: Mapping[str, str]) -> list[Path]:
+    chosen = environ.get("UV_CONFIG_FILE")
+    if chosen:
         return [with_home(chosen)]
     if environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
         return []
-    project: list[Path] = []
-    with suppress(FileNotFoundError):  # The working folder has been deleted.
-        folders = (Path.cwd(), *Path.cwd().parents)
-        files = (folder / name for folder in folders for name in ("uv.toml", "pyproject.toml"))
-        project = next(([file] for file in files if is_readable(file) and _read(file)), [])
+    project = _uv_project_file()
+    files = [project] if project else []
     if sys.platform == "win32":
         homes = [environ.get("APPDATA"), environ.get("PROGRAMDATA")]
     else:
         shared = (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
         homes = [environ.get("XDG_CONFIG_HOME") or "~/.config", *shared, "/etc"]
-    return [*project, *filter(is_readable, (with_home(h) / "uv" / "uv.toml" for h in homes if h))]
+    candidates = [with_home(home) / "uv" / "uv.toml" for home in homes if home]
+    return files + [file for file in candidates if is_readable(file)]
 
 
-def _read(path: Path) -> _Table | None:
+def _uv_project_file() -> Path | None:
+    """The nearest file with settings for uv, from the working folder upwards."""
+    with suppress(FileNotFoundError):  # The working folder has been deleted.
+        for folder in (Path.cwd(), *Path.cwd().parents):
+            for name in ("uv.toml", "pyproject.toml"):
+                if is_readable(folder / name) and _read_uv_table(folder / name):
+                    return folder / name
+    return None
+
+
+def _read_uv_table(path: Path) -> _Table | None:
     """None for a pyproject.toml that has nothing for uv. Like uv, this skips a broken one."""
     try:
         data = parse_toml(read_text(path))

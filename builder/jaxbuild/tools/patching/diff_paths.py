@@ -28,7 +28,9 @@ def places_in(tree: Draft, files: Sequence[FileDiff]) -> dict[str, str | None]:
             continue
         if any(name in tree for name in (*file.paths, file.source)):
             places[path] = path
-        elif file.source and (source := _below_top(file.source, tree)):
+            continue
+        source = _tail_in_tree(file.source, tree) if file.source else None
+        if file.source and source:
             places[file.source] = source
             places[path] = path.removeprefix(file.source.removesuffix(source))
         else:
@@ -40,7 +42,8 @@ def relocated(file: FileDiff, places: Places) -> FileDiff | None:
     """The file's diff by the wheel's paths, or None if it is left out."""
     if file.paths[0] not in places:
         return file
-    if not (path := places[file.paths[0]]):
+    path = places[file.paths[0]]
+    if not path:
         return None
     return replace(file, paths=(path,), source=places.get(file.source or "", file.source))
 
@@ -48,19 +51,34 @@ def relocated(file: FileDiff, places: Places) -> FileDiff | None:
 def _place(file: FileDiff, tree: Draft, folders: set[str], packages: set[str]) -> str | None:
     path = file.paths[0]
     if file.creates:
-        # A new file goes beside others if it can, and otherwise anywhere in a package.
-        tails = [tail for name in file.paths for tail in _tails(name)]
-        beside = (tail for tail in tails if tail.rpartition("/")[0] in folders)
-        inside = (tail for tail in tails if tail.partition("/")[0] in packages)
-        place = next(beside, None) or next(inside, None)
+        place = _place_for_new(file, folders, packages)
         unwanted = place != path and is_for_developers(path)
         return None if unwanted else place
-    if place := next(filter(None, (_below_top(name, tree) for name in file.paths)), None):
-        return place
+    for name in file.paths:
+        place = _tail_in_tree(name, tree)
+        if place:
+            return place
     if is_for_developers(path):
         return None
+    twin = _twin(file, tree)
+    if twin:
+        return twin
     # A file that is missing from one of the wheel's packages is kept, and so gives an error.
-    return _twin(file, tree) or (path if path.partition("/")[0] in packages else None)
+    return path if path.partition("/")[0] in packages else None
+
+
+def _place_for_new(file: FileDiff, folders: set[str], packages: set[str]) -> str | None:
+    """A new file goes beside others if it can, and otherwise anywhere in a package."""
+    tails = []
+    for name in file.paths:
+        tails += _tails(name)
+    for tail in tails:
+        if tail.rpartition("/")[0] in folders:
+            return tail
+    for tail in tails:
+        if tail.partition("/")[0] in packages:
+            return tail
+    return None
 
 
 def _tails(path: str) -> list[str]:
@@ -69,16 +87,21 @@ def _tails(path: str) -> list[str]:
     return ["/".join(parts[start:]) for start in range(len(parts) - 1)]
 
 
-def _below_top(path: str, tree: Draft) -> str | None:
-    return next((tail for tail in _tails(path) if tail in tree), None)
+def _tail_in_tree(path: str, tree: Draft) -> str | None:
+    for tail in _tails(path):
+        if tail in tree:
+            return tail
+    return None
 
 
 def _twin(file: FileDiff, tree: Draft) -> str | None:
     """The one file of the same name that the hunks fit, such as xla/python/x.py as jaxlib/x.py."""
     if file.source or not file.hunks or file.paths[0].endswith("__init__.py"):
         return None
-    name, twins = "/" + file.paths[0].rpartition("/")[2], []
-    for path in (path for path in tree if path.endswith(name)):
+    name = "/" + file.paths[0].rpartition("/")[2]
+    namesakes = [path for path in tree if path.endswith(name)]
+    twins = []
+    for path in namesakes:
         with suppress(Misfit):
             apply_diff(Draft(tree), [replace(file, paths=(path,))])
             twins.append(path)
@@ -95,7 +118,8 @@ def may_be_shipped(path: str) -> bool:
 
 
 def refuse_compiled(files: Sequence[FileDiff]) -> None:
-    for path in (file.paths[0] for file in files):
+    for file in files:
+        path = file.paths[0]
         if _COMPILED.search(path) and not is_for_developers(path):
             raise BadInput(
                 f"The diff changes {path}, which is compiled, so it cannot be applied to a wheel.",

@@ -37,15 +37,25 @@ def unquote(name: bytes) -> str:
         if _GIT_ESCAPED.fullmatch(name):  # Other programs quote a Windows path as it is.
             name = codecs.escape_decode(name)[0]
     parts = name.decode(errors="replace").replace("\\", "/").split("/")
-    return "/".join(part for at, part in enumerate(parts) if part != "." and (part or not at))
+    kept = [part for part in parts if part not in ("", ".")]
+    if not parts[0]:  # An absolute path stays one.
+        kept.insert(0, "")
+    return "/".join(kept)
 
 
 def header_name(text: bytes) -> tuple[str | None, bool]:
     """The name after `---` or `+++`, and whether its date is the one that `diff -N` gives to a
     file that is not there."""
     time = _TIME.search(text)
-    name = unquote(text[: time.start()] if time else text.rstrip())
-    return None if name == "/dev/null" else name, bool(time and _EPOCH.search(time[0]))
+    if time:
+        name = unquote(text[: time.start()])
+        is_absent = bool(_EPOCH.search(time[0]))
+    else:
+        name = unquote(text.rstrip())
+        is_absent = False
+    if name == "/dev/null":
+        return None, is_absent
+    return name, is_absent
 
 
 def git_path(text: bytes) -> str | None:
@@ -59,19 +69,26 @@ def git_path(text: bytes) -> str | None:
     return None
 
 
-def readings(old: str | None, new: str | None) -> list[str]:
+def _possible_paths(old: str | None, new: str | None) -> list[str]:
     """The paths that a pair of names may mean, the likeliest first."""
     names = [name for name in (new, old) if name]
     if all(_GIT_PREFIX.match(name) for name in names):
-        return list(dict.fromkeys(name[2:] for name in names))
-    if old and new and old != new:  # Two copies of a tree, or a file and its backup.
-        shared: list[str] = []
-        for ours, theirs in zip(old.split("/")[::-1], new.split("/")[::-1], strict=False):
-            if ours != theirs:
-                break
-            shared.insert(0, ours)
-        names = ["/".join(shared)] * bool(shared) + names
+        names = [name[2:] for name in names]
+    elif old and new and old != new:  # Two copies of a tree, or a file and its backup.
+        shared = _shared_end(old, new)
+        if shared:
+            names.insert(0, "/".join(shared))
     return list(dict.fromkeys(names))
+
+
+def _shared_end(old: str, new: str) -> list[str]:
+    """The parts with which both paths end."""
+    old_parts, new_parts = old.split("/"), new.split("/")
+    shared: list[str] = []
+    while old_parts and new_parts and old_parts[-1] == new_parts[-1]:
+        shared.insert(0, old_parts.pop())
+        new_parts.pop()
+    return shared
 
 
 @dataclass(frozen=True)
@@ -123,7 +140,8 @@ class _Parser:
             elif self._at_names():
                 files.append(self._plain_file())
             else:
-                commit += bool(re.match(rb"(From|commit) [0-9a-f]{7,}\b", self.line))
+                if re.match(rb"(From|commit) [0-9a-f]{7,}\b", self.line):
+                    commit += 1
                 self._pass_prose(from_git)
         if not files:
             raise BadInput(f"{self.name} holds no unified diff.", _AGAIN)
@@ -139,6 +157,14 @@ class _Parser:
 
     def _at_names(self) -> bool:
         return [line[:4] for line in self.lines[self.at : self.at + 2]] == [b"--- ", b"+++ "]
+
+    def _at_names_of(self, path: str | None) -> bool:
+        """In diffs that were joined by hand, the names may be those of the next file."""
+        if not self._at_names():
+            return False
+        if not path:
+            return True
+        return any(name.endswith(path) for name, _ in self._names() if name)
 
     def _names(self) -> list[tuple[str | None, bool]]:
         return [header_name(line[4:]) for line in self.lines[self.at : self.at + 2]]
@@ -176,28 +202,31 @@ class _Parser:
         moved_to = fields.get(b"rename to") or fields.get(b"copy to")
         if bool(source) != bool(moved_to):
             self._refuse("the diff is cut short")
-        path = unquote(moved_to) if moved_to else path
-        # In diffs that were joined by hand, the names may be those of the next file.
-        if self._at_names() and any((name or "").endswith(path or "") for name, _ in self._names()):
+        if moved_to:
+            path = unquote(moved_to)
+        if self._at_names_of(path):
             file = self._plain_file(path)
         else:
             empty = re.search(rb"\b(e69de29|473a0f4)", fields.get(b"index", b"e69de29"))
             if not (fields and empty):  # The index line shows that the contents change.
                 self._refuse("the diff is cut short")
-            file = FileDiff(self._safe([path] if path else []))
+            file = FileDiff(self._paths_inside_tree([path] if path else []))
         mode = fields.get(b"new mode") or fields.get(b"new file mode")
+        executable = mode.endswith(b"755") if mode else None
+        source_path = self._paths_inside_tree([unquote(source)])[0] if source else None
         return replace(
             file,
             creates=file.creates or b"new file mode" in fields,
             deletes=file.deletes or b"deleted file mode" in fields,
-            source=self._safe([unquote(source)])[0] if source else None,
+            source=source_path,
             keeps_source=b"copy from" in fields,
-            executable=mode.endswith(b"755") if mode else None,
+            executable=executable,
         )
 
     def _plain_file(self, path: str | None = None) -> FileDiff:
         (old, old_absent), (new, new_absent) = self._names()
-        paths = self._safe([path] if path else readings(old, new))
+        candidates = [path] if path else _possible_paths(old, new)
+        paths = self._paths_inside_tree(candidates)
         self.at += 2
         hunks = []
         while header := _HUNK.match(self.line):
@@ -213,23 +242,25 @@ class _Parser:
         deletes = new is None or (new_absent and not hunks[0].new)
         return FileDiff(paths, tuple(hunks), creates, deletes)
 
-    def _safe(self, paths: list[str]) -> tuple[str, ...]:
+    def _paths_inside_tree(self, paths: list[str]) -> tuple[str, ...]:
         safe = tuple(installed_path(path) for path in paths if is_inside(path))
         if not safe:
-            self._refuse(
-                f"'{paths[0]}' is not inside the tree" if paths else "the file has no name",
-                "Give paths from the tree's root, such as a/jax/version.py.",
-            )
+            problem = f"'{paths[0]}' is not inside the tree" if paths else "the file has no name"
+            self._refuse(problem, "Give paths from the tree's root, such as a/jax/version.py.")
         return safe
 
     def _hunk(self, header: re.Match[bytes]) -> Hunk:
-        old_start, old, new_start, new = (int(number or 1) for number in header.groups())
+        # A count that is left out is 1.
+        old_start, old_left, new_start, new_left = map(int, header.groups(default=b"1"))
         lines: list[tuple[str, bytes]] = []
         self.at += 1
-        while (old or new) and self.at < len(self.lines):
+        while (old_left or new_left) and self.at < len(self.lines):
             sign = chr(self.line[0]) if self.line else " "  # Editors strip the lone space.
-            old, new = old - (sign != "+"), new - (sign != "-")
-            if sign not in " +-" or min(old, new) < 0:
+            if sign != "+":
+                old_left -= 1
+            if sign != "-":
+                new_left -= 1
+            if sign not in " +-" or old_left < 0 or new_left < 0:
                 self._refuse("the hunk has fewer lines than its @@ line says")
             text = self.line[1:]
             self.at += 1
@@ -240,10 +271,12 @@ class _Parser:
             else:
                 text += b"\n"
             lines.append((sign, plain(text)))
-        changes = any(sign != " " for sign, _ in lines)
-        if old != new or old > (_MOST_BLANKS_TRIMMED if changes else 0):
+        has_changes = any(sign != " " for sign, _ in lines)
+        most_missing = _MOST_BLANKS_TRIMMED if has_changes else 0
+        if old_left != new_left or old_left > most_missing:
             self._refuse("the diff is cut short")
-        hunk = Hunk(old_start, new_start, (*lines, *[(" ", b"\n")] * old), cut_short=bool(old))
+        trimmed_blanks = [(" ", b"\n")] * old_left
+        hunk = Hunk(old_start, new_start, tuple(lines + trimmed_blanks), cut_short=old_left > 0)
         if not all(text.endswith(b"\n") for text in hunk.old[:-1] + hunk.new[:-1]):
             self._refuse("the hunk goes on after the end of its file")
         self._end_hunk()
@@ -260,15 +293,16 @@ class _Parser:
 def apply_diff(draft: Draft, files: Sequence[FileDiff]) -> None:
     """Apply all of a diff, or nothing if the tree shows that it has been applied already."""
     try:
-        draft.take(_applied(draft, files).changes)
+        draft.take(_draft_with(draft, files).changes)
     except Misfit:
         with suppress(Misfit):
-            if _applied(draft, [file.reversed() for file in reversed(files)]).changes:
+            undoing = [file.reversed() for file in reversed(files)]
+            if _draft_with(draft, undoing).changes:
                 return
         raise
 
 
-def _applied(base: Draft, files: Sequence[FileDiff]) -> Draft:
+def _draft_with(base: Draft, files: Sequence[FileDiff]) -> Draft:
     result = Draft(base)
     for _, group in groupby(files, lambda file: file.commit):
         # Within a commit, renames and copies read the files as they were before it.
@@ -276,7 +310,8 @@ def _applied(base: Draft, files: Sequence[FileDiff]) -> Draft:
         for file in commit:
             if file.source and not file.keeps_source:
                 draft.delete(file.source)
-        for file in sorted(commit, key=lambda file: not file.deletes):
+        deletions_first = sorted(commit, key=lambda file: not file.deletes)
+        for file in deletions_first:
             _apply_file(draft, result, file)
         result.take(draft.changes)
     return result
@@ -289,9 +324,12 @@ def _apply_file(draft: Draft, before: Draft, file: FileDiff) -> None:
     executable = file.executable
     if file.source:
         data = _read(before, file.source)
-        executable = before.is_executable(file.source) if executable is None else executable
+        if executable is None:
+            executable = before.is_executable(file.source)
+    elif file.creates:
+        data = b""
     else:
-        data = b"" if file.creates else _read(draft, path)
+        data = _read(draft, path)
     body, notices = split_notices(data)
     try:
         body = apply_hunks(path, body, file.hunks)
@@ -314,12 +352,17 @@ def _choose(draft: Draft, paths: tuple[str, ...]) -> str:
         if path in draft or len(paths) == 1:
             return path
     folders = {path.partition("/")[0] for path in draft if "/" in path}
-    return next((path for path in paths if path.partition("/")[0] in folders), paths[0])
+    for path in paths:
+        if path.partition("/")[0] in folders:
+            return path
+    return paths[0]
 
 
 def _read(draft: Draft, path: str) -> bytes:
-    if path not in draft:
-        name = "/" + path.rpartition("/")[2]
-        match = nearest(path, [other for other in draft if other.endswith(name)])
-        raise Misfit(path, "there is no such file" + (f", but there is {match}" if match else ""))
-    return draft.read(path)
+    if path in draft:
+        return draft.read(path)
+    name = "/" + path.rpartition("/")[2]
+    match = nearest(path, [other for other in draft if other.endswith(name)])
+    if match:
+        raise Misfit(path, f"there is no such file, but there is {match}")
+    raise Misfit(path, "there is no such file")

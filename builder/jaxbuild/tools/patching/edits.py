@@ -84,24 +84,34 @@ def apply_patches(
     """
     installed = None if target.startswith(SOURCE_PREFIX) else Installed(tree)
     result = Draft(installed or tree)
-    python = python if installed else python or Host.current().python
+    if not installed and not python:
+        python = Host.current().python
     subject = f"{target} {version}"
     applied: list[str] = []
     obsolete: list[str] = []
     for patch in patches:
-        edits = [e for e in patch.edits_for(target, version) if kinds is None or e.kind in kinds]
-        if edits:
-            draft = Draft(result)
-            try:
-                _apply_patch(draft, patch, edits, _notice(patch, target, version))
-            except Misfit as misfit:
-                raise PatchConflict(patch, subject, misfit, _remedy(patch, target)) from misfit
-            if invalid := _invalid_python(draft, python):
-                raise PatchConflict(patch, subject, invalid, _SYNTAX_REMEDY)
-            (applied if draft.changes else obsolete).append(patch.name)
-            result.take(draft.changes)
-    stored_path = installed.stored_path if installed else str
-    changes = {stored_path(path): result.changes[path] for path in sorted(result.changes)}
+        edits = list(patch.edits_for(target, version))
+        if kinds is not None:
+            edits = [edit for edit in edits if edit.kind in kinds]
+        if not edits:
+            continue
+        draft = Draft(result)
+        try:
+            _apply_patch(draft, patch, edits, _notice(patch, target, version))
+        except Misfit as misfit:
+            raise PatchConflict(patch, subject, misfit, _remedy(patch, target)) from misfit
+        invalid = _invalid_python(draft, python)
+        if invalid:
+            raise PatchConflict(patch, subject, invalid, _SYNTAX_REMEDY)
+        if draft.changes:
+            applied.append(patch.name)
+        else:
+            obsolete.append(patch.name)
+        result.take(draft.changes)
+    changes = {}
+    for path in sorted(result.changes):
+        stored_path = installed.stored_path(path) if installed else path
+        changes[stored_path] = result.changes[path]
     return Patched(changes, tuple(applied), tuple(obsolete))
 
 
@@ -110,14 +120,20 @@ def paths_named(tree: Tree, patch: Patch, edit: Edit) -> list[str]:
     draft = Draft(tree)
     match edit:
         case DiffEdit():
-            named = [path for file in _diff(patch, edit) for path in (*file.paths, file.source)]
+            named: list[str | None] = []
+            for file in _diff(patch, edit):
+                named += [*file.paths, file.source]
         case AddEdit():
             named = list(edit.files)
         case RewriteEdit():
-            return sorted(p for p in draft if any(fnmatchcase(p, glob) for glob in edit.paths))
+            return sorted(path for path in draft if _matches_any(path, edit.paths))
         case RequirementsEdit():
             return [path for path in draft if _METADATA.fullmatch(path)]
     return [path for path in named if path]
+
+
+def _matches_any(path: str, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(path, glob) for glob in globs)
 
 
 def _notice(patch: Patch, target: str, version: Version) -> str:
@@ -127,8 +143,7 @@ def _notice(patch: Patch, target: str, version: Version) -> str:
 
 def _apply_patch(draft: Draft, patch: Patch, edits: list[Edit], notice: str) -> None:
     before = Draft(draft.base)
-    named = (path for edit in edits for path in paths_named(before, patch, edit))
-    if any(notice.encode() in before.read(path) for path in named if path in before):
+    if _is_applied(before, patch, edits, notice):
         return
     idle = None
     for edit in edits:
@@ -137,13 +152,23 @@ def _apply_patch(draft: Draft, patch: Patch, edits: list[Edit], notice: str) -> 
         if not edit.target.startswith(SOURCE_PREFIX):
             _guard_wheel(step, draft)
         draft.take(step.changes)
-        idle = idle or (None if step.changes else edit)
+        if not step.changes and not idle:
+            idle = edit
     if idle and draft.changes:
         which = f"{idle.kind}, {', '.join(idle.own_files) or idle.versions}"
         raise Misfit(None, f"its edit ({which}) changes nothing, though others do")
     for path, content in list(draft.changes.items()):
         if content and path in before and content.data != before.read(path):
             draft.write(path, with_notice(path, content.data, notice))
+
+
+def _is_applied(tree: Draft, patch: Patch, edits: list[Edit], notice: str) -> bool:
+    """Whether one of the patch's files has its notice already."""
+    for edit in edits:
+        for path in paths_named(tree, patch, edit):
+            if path in tree and notice.encode() in tree.read(path):
+                return True
+    return False
 
 
 def _remedy(patch: Patch, target: str) -> str:
@@ -159,7 +184,8 @@ def _remedy(patch: Patch, target: str) -> str:
 
 def _diff(patch: Patch, edit: DiffEdit) -> list[FileDiff]:
     files = parse_diff(patch.read(edit.file), str(patch.folder / edit.file))
-    return [placed for file in files if (placed := relocated(file, dict(patch.places)))]
+    placed = [relocated(file, dict(patch.places)) for file in files]
+    return [file for file in placed if file]
 
 
 def apply_edit(draft: Draft, patch: Patch, edit: Edit) -> None:
@@ -205,11 +231,12 @@ def _rewrite(draft: Draft, patch: Patch, edit: RewriteEdit) -> None:
         if wanted in body:
             # What a script prints must not spoil the one JSON document on stdout.
             with _ONE_AT_A_TIME, redirect_stdout(sys.stderr):
-                draft.write(path, join_notices(_rewritten(script, source, path, body), notices))
+                rewritten = _run_rewrite(script, source, path, body)
+                draft.write(path, join_notices(rewritten, notices))
 
 
 @lru_cache(maxsize=64)
-def _rewritten(script: Path, source: bytes, path: str, body: bytes) -> bytes:
+def _run_rewrite(script: Path, source: bytes, path: str, body: bytes) -> bytes:
     """libcst is slow, and a sweep meets the same file in release after release."""
     import libcst
 
@@ -217,23 +244,27 @@ def _rewritten(script: Path, source: bytes, path: str, body: bytes) -> bytes:
         tree = libcst.parse_module(body)
     except (libcst.ParserSyntaxError, SyntaxError, UnicodeDecodeError) as error:
         raise Misfit(path, "this is not Python, so it cannot be rewritten") from error
-    with _loaded(script, source) as module, _blaming(script, f" while rewriting {path}"):
+    with (
+        _load_script(script, source) as module,
+        _blame_errors_on(script, f" while rewriting {path}"),
+    ):
         result = module.rewrite(tree)
         if not isinstance(result, libcst.Module):
             raise TypeError(f"rewrite() returned {type(result).__name__}, not a Module")
         rewritten = body if result is tree else result.bytes
     # libcst does not give back every odd file byte for byte.
-    return body if rewritten == body or rewritten == tree.bytes else rewritten
+    is_unchanged = rewritten == body or rewritten == tree.bytes
+    return body if is_unchanged else rewritten
 
 
 @contextmanager
-def _loaded(script: Path, source: bytes) -> Iterator[ModuleType]:
+def _load_script(script: Path, source: bytes) -> Iterator[ModuleType]:
     """The script as a module. Unlike an import, this writes nothing in the patch's folder."""
     module = ModuleType("_jaxbuild_rewrite")
     module.__file__ = str(script)
     sys.modules[module.__name__] = module  # Dataclasses look their module up.
     try:
-        with _blaming(script, ""):
+        with _blame_errors_on(script, ""):
             exec(compile(source, script, "exec"), vars(module))
         if not callable(getattr(module, "rewrite", None)):
             raise BadInput(f"{script} defines no rewrite().", f"Give it: {_SIGNATURE}")
@@ -243,7 +274,7 @@ def _loaded(script: Path, source: bytes) -> Iterator[ModuleType]:
 
 
 @contextmanager
-def _blaming(script: Path, doing: str) -> Iterator[None]:
+def _blame_errors_on(script: Path, doing: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
@@ -262,19 +293,27 @@ def _guard_wheel(step: Draft, before: Draft) -> None:
     for path, content in step.changes.items():
         if _RECORD.fullmatch(path):
             raise Misfit(path, "jaxbuild writes RECORD, and a patch may not")
-        if _METADATA.fullmatch(path) and not (
-            content and path in before and identity(content.data) == identity(before.read(path))
-        ):
+        if not _METADATA.fullmatch(path):
+            continue
+        if not content or path not in before or _changes_identity(before.read(path), content.data):
             raise Misfit(path, "a patch may not change a wheel's name or version")
+
+
+def _changes_identity(old_metadata: bytes, new_metadata: bytes) -> bool:
+    return identity(old_metadata) != identity(new_metadata)
 
 
 def _invalid_python(draft: Draft, python: Python | None) -> Misfit | None:
     """A file that this Python could not compile before the patch either is let through."""
     before = Draft(draft.base)
     for path, content in draft.changes.items():
-        if content and path.endswith((".py", ".pyi")):
-            python = python or oldest_python(draft)
-            error = syntax_error(content.data, python)
-            if error and not (path in before and syntax_error(before.read(path), python)):
-                return Misfit(path, f"the result is not Python {python.number}: {error}")
+        if not content or not path.endswith((".py", ".pyi")):
+            continue
+        python = python or oldest_python(draft)
+        error = syntax_error(content.data, python)
+        if not error:
+            continue
+        was_invalid = path in before and syntax_error(before.read(path), python)
+        if not was_invalid:
+            return Misfit(path, f"the result is not Python {python.number}: {error}")
     return None

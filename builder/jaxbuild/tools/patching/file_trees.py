@@ -58,7 +58,11 @@ class Misfit(Exception):
 def is_inside(path: str) -> bool:
     """Whether `path` names a file of a tree, and nothing beyond it, on every system."""
     parts = {part.rstrip(". ").lower() for part in path.split("/")}
-    return not (parts & {"", ".git"} or set(path) & set("\\:\0\n") or PureWindowsPath(path).anchor)
+    if "" in parts or ".git" in parts:  # "." and ".." have become empty too.
+        return False
+    if any(character in path for character in "\\:\0\n"):
+        return False
+    return not PureWindowsPath(path).anchor
 
 
 class Draft:
@@ -78,8 +82,12 @@ class Draft:
         return path in self._base_paths
 
     def __iter__(self) -> Iterator[str]:
-        yield from (path for path in self._base_paths if path not in self.changes)
-        yield from (path for path, content in self.changes.items() if content)
+        for path in self._base_paths:
+            if path not in self.changes:
+                yield path
+        for path, content in self.changes.items():
+            if content:
+                yield path
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -94,15 +102,18 @@ class Draft:
         if content and content.executable is not None:
             return content.executable
         ask = getattr(self.base, "is_executable", None)
-        return ask(path) if ask and path in self._base_paths else None
+        if not ask or path not in self._base_paths:
+            return None
+        executable: bool | None = ask(path)
+        return executable
 
     def write(self, path: str, data: bytes, executable: bool | None = None) -> None:
         """Writing what the base already holds is no change."""
         if path not in self:
             self._check_new(path)
-        if executable is None and (earlier := self.changes.get(path)):
+        earlier = self.changes.pop(path, None)
+        if earlier and executable is None:
             executable = earlier.executable
-        self.changes.pop(path, None)
         if path in self._base_paths:
             if executable == self.is_executable(path):
                 executable = None
@@ -117,7 +128,8 @@ class Draft:
 
     def take(self, changes: Changes) -> None:
         """Adopt changes that were made on top of this draft."""
-        for path in [path for path, content in changes.items() if content is None]:
+        deleted = [path for path, content in changes.items() if content is None]
+        for path in deleted:
             self.delete(path)
         for path, content in changes.items():
             if content:
@@ -156,8 +168,10 @@ class Installed:
         if path in self._stored:
             return self._stored[path]
         package = path.partition("/")[0] + "/"
-        siblings = (s.removesuffix(p) for p, s in self._stored.items() if p.startswith(package))
-        return next(siblings, "") + path
+        for sibling, stored in self._stored.items():
+            if sibling.startswith(package):
+                return stored.removesuffix(sibling) + path
+        return path
 
 
 class Folder:
@@ -198,7 +212,10 @@ def write_changes(root: Path, changes: Changes) -> None:
     files = {_locate(root, path): content for path, content in changes.items()}
     deleted = [file for file, content in files.items() if content is None]
     for file in files:
-        if file.is_dir() and not {f for f in file.rglob("*") if not f.is_dir()} <= set(deleted):
+        if not file.is_dir():
+            continue
+        inside = {path for path in file.rglob("*") if not path.is_dir()}
+        if not inside.issubset(deleted):
             raise BadInput(f"{file} is a folder.", "Give the patch's file another name.")
     for file in deleted:
         remove_with_empty_folders(root, file.relative_to(root))

@@ -30,25 +30,38 @@ class Hunk:
     def new(self) -> list[bytes]:
         return [text for sign, text in self.lines if sign != "-"]
 
+    @property
+    def context(self) -> tuple[int, int]:
+        """How many unchanged lines come before the first change, and how many after the last."""
+        signs = "".join(sign for sign, _ in self.lines)
+        return len(signs) - len(signs.lstrip()), len(signs) - len(signs.rstrip())
+
     def reversed(self) -> Self:
         lines = tuple((_OPPOSITE[sign], text) for sign, text in self.lines)
         return replace(self, old_start=self.new_start, new_start=self.old_start, lines=lines)
 
     def __str__(self) -> str:
         header = f"@@ -{self.old_start},{len(self.old)} +{self.new_start},{len(self.new)} @@"
-        return "\n".join([header, *(sign + _shown(text) for sign, text in self.lines)])
+        lines = [sign + _as_text(text) for sign, text in self.lines]
+        return "\n".join([header, *lines])
 
 
 def split_lines(data: bytes) -> list[bytes]:
     """Lines with their endings. Only LF ends one, as in diff."""
-    *lines, rest = data.split(b"\n")
-    return [line + b"\n" for line in lines] + [rest] * bool(rest)
+    pieces = data.split(b"\n")
+    rest = pieces.pop()
+    lines = [piece + b"\n" for piece in pieces]
+    if rest:
+        lines.append(rest)
+    return lines
 
 
 def plain(line: bytes) -> bytes:
     """A line as it is compared: with LF, and with no byte order mark."""
     line = line.removeprefix(codecs.BOM_UTF8)
-    return line.rstrip(b"\r\n") + b"\n" if line.endswith(b"\n") else line
+    if not line.endswith(b"\n"):
+        return line
+    return line.rstrip(b"\r\n") + b"\n"
 
 
 def apply_hunks(path: str, data: bytes, hunks: Sequence[Hunk]) -> bytes:
@@ -57,15 +70,22 @@ def apply_hunks(path: str, data: bytes, hunks: Sequence[Hunk]) -> bytes:
     lines = split_lines(data.removeprefix(mark))
     ending = line_ending(data)
     places = _place_all(path, [plain(line) for line in lines], hunks)
-    for start, hunk in sorted(zip(places, hunks, strict=True), key=lambda pair: -pair[0]):
+    last_first = sorted(zip(places, hunks, strict=True), key=lambda pair: -pair[0])
+    for start, hunk in last_first:
         end = start + len(hunk.old)
-        old, new = iter(lines[start:end]), []
+        old = iter(lines[start:end])
+        new = []
         for sign, text in hunk.lines:
-            line = text.replace(b"\n", ending) if sign == "+" else next(old)
-            if sign != "-":
-                new.append(line)
+            if sign == "+":
+                new.append(text.replace(b"\n", ending))
+            elif sign == "-":
+                next(old)
+            else:
+                new.append(next(old))
         lines[start:end] = new
-    return mark + b"".join(lines) if lines else b""
+    if not lines:
+        return b""
+    return mark + b"".join(lines)
 
 
 def _place_all(path: str, lines: list[bytes], hunks: Sequence[Hunk]) -> list[int]:
@@ -102,28 +122,33 @@ def _matches(lines: list[bytes], hunk: Hunk) -> list[int]:
     old, new = hunk.old, hunk.new
     if not old:
         return [0]
-    signs = "".join(sign for sign, _ in hunk.lines)
-    before, after = len(signs) - len(signs.lstrip()), len(signs) - len(signs.rstrip())
+    before, after = hunk.context
     found = [at for at, line in enumerate(lines) if line == old[0] and _holds(lines, at, old)]
     # A diff tool leaves out the context on one side only at the edge of the file.
-    if (before >= USUAL_CONTEXT and not after) or (new and not new[-1].endswith(b"\n")):
+    is_at_start = after >= USUAL_CONTEXT and not before and hunk.old_start == 1
+    is_at_end = before >= USUAL_CONTEXT and not after
+    lacks_last_newline = new and not new[-1].endswith(b"\n")
+    if is_at_end or lacks_last_newline:
         found = [at for at in found if at + len(old) == len(lines)]
-    if after >= USUAL_CONTEXT and not before and hunk.old_start == 1:
+    if is_at_start:
         found = [at for at in found if at == 0]
     # Context on one side alone still matches once the lines have been added.
-    if "-" not in signs and not after:
+    only_adds = all(sign != "-" for sign, _ in hunk.lines)
+    if only_adds and not after:
         found = [at for at in found if not _holds(lines, at, new)]
-    elif "-" not in signs and not before:
+    elif only_adds and not before:
         found = [at for at in found if not _holds(lines, at + len(old) - len(new), new)]
     return found
 
 
 def _fits_with_fuzz(lines: list[bytes], hunk: Hunk) -> bool:
     """Whether GNU patch would apply it, by ignoring up to two lines of context at each end."""
-    signs, old = "".join(sign for sign, _ in hunk.lines), hunk.old
-    before, after = len(signs) - len(signs.lstrip()), len(signs) - len(signs.rstrip())
+    old = hunk.old
+    before, after = hunk.context
     core = old[min(before, 2) : len(old) - min(after, 2)]
-    return core != old and bool(core) and any(_holds(lines, at, core) for at in range(len(lines)))
+    if not core or core == old:
+        return False
+    return any(_holds(lines, at, core) for at in range(len(lines)))
 
 
 def _holds(lines: list[bytes], start: int, wanted: list[bytes]) -> bool:
@@ -145,9 +170,9 @@ def _nearest(lines: list[bytes], hunk: Hunk) -> int:
 
 def _excerpt(lines: list[bytes], start: int, size: int) -> str:
     span = range(max(start - 1, 0), min(start + size + 2, len(lines)))
-    return "\n".join(f"{at + 1:>5} {_shown(lines[at])}".rstrip() for at in span)
+    return "\n".join(f"{at + 1:>5} {_as_text(lines[at])}".rstrip() for at in span)
 
 
-def _shown(line: bytes) -> str:
+def _as_text(line: bytes) -> str:
     text = line.decode(errors="replace")
     return text[:-1] if text.endswith("\n") else text + "  (no newline)"

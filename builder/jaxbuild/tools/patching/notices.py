@@ -33,13 +33,17 @@ def line_ending(data: bytes) -> bytes:
 
 def split_notices(data: bytes) -> tuple[bytes, list[bytes]]:
     """A file as it was before its notices were added, and those."""
-    body, notices = data, []
-    while _NOTICE.fullmatch(body, start := body.rfind(b"\n", 0, -1) + 1):
-        notices.append(body[start:].rstrip())
-        body = body[:start]
+    body = data
+    notices: list[bytes] = []
+    while True:
+        last_line_start = body.rfind(b"\n", 0, -1) + 1
+        if not _NOTICE.fullmatch(body, last_line_start):
+            break
+        notices.insert(0, body[last_line_start:].rstrip())
+        body = body[:last_line_start]
     if notices and not data.endswith(b"\n"):
         body = body.removesuffix(b"\n").removesuffix(b"\r")
-    return body, notices[::-1]
+    return body, notices
 
 
 def join_notices(body: bytes, notices: list[bytes]) -> bytes:

@@ -21,7 +21,10 @@ _REQUIRES, _PROVIDES = "Requires-Dist", "Provides-Extra"
 def edit_requirements(lines: Sequence[str], edit: RequirementsEdit) -> list[str]:
     """Apply `edit` to Requires-Dist values. Lines that it does not change stay as written."""
     unwanted = [Requirement(text) for text in edit.remove]
-    result = [line for line in lines if not any(_removes(gone, line) for gone in unwanted)]
+    result = []
+    for line in lines:
+        if not any(_removes(requirement, line) for requirement in unwanted):
+            result.append(line)
     for text in edit.require:
         result = _require(result, text)
     # A line that was removed and required again has not changed.
@@ -35,7 +38,9 @@ def edit_metadata(metadata: bytes, edit: RequirementsEdit) -> bytes:
     if after == before:
         return metadata
     provided = {canonicalize_name(extra) for extra in fields.values(_PROVIDES)}
-    needed = {extra for text in edit.require for extra in _extras(Requirement(text))}
+    needed = set()
+    for text in edit.require:
+        needed |= _extras(Requirement(text))
     fields.set(_REQUIRES, after)
     fields.set(_PROVIDES, fields.values(_PROVIDES) + sorted(needed - provided))
     return bytes(fields)
@@ -45,8 +50,12 @@ def drop_labels(metadata: bytes, projects: Collection[str]) -> bytes:
     """Turn pins such as `==0.7.2+foo` on `projects` into `==0.7.2`, which any label satisfies."""
     names = {canonicalize_name(project) for project in projects}
     fields = _Fields(metadata)
-    lines = fields.values(_REQUIRES)
-    fields.set(_REQUIRES, [_LABEL.sub(r"\1", x) if _name(x) in names else x for x in lines])
+    lines = []
+    for line in fields.values(_REQUIRES):
+        if _name(line) in names:
+            line = _LABEL.sub(r"\1", line)
+        lines.append(line)
+    fields.set(_REQUIRES, lines)
     return bytes(fields)
 
 
@@ -71,8 +80,11 @@ class _Fields:
         return [at for at, field in enumerate(self._fields) if field.lower().startswith(start)]
 
     def values(self, name: str) -> list[str]:
-        raw = (self._fields[at].partition(b":")[2] for at in self._places(name))
-        return [re.sub(r"\r?\n", "", value.decode(errors="replace")).strip() for value in raw]
+        values = []
+        for at in self._places(name):
+            folded = self._fields[at].partition(b":")[2].decode(errors="replace")
+            values.append(re.sub(r"\r?\n", "", folded).strip())
+        return values
 
     def set(self, name: str, values: list[str]) -> None:
         """Fields whose value stays keep their bytes and their place."""
@@ -133,14 +145,14 @@ def _require(lines: list[str], text: str) -> list[str]:
     result = list(lines)
     for at, present in covered.items():
         _check_possible(text, [present.specifier, wanted.specifier, *always])
-        result[at] = _tightened(lines[at], present, wanted)
+        result[at] = _tighten(lines[at], present, wanted)
     if not covered:
         _check_possible(text, [wanted.specifier, *always])
         result.append(text)
     return result
 
 
-def _tightened(line: str, present: Requirement, wanted: Requirement) -> str:
+def _tighten(line: str, present: Requirement, wanted: Requirement) -> str:
     implied = implies(present.specifier, wanted.specifier)
     if implied and wanted.extras <= present.extras and wanted.url in (None, present.url):
         return line

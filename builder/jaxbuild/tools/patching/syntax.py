@@ -37,8 +37,11 @@ _WARNINGS = threading.Lock()
 def oldest_python(tree: Tree) -> Python:
     """The oldest Python that a wheel or an sdist installs on, or else the running one."""
     text = b"\n".join(tree.read(path) for path in tree.paths() if _DECLARATIONS.fullmatch(path))
-    tagged = sorted(map(int, _INTERPRETER_TAG.findall(text)))[:1]
-    return Python(3, max([*map(int, _LOWER_BOUND.findall(text)), *tagged], default=_RUNNING))
+    lower_bounds = [int(minor) for minor in _LOWER_BOUND.findall(text)]
+    tagged = [int(minor) for minor in _INTERPRETER_TAG.findall(text)]
+    if tagged:
+        lower_bounds.append(min(tagged))
+    return Python(3, max(lower_bounds, default=_RUNNING))
 
 
 @lru_cache(maxsize=64)
@@ -47,20 +50,20 @@ def syntax_error(source: bytes, python: Python) -> str | None:
     try:
         text = decode_source(source)
     except UnicodeDecodeError as error:
-        return _located(f"invalid {error.encoding}", source.count(b"\n", 0, error.start) + 1)
+        return _with_line(f"invalid {error.encoding}", source.count(b"\n", 0, error.start) + 1)
     except SyntaxError as error:
-        return _located(error.msg, 1)
+        return _with_line(error.msg, 1)
     if "\0" in text:
-        return _located("a null byte", text.count("\n", 0, text.index("\0")) + 1)
+        return _with_line("a null byte", text.count("\n", 0, text.index("\0")) + 1)
     error_here = _compiler_error(text)
-    if python.minor < _RUNNING:
-        return error_here or _ruff_error(text, python)
-    if python.minor > _RUNNING:
-        return error_here and _ruff_error(text, python)
+    may_be_too_new = not error_here and python.minor < _RUNNING
+    may_be_valid_there = error_here and python.minor > _RUNNING
+    if may_be_too_new or may_be_valid_there:
+        return _ruff_error(text, python)
     return error_here
 
 
-def _located(message: str, line: int | None) -> str:
+def _with_line(message: str, line: int | None) -> str:
     return f"{message}, on line {line or 1}"
 
 
@@ -69,7 +72,7 @@ def _compiler_error(text: str) -> str | None:
         try:
             compile(text, "patched", "exec", dont_inherit=True)
         except SyntaxError as error:
-            return _located(error.msg, error.lineno)
+            return _with_line(error.msg, error.lineno)
         except (RecursionError, MemoryError):
             return "its expressions are nested too deeply"
     return None
@@ -89,4 +92,6 @@ def _ruff_error(text: str, python: Python) -> str | None:
                 "Reinstall jaxbuild together with its dependencies.",
             )
         errors = [json.loads(line) for line in Path(folder, "errors").read_bytes().splitlines()]
-    return _located(errors[0]["message"], errors[0]["location"]["row"]) if errors else None
+    if not errors:
+        return None
+    return _with_line(errors[0]["message"], errors[0]["location"]["row"])

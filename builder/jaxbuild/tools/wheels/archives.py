@@ -42,7 +42,7 @@ class _Member:
 
 def unpack(archive: Path, folder: Path) -> Path:
     """Put the archive's one top folder in `folder`, whole or not at all, and return it."""
-    with _opened(archive) as members:
+    with _open_archive(archive) as members:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
             top = _extract(members, Path(scratch).resolve())
@@ -53,11 +53,14 @@ def files_in(archive: Path) -> dict[str, bytes]:
     """An sdist's regular files, by their paths from its top folder, without touching the disk."""
     files: dict[str, bytes] = {}
     total = 0
-    with _opened(archive) as members:
-        for member in (member for member in members if member.kind == "file"):
+    with _open_archive(archive) as members:
+        for member in members:
+            if member.kind != "file":
+                continue
             chunks = []
             for chunk in member.content:
-                if (total := total + len(chunk)) > MAX_READ_BYTES:
+                total += len(chunk)
+                if total > MAX_READ_BYTES:
                     raise Damaged(f"it expands past {size_text(MAX_READ_BYTES)}, an sdist's limit")
                 chunks.append(chunk)
             files[member.name.partition("/")[2]] = b"".join(chunks)
@@ -65,7 +68,7 @@ def files_in(archive: Path) -> dict[str, bytes]:
 
 
 @contextmanager
-def _opened(archive: Path) -> Iterator[Iterator[_Member]]:
+def _open_archive(archive: Path) -> Iterator[Iterator[_Member]]:
     try:
         stream = archive.open("rb")
     except OSError as error:
@@ -84,9 +87,11 @@ def _opened(archive: Path) -> Iterator[Iterator[_Member]]:
 def _members(stream: IO[bytes]) -> Iterator[_Member]:
     start = stream.read(2)
     stream.seek(0)
-    if start not in (b"PK", b"\x1f\x8b"):
-        raise Damaged("it is neither a tar.gz nor a zip")
-    return _zip_members(stream) if start == b"PK" else _tar_members(stream)
+    if start == b"PK":
+        return _zip_members(stream)
+    if start == b"\x1f\x8b":
+        return _tar_members(stream)
+    raise Damaged("it is neither a tar.gz nor a zip")
 
 
 def _zip_members(stream: IO[bytes]) -> Iterator[_Member]:
@@ -120,14 +125,17 @@ def _tar_members(stream: IO[bytes]) -> Iterator[_Member]:
             admission.admit(name, size, is_folder=info.isdir())
             if info.isdir():
                 yield _Member(name, "folder")
-            elif info.issym() or info.islnk():
-                target = info.linkname.removeprefix("./") if info.islnk() else info.linkname
-                yield _Member(name, "symlink" if info.issym() else "hardlink", target=target)
-            elif info.isreg() and (source := tar.extractfile(info)):
-                sizes[info.name] = size
-                yield _Member(name, "file", info.mode, iter(partial(source.read, CHUNK), b""))
+            elif info.issym():
+                yield _Member(name, "symlink", target=info.linkname)
+            elif info.islnk():
+                yield _Member(name, "hardlink", target=info.linkname.removeprefix("./"))
             else:
-                raise Damaged(f"{name} is not a regular file")
+                source = tar.extractfile(info) if info.isreg() else None
+                if not source:
+                    raise Damaged(f"{name} is not a regular file")
+                sizes[info.name] = size
+                chunks = iter(partial(source.read, CHUNK), b"")
+                yield _Member(name, "file", info.mode, chunks)
         # tarfile takes a broken header for the end, and gzip's checksum comes last.
         rest = plain.read(MAX_HEADER_BYTES)
         if rest.strip(b"\0") or plain.read(1):
@@ -138,11 +146,13 @@ def _extract(members: Iterable[_Member], root: Path) -> Path:
     links: dict[Path, str] = {}
     for member in members:
         path = root / member.name
-        (path if member.kind == "folder" else path.parent).mkdir(parents=True, exist_ok=True)
+        folder = path if member.kind == "folder" else path.parent
+        folder.mkdir(parents=True, exist_ok=True)
         if member.kind == "file":
             with path.open("xb") as stream:
                 stream.writelines(member.content)
-            path.chmod(0o755 if member.mode & stat.S_IXUSR else 0o644)
+            is_executable = member.mode & stat.S_IXUSR
+            path.chmod(0o755 if is_executable else 0o644)
         elif member.kind == "hardlink":
             shutil.copy(root / member.target, path)
         elif member.kind == "symlink":
@@ -158,20 +168,23 @@ def _make_links(links: dict[Path, str], top: Path) -> None:
     """Links come last, so that nothing is ever written through one."""
     for path, target in links.items():
         if "\0" in target or PureWindowsPath(target).anchor or not path.is_relative_to(top):
-            raise _stray(path, target, top)
-    copies = {path for path, target in links.items() if not _symlink(path, target)}
+            raise _link_leads_out(path, target, top)
+    copies = set()
+    for path, target in links.items():
+        if not _try_symlink(path, target):
+            copies.add(path)
     # One link can lead out by way of another, so each is followed once all are there.
     for path, target in links.items():
         source = Path(os.path.realpath(path.parent / target))
         if not source.is_relative_to(top):
-            raise _stray(path, target, top)
+            raise _link_leads_out(path, target, top)
         if path in copies and source.is_file():
             shutil.copy(source, path)
         elif path in copies and source.is_dir() and not path.is_relative_to(source):
             shutil.copytree(source, path)
 
 
-def _symlink(path: Path, target: str) -> bool:
+def _try_symlink(path: Path, target: str) -> bool:
     """False where links take a right that the user lacks, as on Windows."""
     try:
         path.symlink_to(Path(target), target_is_directory=(path.parent / target).is_dir())
@@ -180,5 +193,5 @@ def _symlink(path: Path, target: str) -> bool:
     return True
 
 
-def _stray(path: Path, target: str, top: Path) -> Damaged:
+def _link_leads_out(path: Path, target: str, top: Path) -> Damaged:
     return Damaged(f"the link {path.relative_to(top.parent).as_posix()} leads out, to {target!r}")

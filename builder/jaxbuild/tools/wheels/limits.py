@@ -22,7 +22,9 @@ class Damaged(Exception):
 
 
 def size_text(size: int) -> str:
-    return f"{size / (1 << 30):.3g} GiB" if size >= 1 << 30 else f"{size / (1 << 20):.3g} MiB"
+    if size >= 1 << 30:
+        return f"{size / (1 << 30):.3g} GiB"
+    return f"{size / (1 << 20):.3g} MiB"
 
 
 class Admission:
@@ -45,9 +47,9 @@ class Admission:
         if not is_folder:
             if key in self._files:
                 other = self._files[key]
-                raise Damaged(
-                    f"it has {name} twice" if other == name else f"it has both {other} and {name}"
-                )
+                if other == name:
+                    raise Damaged(f"it has {name} twice")
+                raise Damaged(f"it has both {other} and {name}")
             if key in self._folders:
                 raise Damaged(f"it has {name} as both a file and a folder")
             self._files[key] = name

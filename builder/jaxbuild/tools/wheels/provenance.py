@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from itertools import count
 from urllib.parse import quote
 
 from packaging.version import Version
@@ -28,7 +27,9 @@ def labelled(version: Version, revision: int, ingredients: object) -> Version:
     """`ingredients` is JSON data that determines the wheel's bytes."""
     digest = hashlib.sha256(json.dumps([WRITER_FORMAT, ingredients], sort_keys=True).encode())
     foreign = _OURS.sub("", version.local or "")
-    label = ".".join(filter(None, (foreign, f"jb.{revision}.p{digest.hexdigest()[:8]}")))
+    label = f"jb.{revision}.p{digest.hexdigest()[:8]}"
+    if foreign:
+        label = f"{foreign}.{label}"
     return Version(f"{version.public}+{label}")
 
 
@@ -68,27 +69,33 @@ class Provenance:
 
 def sbom_path(dist_info: str, taken: Collection[str]) -> str:
     """A name that no earlier document has."""
-    suffixes = ("" if number == 1 else f"-{number}" for number in count(1))
-    paths = (f"{dist_info}/{SBOM_GLOB.replace('*', suffix)}" for suffix in suffixes)
-    return next(path for path in paths if path not in taken)
+    name = SBOM_GLOB.replace("*", "")
+    number = 1
+    while f"{dist_info}/{name}" in taken:
+        number += 1
+        name = SBOM_GLOB.replace("*", f"-{number}")
+    return f"{dist_info}/{name}"
 
 
 def sbom_of(name: str, version: Version, provenance: Provenance) -> bytes:
     """It has no time, serial number or tool version, so that a rebuild gives the same bytes."""
     purl = f"pkg:pypi/{name}@{quote(str(version), safe='')}"
-    ancestors = [
-        {"type": "file", "name": file}
-        | ({"hashes": [{"alg": "SHA-256", "content": sha256}]} if sha256 else {})
-        | ({"description": provenance.unhashed[file]} if file in provenance.unhashed else {})
-        for file, sha256 in provenance.inputs
-    ]
+    ancestors = []
+    for file, sha256 in provenance.inputs:
+        ancestor: dict[str, object] = {"type": "file", "name": file}
+        if sha256:
+            ancestor["hashes"] = [{"alg": "SHA-256", "content": sha256}]
+        if file in provenance.unhashed:
+            ancestor["description"] = provenance.unhashed[file]
+        ancestors.append(ancestor)
+    patches = [_describe_patch(patch) for patch in provenance.patches]
     component: dict[str, object] = {
         "type": "library",
         "bom-ref": purl,
         "name": name,
         "version": str(version),
         "purl": purl,
-        "pedigree": {"ancestors": ancestors, "patches": list(map(_patch, provenance.patches))},
+        "pedigree": {"ancestors": ancestors, "patches": patches},
         "properties": [{"name": _PATCH_PROPERTY, "value": p.name} for p in provenance.patches],
     }
     document = {
@@ -115,7 +122,7 @@ def patches_in(sbom: bytes | str) -> list[str]:
         return []
 
 
-def _patch(patch: Patch) -> dict[str, object]:
+def _describe_patch(patch: Patch) -> dict[str, object]:
     issue: dict[str, object] = {
         "type": "defect",
         "name": patch.name,

@@ -7,7 +7,6 @@ import io
 import re
 import stat
 import threading
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -76,7 +75,7 @@ class Wheel:
         self.path = path
         self._verifying = threading.Lock()
         self._problems: list[str] | None = None
-        with ExitStack() as on_failure, self._refusing():
+        with ExitStack() as on_failure, self._damage_as_bad_input():
             self._stream = on_failure.enter_context(stream or _open(path))
             self.name, self.version, self.tags = _parse_name(path)
             self._zip = ZipReader(self._stream)
@@ -108,7 +107,7 @@ class Wheel:
 
     @cached_property
     def record(self) -> Mapping[str, Row]:
-        with self._refusing():
+        with self._damage_as_bad_input():
             return parse_record(self.read(f"{self.dist_info}/RECORD", MAX_HEADER_BYTES))
 
     @property
@@ -133,12 +132,12 @@ class Wheel:
 
     def content(self, path: str) -> Iterator[bytes]:
         """A member of any size, in pieces."""
-        with self._refusing():
+        with self._damage_as_bad_input():
             yield from self._zip.content(self.entries[path])
 
     def stored(self, path: str) -> Iterator[bytes]:
         """A member in pieces, still compressed."""
-        with self._refusing():
+        with self._damage_as_bad_input():
             yield from self._zip.stored(self.entries[path])
 
     def start_verifying(self) -> None:
@@ -155,8 +154,8 @@ class Wheel:
         with self._verifying:
             if self._problems is None:
                 self._problems = self.record_problems()
-        if problems := self._problems:
-            listed = "".join(f"\n  {problem}" for problem in problems)
+        if self._problems:
+            listed = "".join(f"\n  {problem}" for problem in self._problems)
             raise BadInput(f"{self.path.name} does not match its RECORD:{listed}", _REMEDY)
 
     def record_problems(self, watch: Watch = lambda path, content: content) -> list[str]:
@@ -166,7 +165,8 @@ class Wheel:
         absent = [path for path in self.record if path not in self.entries and path not in exempt]
         with ThreadPoolExecutor(1) as thread:
             found = [self._problem(path, watch, thread) for path in paths]
-        return [*filter(None, found), *(f"{path} is in RECORD but missing" for path in absent)]
+        problems = [problem for problem in found if problem]
+        return problems + [f"{path} is in RECORD but missing" for path in absent]
 
     def _problem(self, path: str, watch: Watch, thread: Executor) -> str | None:
         row = self.record.get(path)
@@ -175,30 +175,32 @@ class Wheel:
             if row and ALGORITHMS.fullmatch(row.algorithm):
                 sound = row.matches(content, thread)
                 return None if sound else f"{path} differs from its hash or size in RECORD"
-            deque(content, maxlen=0)
+            for _ in content:  # Reading it finds any damage, and lets `watch` see it.
+                pass
         except Damaged as damage:
             return str(damage)
-        return (
-            f"{path} has no sha256 or stronger hash in RECORD"
-            if row
-            else f"{path} is not in RECORD"
-        )
+        if row:
+            return f"{path} has no sha256 or stronger hash in RECORD"
+        return f"{path} is not in RECORD"
 
     def _find_dist_info(self) -> str:
         tops = {path.partition("/")[0] for path in self.entries if "/" in path}
         found = sorted(top for top in tops if top.endswith(".dist-info"))
         if len(found) != 1:
             raise Damaged(f"it has {len(found)} .dist-info folders, and must have one")
-        if canonicalize_name(found[0].removesuffix(".dist-info").rpartition("-")[0]) != self.name:
-            raise Damaged(f"it is named {self.name} but holds {found[0]}")
+        dist_info = found[0]
+        project = dist_info.removesuffix(".dist-info").rpartition("-")[0]
+        if canonicalize_name(project) != self.name:
+            raise Damaged(f"it is named {self.name} but holds {dist_info}")
         for name in ("METADATA", "WHEEL", "RECORD"):
-            if f"{found[0]}/{name}" not in self.entries:
-                raise Damaged(f"it has no {found[0]}/{name}")
-        return found[0]
+            if f"{dist_info}/{name}" not in self.entries:
+                raise Damaged(f"it has no {dist_info}/{name}")
+        return dist_info
 
     def _declared_version(self) -> Version:
         headers = headers_of(self.metadata)
-        name, text = (headers.get(key, "").strip() for key in ("Name", "Version"))
+        name = headers.get("Name", "").strip()
+        text = headers.get("Version", "").strip()
         if canonicalize_name(name) != self.name:
             raise Damaged(f"it is named {self.name} but its METADATA says '{name}'")
         try:
@@ -210,7 +212,7 @@ class Wheel:
         return version
 
     @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def _damage_as_bad_input(self) -> Iterator[None]:
         try:
             yield
         except Damaged as damage:
@@ -268,7 +270,8 @@ def parse_record(data: bytes) -> dict[str, Row]:
 def format_record(rows: Mapping[str, Row], own_path: str) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows((path, f"{r.algorithm}={r.digest}", r.size) for path, r in rows.items())
+    for path, row in rows.items():
+        writer.writerow((path, f"{row.algorithm}={row.digest}", row.size))
     writer.writerow((own_path, "", ""))
     return text.getvalue().encode()
 

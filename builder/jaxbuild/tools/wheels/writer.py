@@ -58,13 +58,14 @@ def _write(
 ) -> str:
     rows: dict[str, Row] = {}
     for path, content in members.items():
-        name = _renamed(path, wheel, stem)
+        name = _new_path(path, wheel, stem)
         mode = _mode(wheel, path, content, canonical)
         if content:
             writer.add(_new_entry(name, content.data, mode), [content.data])
             rows[name] = Row.of(content.data)
         else:
-            writer.add(*_copy(wheel, path, name, mode, canonical))
+            entry, chunks = _copy(wheel, path, name, mode, canonical)
+            writer.add(entry, chunks)
             rows[name] = replace(wheel.record[path], size=wheel.entries[path].size)
     record = format_record(rows, f"{stem}.dist-info/RECORD")
     writer.add(_new_entry(f"{stem}.dist-info/RECORD", record, _PLAIN), [record])
@@ -75,14 +76,17 @@ def _members(
     wheel: Wheel, version: Version, changes: Changes, provenance: Provenance, canonical: bool
 ) -> dict[str, Content | None]:
     """What to write, in order and by the input's paths. None is a member left as it is."""
-    if forbidden := sorted(changes.keys() & wheel.unrecorded):
+    forbidden = sorted(changes.keys() & wheel.unrecorded)
+    if forbidden:
         raise BadInput(
             f"A patch changes {forbidden[0]}, which jaxbuild writes itself.",
             "Leave it out of the patch.",
         )
     prefix = f"{wheel.dist_info}/"
-    dropped = {*wheel.unrecorded, *(path for path, content in changes.items() if not content)}
-    paths = [*wheel.paths(), *sorted(changes.keys() - wheel.paths())]
+    deleted = {path for path, content in changes.items() if not content}
+    dropped = deleted.union(wheel.unrecorded)
+    added = sorted(changes.keys() - wheel.paths())
+    paths = list(wheel.paths()) + added
     members = {path: changes.get(path) for path in paths if path not in dropped}
     for path in [path for path in members if path.startswith(prefix)]:
         if canonical or path == f"{prefix}METADATA":
@@ -95,15 +99,18 @@ def _members(
             members[path] = replace(content, data=data)
     sbom = sbom_of(wheel.name, version, provenance)
     members[sbom_path(wheel.dist_info, members)] = Content(sbom)
+    order = sorted(members) if canonical else list(members)
     # The .dist-info folder goes last, where a reader by ranges gets it with the directory.
-    order = sorted(sorted(members) if canonical else members, key=lambda p: p.startswith(prefix))
+    order.sort(key=lambda path: path.startswith(prefix))
     return {path: members[path] for path in order}
 
 
-def _renamed(path: str, wheel: Wheel, stem: str) -> str:
+def _new_path(path: str, wheel: Wheel, stem: str) -> str:
     """Two folders carry the version in their names."""
     match = re.fullmatch(r"([^/]+)-[^/-]+(\.(?:dist-info|data)/.+)", path)
-    return stem + match[2] if match and canonicalize_name(match[1]) == wheel.name else path
+    if match and canonicalize_name(match[1]) == wheel.name:
+        return stem + match[2]
+    return path
 
 
 def _mode(wheel: Wheel, path: str, content: Content | None, canonical: bool) -> int:
@@ -114,7 +121,8 @@ def _mode(wheel: Wheel, path: str, content: Content | None, canonical: bool) -> 
     if not canonical:
         return wheel.entries[path].mode or _PLAIN
     start = content.data if content else next(wheel.content(path), b"")
-    return _EXECUTABLE if is_program(start) or re.match(r"[^/]+\.data/scripts/", path) else _PLAIN
+    is_script = re.match(r"[^/]+\.data/scripts/", path)
+    return _EXECUTABLE if is_script or is_program(start) else _PLAIN
 
 
 def is_program(start: bytes) -> bool:

@@ -68,8 +68,9 @@ class ZipReader:
                 infos, end = archive.infolist(), archive.start_dir
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError) as error:
             stream.seek(0)
-            cut = stream.read(4) == LOCAL_SIGNATURE
-            raise Damaged("it is cut short or damaged" if cut else "it is not a zip") from error
+            if stream.read(4) == LOCAL_SIGNATURE:
+                raise Damaged("it is cut short or damaged") from error
+            raise Damaged("it is not a zip") from error
         admission = Admission()
         for info in infos:
             # `filename` depends on the host's path separator and on Python's version.
@@ -101,7 +102,8 @@ class ZipReader:
     def content(self, entry: ZipEntry) -> Iterator[bytes]:
         """The member's content, in bounded pieces, and never more than it was declared to be."""
         size = crc = 0
-        for chunk in self._inflated(entry) if entry.deflated else self.stored(entry):
+        chunks = self._inflated(entry) if entry.deflated else self.stored(entry)
+        for chunk in chunks:
             size += len(chunk)
             if size > entry.size:
                 raise Damaged(f"{entry.name} expands past its declared size")
@@ -129,10 +131,11 @@ class ZipReader:
         with self._lock:
             self._stream.seek(offset)
             data = self._stream.read(size)
-            while len(data) < size and (more := self._stream.read(size - len(data))):
+            while len(data) < size:
+                more = self._stream.read(size - len(data))
+                if not more:
+                    raise Damaged("it is cut short")
                 data += more
-        if len(data) < size:
-            raise Damaged("it is cut short")
         return data
 
 
@@ -162,26 +165,32 @@ class ZipWriter:
     def add(self, entry: ZipEntry, stored: Iterable[bytes]) -> None:
         """`stored` is already deflated, if the entry says so."""
         name = entry.name.encode()
-        large = max(entry.size, entry.stored_size) > ZIP64_BYTES
-        far = self._offset > ZIP64_BYTES
-        version = _VERSION64 if large or far else _VERSION
+        # A number that is too large for its field moves to the header's zip64 field.
+        size, stored_size, offset = entry.size, entry.stored_size, self._offset
+        large_sizes = []
+        if max(size, stored_size) > ZIP64_BYTES:
+            large_sizes = [size, stored_size]
+            size = stored_size = _SEE_ZIP64
+        large_offset = []
+        if offset > ZIP64_BYTES:
+            large_offset = [offset]
+            offset = _SEE_ZIP64
+        version = _VERSION64 if large_sizes or large_offset else _VERSION
+        flags = 0 if name.isascii() else UTF8_FLAG
+        method = zipfile.ZIP_DEFLATED if entry.deflated else zipfile.ZIP_STORED
         year, month, day, hour, minute, second = entry.date_time
-        shared = (
-            version,
-            0 if name.isascii() else UTF8_FLAG,
-            8 if entry.deflated else 0,
-            hour << 11 | minute << 5 | second // 2,
-            (year - 1980) << 9 | month << 5 | day,
-            entry.crc,
-            *((_SEE_ZIP64, _SEE_ZIP64) if large else (entry.stored_size, entry.size)),
-            len(name),
+        time = hour << 11 | minute << 5 | second // 2
+        date = (year - 1980) << 9 | month << 5 | day
+        shared = (version, flags, method, time, date, entry.crc, stored_size, size, len(name))
+
+        extra = _zip64_field(large_sizes + large_offset)
+        attributes = entry.mode << 16
+        central = _CENTRAL_HEADER.pack(
+            b"PK\x01\x02", _UNIX | version, *shared, len(extra), 0, 0, 0, attributes, offset
         )
-        sizes = [entry.size, entry.stored_size] if large else []
-        extra = _zip64_field([*sizes, self._offset] if far else sizes)
-        place = (entry.mode << 16, _SEE_ZIP64 if far else self._offset)
-        central = (b"PK\x01\x02", _UNIX | version, *shared, len(extra), 0, 0, 0, *place)
-        self._directory.append(_CENTRAL_HEADER.pack(*central) + name + extra)
-        extra = _zip64_field(sizes)
+        self._directory.append(central + name + extra)
+
+        extra = _zip64_field(large_sizes)
         self._write(LOCAL_HEADER.pack(LOCAL_SIGNATURE, *shared, len(extra)) + name + extra)
         for chunk in stored:
             self._write(chunk)
@@ -206,4 +215,6 @@ class ZipWriter:
 
 
 def _zip64_field(values: list[int]) -> bytes:
-    return struct.pack(f"<2H{len(values)}Q", 1, 8 * len(values), *values) if values else b""
+    if not values:
+        return b""
+    return struct.pack(f"<2H{len(values)}Q", 1, 8 * len(values), *values)
