@@ -1,7 +1,7 @@
 """Run the linters, the type checker and the quick tests.
 
-With --all, run the slow tiers too, and print the branch coverage. Any other argument goes to
-pytest.
+With --all, run the slow tiers too, and print the branch coverage of the quick tests. With
+--all --cov, measure every test, which takes longer. Any other argument goes to pytest.
 """
 
 import os
@@ -14,8 +14,9 @@ PATCH_SCRIPTS = sorted([*ROOT.glob("patches/*/reproduce.py"), *ROOT.glob("patche
 FOR_PYTEST = [argument for argument in sys.argv[1:] if argument != "--all"]
 if not {"--all", "--optin", "--libtpu"} & set(sys.argv):
     FOR_PYTEST.append("--quick")
-if "--all" in sys.argv:
-    FOR_PYTEST.append("--cov")
+if "--all" in sys.argv and "--cov" not in sys.argv:
+    # Measuring doubles the time that a test spends in its own process, and CI cannot spare that.
+    FOR_PYTEST += ["--cov", "--cov-only-quick"]
 STEPS = (
     ("ruff", "check"),
     ("ruff", "format", "--check"),

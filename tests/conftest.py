@@ -35,6 +35,7 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out the slow tiers")
     parser.addoption("--optin", action="store_true", help="also run the very slow tests")
     parser.addoption("--libtpu", action="store_true", help="also run the tests that need libtpu")
+    parser.addoption("--cov-only-quick", action="store_true", help="do not measure the slow tiers")
     parser.addoption("--update-snapshots", action="store_true", help="record the dry runs again")
 
 
@@ -43,6 +44,10 @@ def pytest_collection_modifyitems(config, items):
         left_out = {item for item in items if _is_in_a_slow_tier(item)}
         config.hook.pytest_deselected(items=list(left_out))
         items[:] = [item for item in items if item not in left_out]
+    if config.getoption("--cov-only-quick"):
+        for item in items:
+            if _is_in_a_slow_tier(item):
+                item.add_marker(pytest.mark.no_cover)
 
 
 def _is_in_a_slow_tier(item):
