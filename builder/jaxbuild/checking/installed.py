@@ -20,7 +20,7 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import with_home
 from jaxbuild.support.host import Host, Python
 from jaxbuild.target.driver import Interpreter, distributions_in
-from jaxbuild.tools import processes, variables
+from jaxbuild.tools import processes
 from jaxbuild.tools.interpreters import identify
 from jaxbuild.tools.venvs import Installer
 from jaxbuild.tools.wheels.provenance import SBOM_GLOB, patches_in
@@ -114,7 +114,7 @@ def _site_folders(interpreter: Path) -> tuple[Path, ...]:
     finished = processes.run(
         [interpreter, "-S", "-B", PROBES / "site_folders.py"],
         cwd=Path.cwd(),
-        env=variables.for_scripts(os.environ) | _user_site(),
+        env=processes.variables_for_scripts(os.environ) | _user_site(),
         timeout=60,
     )
     if not finished.ok:

@@ -31,7 +31,7 @@ from jaxbuild.support.text import first_problem, read_text, some
 from jaxbuild.target.devices import CannotRun
 from jaxbuild.target.driver import SET, Job, Outcome
 from jaxbuild.target.kit_driver import MANIFEST, remove_abandoned_work
-from jaxbuild.tools import variables
+from jaxbuild.tools import processes
 from jaxbuild.tools.compatibility import Target
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import InstallTarget, NotInstallable
@@ -189,7 +189,7 @@ class _Packer:
             "identity": identity.model_dump(mode="json"),
             "device": device and device.model_dump(mode="json"),
             "isolation": load_isolation(),
-            "variables": variables.for_kits(),
+            "variables": processes.variables_for_kits(),
             "variants": variants,
             "borrowed": {path.name: _record_of(path) for path in self._borrowed},
             "files": {name: _sha256(content) for name, content in self.files.items()},

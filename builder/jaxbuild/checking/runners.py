@@ -22,7 +22,7 @@ from jaxbuild.support.urls import redact
 from jaxbuild.target.devices import CannotRun, has_usable, own_emulator
 from jaxbuild.target.driver import Driver, Interpreter, Job, Outcome
 from jaxbuild.target.fitness import Storage
-from jaxbuild.tools import processes, variables
+from jaxbuild.tools import processes
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.download.conda_forge import subdir_of
 from jaxbuild.tools.venvs import Installer, InstallTarget, venv_python, venv_site
@@ -133,7 +133,7 @@ def drive(
     with cache.scratch() as scratch:
         driver = Driver(
             enter,
-            variables.for_scripts(os.environ),
+            processes.variables_for_scripts(os.environ),
             load_isolation(),
             capabilities.has_device,
             scratch,

@@ -23,7 +23,7 @@ from jaxbuild.formats.request import PatchChoice, Request
 from jaxbuild.formats.wheel_set import Tests
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.text import quote
-from jaxbuild.tools import variables
+from jaxbuild.tools import processes
 from jaxbuild.tools.context import Context
 from jaxbuild.workflows.bisection.backport import (
     MOST_TRIES,
@@ -115,7 +115,7 @@ def bisect_command(
     refuse_unknown_packages(Tests(packages), context)
     if out:
         check_replaceable(out)
-    if unset := sorted(os.environ.keys() - variables.for_scripts(os.environ).keys()):
+    if unset := sorted(os.environ.keys() - processes.variables_for_scripts(os.environ).keys()):
         context.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
     bench = Bench(script, request, catalog, context, host, packages, timeout)
     boundary = find_boundary(bench, good, bad, nightlies=nightlies)

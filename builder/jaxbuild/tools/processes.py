@@ -1,4 +1,4 @@
-"""Running a command with a log, with secrets hidden, and with time to stop gently."""
+"""Running a command: the variables that it inherits, its redacted log, and its gentle stop."""
 
 import signal
 import subprocess
@@ -8,14 +8,19 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 import psutil
 
+from jaxbuild.formats.catalog.documents import RECIPES, read_toml
 from jaxbuild.support.urls import redact
 from jaxbuild.target import child_process
+
+_PYTHONS = ("PYTHON*", "VIRTUAL_ENV*")
+_PLAIN_OUTPUT = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONUNBUFFERED": "1"}
 
 
 @dataclass(frozen=True)
@@ -107,3 +112,32 @@ def _stop_gently(process: subprocess.Popen[bytes], grace: float) -> None:
             with suppress(psutil.Error):
                 descendant.kill()
         process.wait()
+
+
+def variables_for_scripts(environ: Mapping[str, str]) -> dict[str, str]:
+    """For probes and reproducers. The variables of the libraries under test are data."""
+    libraries = read_toml(RECIPES / "data" / "variables.toml")["unset"]
+    kept = _without(environ, [*_PYTHONS, "WINE*", "QEMU_*", *libraries])
+    return kept | _PLAIN_OUTPUT
+
+
+def variables_for_kits() -> dict[str, object]:
+    """The same rules as data, with the variables that a kit points into its own folder."""
+    names = read_toml(RECIPES / "data" / "variables.toml")
+    return {
+        "unset": [*_PYTHONS, *names["unset"]],
+        "set": _PLAIN_OUTPUT,
+        "folders": names["folders"],
+    }
+
+
+def variables_for_uv(environ: Mapping[str, str]) -> dict[str, str]:
+    return _without(environ, [*_PYTHONS, "UV_*", "CONDA_*"])
+
+
+def _without(environ: Mapping[str, str], globs: list[str]) -> dict[str, str]:
+    kept = {}
+    for name, value in environ.items():
+        if not any(fnmatchcase(name, glob) for glob in globs):
+            kept[name] = value
+    return kept

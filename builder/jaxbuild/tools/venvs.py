@@ -27,7 +27,7 @@ from jaxbuild.support.files import key_of, remove, says_no_room, sha256_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
-from jaxbuild.tools import integrity, interpreters, processes, variables
+from jaxbuild.tools import integrity, interpreters, processes
 from jaxbuild.tools.cache import Cache, disk_is_full, is_intact, mark_used, seal
 from jaxbuild.tools.download.conda_forge import subdir_of
 from jaxbuild.tools.download.fetcher import Fetcher
@@ -417,7 +417,7 @@ def _uv_variables(
         "UV_OFFLINE": "1" if settings.offline else "",
         "NO_COLOR": "1",
     }
-    inherited = variables.for_uv(os.environ) | network_variables(settings)
+    inherited = processes.variables_for_uv(os.environ) | network_variables(settings)
     return inherited | {name: text for name, text in ours.items() if text}
 
 
