@@ -249,12 +249,12 @@ def new(
     started = None
     if workspace:
         version = published.release_named(release) if release else None
-        workspace = workspace.resumed(name, home, version, target, diff, patches)
+        workspace = workspace.resume(name, home, version, target, diff, patches)
     else:
         version = published.release_named(release or "latest")
         started = start_patch(Start(name, version, target, diff, work, patches), published)
         workspace = started.workspace
-    workspace = workspace.skipping(skipped)
+    workspace = workspace.record_skipped(skipped)
     if script:
         workspace.use_script(script, published.project)
     # A diff that fitted whole needs no editing, so it is saved at once.

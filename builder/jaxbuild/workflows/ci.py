@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
@@ -15,7 +16,7 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.privacy import hide_private, without_private_urls
-from jaxbuild.formats.report import Blame, Check, Report
+from jaxbuild.formats.report import Blame, Check, Report, WheelRecord
 from jaxbuild.formats.request import Moving, Request, parse_release
 from jaxbuild.formats.set_folder import FAILED_REPORT, PYLOCK, REPORT, pylock, write_report
 from jaxbuild.making.planner import plan_for
@@ -32,8 +33,8 @@ from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.workflows.project.locker import Locker
 
 _MOST_JOBS = 256
-
 _MATRIX = "matrix.json"
+_SPECIAL_CHARACTER = re.compile(r"[\\`*_\[\]<>|&~$#@]|[^\0-~]")
 
 
 class Job(BaseModel):
@@ -80,7 +81,8 @@ def project_jobs(
         catalog = locker.catalog(wanted.options)
         plan = locker.held(wanted).plan if locker.old else save_plan(locker.plan_afresh(wanted))
         name = wanted.name(plan.platform, plan.release, plan.python.abi)
-        if (plan.platform.name, str(plan.python), *(w.file for w in plan.wheels)) in published:
+        files = [wheel.file for wheel in plan.wheels]
+        if (plan.platform.name, str(plan.python), *files) in published:
             locker.progress.note(f"{name} is already published.")
             continue
         labels = parse_runners(runners, catalog)
@@ -128,26 +130,25 @@ class _Planner:
         jobs = []
         for request, outcome in outcomes:
             if isinstance(outcome, Plan):
-                jobs += self._unless_published(outcome)
+                jobs += self._job_unless_published(outcome)
             elif plans:
                 peers = [plan for other, plan in plans if other.release == request.release]
-                jobs += self._in_place_of(request, outcome, peers)
+                jobs += self._jobs_after_error(request, outcome, peers)
             else:
                 raise outcome
         return jobs
 
     def _requests(self) -> list[Request]:
-        named = self.wanted.platforms
-        platforms = named or [p for p in self.catalog.platforms if self._has_runner(p)]
+        platforms = self.wanted.platforms
+        if not platforms:
+            platforms = [each for each in self.catalog.platforms if self._has_runner(each)]
         pythons: Sequence[Python | None] = self.wanted.pythons or [None]
         releases: Sequence[str | None] = self.wanted.releases or [None]
         revision, nightlies = self.wanted.revision, self.wanted.nightly_index
-        return [
-            Request(platform, release, python, revision, nightly_index=nightlies)
-            for release in releases
-            for platform in platforms
-            for python in pythons
-        ]
+        requests = []
+        for release, platform, python in product(releases, platforms, pythons):
+            requests.append(Request(platform, release, python, revision, nightly_index=nightlies))
+        return requests
 
     def _plan(self, request: Request) -> Plan | JaxbuildError:
         try:
@@ -155,14 +156,17 @@ class _Planner:
         except (BadInput, DownloadFailed) as error:
             return error
 
-    def _unless_published(self, plan: Plan) -> list[Job]:
+    def _job_unless_published(self, plan: Plan) -> list[Job]:
         job = self._job(plan.recipe.platform, str(plan.release), plan.python, plan.compiles)
-        if (job.platform, job.python, *(w.file for w in plan.wheels)) in self.wanted.published:
+        files = [wheel.file for wheel in plan.wheels]
+        if (job.platform, job.python, *files) in self.wanted.published:
             self.progress.note(f"{job.name} is already published.")
             return []
         return [job]
 
-    def _in_place_of(self, request: Request, error: JaxbuildError, peers: list[Plan]) -> list[Job]:
+    def _jobs_after_error(
+        self, request: Request, error: JaxbuildError, peers: list[Plan]
+    ) -> list[Job]:
         """Upstream does not serve every Python, so a gap beside a set is no failure.
 
         `peers` are the plans of the same release. With none, as when the nightlies' index is down,
@@ -171,30 +175,36 @@ class _Planner:
         if not peers and not (self.wanted.keep_going and self._is_moving(request)):
             raise error
         served = any(plan.recipe.platform == request.platform for plan in peers)
-        expected = served or not self.wanted.platforms or self._never_has(request)
+        expected = served or not self.wanted.platforms or self._lacks_nightlies(request)
         if isinstance(error, BadInput) and expected:
             self.progress.warn(f"Left out: {error.message}")
             return []
         if not self.wanted.keep_going:
             raise error
         self.progress.warn(f"The job for this set will fail: {error.message}")
-        release = str(max(plan.release for plan in peers) if peers else request.release)
-        return [self._job(request.platform, release, request.python or self.host.python, False)]
+        release = str(request.release)
+        if peers:
+            release = str(max(plan.release for plan in peers))
+        python = request.python or self.host.python
+        return [self._job(request.platform, release, python, compiles=False)]
 
     def _is_moving(self, request: Request) -> bool:
         return bool(request.release) and isinstance(request.wanted(self.catalog), Moving)
 
-    def _never_has(self, request: Request) -> bool:
+    def _lacks_nightlies(self, request: Request) -> bool:
         """A platform that is compiled, converted or held on some releases has no nightlies."""
         recipe = recipe_for(self.catalog, request.platform, Moving.NIGHTLY)
         nightly = request.wanted(self.catalog) is Moving.NIGHTLY
-        follows = recipe and not (recipe.conda or any(map(recipe.builds_always, recipe.wheels)))
-        return self.wanted.keep_going and nightly and not follows
+        if not self.wanted.keep_going or not nightly:
+            return False
+        if not recipe or recipe.conda:
+            return True
+        return any(recipe.builds_always(name) for name in recipe.wheels)
 
     def _has_runner(self, platform: Platform) -> bool:
-        return platform in self.wanted.runners or any(
-            recipe.runner for recipe in self.catalog.recipes_for(platform)
-        )
+        if platform in self.wanted.runners:
+            return True
+        return any(recipe.runner for recipe in self.catalog.recipes_for(platform))
 
     def _job(self, platform: Platform, release: str, python: Python, compiles: bool) -> Job:
         return _job(self.catalog, self.wanted.runners, platform, release, python, compiles)
@@ -209,8 +219,10 @@ def _job(
     compiles: bool,
 ) -> Job:
     own = recipe_for(catalog, platform, parse_release(release))
-    recipes = [own, *catalog.recipes_for(platform)]
-    labels = runners.get(platform) or [r.runner for r in recipes if r and r.runner][:1]
+    labels = runners.get(platform)
+    for recipe in (own, *catalog.recipes_for(platform)):
+        if not labels and recipe and recipe.runner:
+            labels = [recipe.runner]
     if not labels:
         raise BadInput(
             f"The recipe for {platform} names no runner.",
@@ -234,16 +246,20 @@ def finish(job: Job, sets: Path, printed: Path) -> Report:
     blame: Blame = "machine"
     with suppress(OSError, ValueError, LookupError):
         result = parse_json(printed.read_bytes())
-        error = result.get("sets", [result])[0]["error"] or {}
+        # `build` prints a list of sets, and `wheel` prints one.
+        outcomes = result.get("sets", [result])
+        error = outcomes[0]["error"] or {}
         why, remedy = error["message"], error["remedy"]
         blame = _blame_for(error["code"], job)
     report = _report_or_failure(job, folder, why, remedy, blame)
     # Anyone can download a public repository's artifacts.
-    for path in filter(Path.is_file, (folder / REPORT, folder / FAILED_REPORT)):
-        write_report(path, without_private_urls(Report.read(path)))
+    for path in (folder / REPORT, folder / FAILED_REPORT):
+        if path.is_file():
+            write_report(path, without_private_urls(Report.read(path)))
     if (folder / REPORT).is_file():
         (folder / PYLOCK).unlink(missing_ok=True)
-        if public := pylock(Report.read(folder / REPORT)):
+        public = pylock(Report.read(folder / REPORT))
+        if public:
             write_text(folder / PYLOCK, public)
     for wheel in report.wheels:
         if wheel.closed:
@@ -253,22 +269,28 @@ def finish(job: Job, sets: Path, printed: Path) -> Report:
 
 def gather(sets: Path, fetcher: Fetcher, progress: Progress) -> None:
     """Give every planned job a report, and every set its closed wheels again."""
-    for job in _planned(sets / _MATRIX):
+    for job in _read_matrix(sets / _MATRIX):
         folder = sets / job.name
         report = _report_or_failure(job, folder, "The job left no result.", "See the job's log.")
-        for wheel in report.wheels if report.status == "passed" else ():
+        if report.status != "passed":
+            continue
+        for wheel in report.wheels:
             if wheel.closed:
-                urls = tuple(source.url for source in wheel.inputs if source.url)
-                try:
-                    cached = fetcher.fetch(Artifact(wheel.file, wheel.sha256, urls))
-                except DownloadFailed as error:
-                    # `index add` then holds back this one set, and names the gap.
-                    progress.warn(error.message)
-                else:
-                    shutil.copyfile(cached, folder / wheel.file)
+                _download_into(folder, wheel, fetcher, progress)
 
 
-def _planned(path: Path) -> list[Job]:
+def _download_into(folder: Path, wheel: WheelRecord, fetcher: Fetcher, progress: Progress) -> None:
+    urls = tuple(source.url for source in wheel.inputs if source.url)
+    try:
+        cached = fetcher.fetch(Artifact(wheel.file, wheel.sha256, urls))
+    except DownloadFailed as error:
+        # `index add` then holds back this one set, and names the gap.
+        progress.warn(error.message)
+    else:
+        shutil.copyfile(cached, folder / wheel.file)
+
+
+def _read_matrix(path: Path) -> list[Job]:
     try:
         return TypeAdapter(dict[str, list[Job]]).validate_json(read_text(path))["include"]
     except (ValidationError, KeyError) as error:
@@ -277,9 +299,12 @@ def _planned(path: Path) -> list[Job]:
 
 def _blame_for(code: int, job: Job) -> Blame:
     """Of a build that left no wheels, so nothing is recorded against any bytes."""
-    if code == ExitCode.CHECK_FAILED or (code == ExitCode.WORK_FAILED and job.compiles):
+    did_not_compile = code == ExitCode.WORK_FAILED and job.compiles
+    if code == ExitCode.CHECK_FAILED or did_not_compile:
         return "wheels"
-    return "test" if code == ExitCode.BAD_INPUT else "machine"
+    if code == ExitCode.BAD_INPUT:
+        return "test"
+    return "machine"
 
 
 def _report_or_failure(
@@ -308,23 +333,27 @@ def summarise(report: Report) -> str:
     wheels = [(w.name, w.version, w.route, ", ".join(w.patches)) for w in report.wheels]
     checks = [(c.name, c.status, c.evidence or "", c.detail) for c in report.checks]
     remedies = dict.fromkeys(check.remedy for check in report.checks if check.remedy)
-    parts = [
-        f"### {_text(f'{report.platform}, {report.jax}, Python {report.python}: {verdict}')}",
-        _table(("Wheel", "Version", "Route", "Patches"), wheels),
-        _table(("Check", "Status", "Evidence", "Detail"), checks),
-        *map(_text, (*report.caveats, *report.notes, *remedies)),
-    ]
-    return "\n\n".join(filter(None, parts))
+    title = f"{report.platform}, {report.jax}, Python {report.python}: {verdict}"
+    parts = [f"### {_escape_markdown(title)}"]
+    if wheels:
+        parts.append(_markdown_table(("Wheel", "Version", "Route", "Patches"), wheels))
+    if checks:
+        parts.append(_markdown_table(("Check", "Status", "Evidence", "Detail"), checks))
+    for sentence in (*report.caveats, *report.notes, *remedies):
+        paragraph = _escape_markdown(sentence)
+        if paragraph:
+            parts.append(paragraph)
+    return "\n\n".join(parts)
 
 
-def _table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *(map(_text, row) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) if rows else ""
+def _markdown_table(headings: Sequence[str], rows: Sequence[Iterable[str]]) -> str:
+    lines = [headings, ["---"] * len(headings)]
+    for row in rows:
+        lines.append([_escape_markdown(cell) for cell in row])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _text(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     """A detail can be any program's output. As entities it is also safe in any console encoding."""
-    escaped = re.sub(
-        r"[\\`*_\[\]<>|&~$#@]|[^\0-~]", lambda m: f"&#{ord(m[0])};", hide_private(text)
-    )
+    escaped = _SPECIAL_CHARACTER.sub(lambda match: f"&#{ord(match[0])};", hide_private(text))
     return "<br>".join(escaped.splitlines())

@@ -55,13 +55,16 @@ def repack_wheels(
     patches = {wheel: _catalog_patches(wheel, how) for wheel in wheels}
     for wheel in wheels:
         refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, how.skip_patches)
-    notes = [note for diff in how.diffs for note in _share_out(diff, patches)]
+    notes = []
+    for diff in how.diffs:
+        notes += _add_diff_to_wheels(diff, patches)
     outcomes = {w: apply_patches(w, patches[w], w.name, w.version) for w in wheels}
     plans = _plan(patches, outcomes, how)
     written = []
     with ExitStack() as renames:
         for wheel in wheels:
-            if not (planned := plans.get(wheel)):
+            planned = plans.get(wheel)
+            if not planned:
                 wheel.verify()
                 continue
             with progress.task(f"Making {planned.file}"):
@@ -73,11 +76,11 @@ def repack_wheels(
 
 def _catalog_patches(wheel: Wheel, how: Repacking) -> list[Patch]:
     """The patches that the wheel would get on every platform on which it can be installed."""
-    platforms = [
-        platform
-        for platform in ([how.platform] if how.platform else how.catalog.platforms)
-        if any(platform.accepts(tag.platform) for tag in wheel.tags)
-    ]
+    candidates = [how.platform] if how.platform else how.catalog.platforms
+    platforms = []
+    for platform in candidates:
+        if any(platform.accepts(tag.platform) for tag in wheel.tags):
+            platforms.append(platform)
     if how.platform and not platforms:
         raise BadInput(
             f"{wheel.path.name} is not a wheel for {how.platform}.", "Leave out --platform."
@@ -86,25 +89,36 @@ def _catalog_patches(wheel: Wheel, how: Repacking) -> list[Patch]:
     return [patch for patch in patches if patch.name not in how.skip_patches]
 
 
-def _share_out(diff: Path, patches: dict[Wheel, list[Patch]]) -> list[str]:
+def _add_diff_to_wheels(diff: Path, patches: dict[Wheel, list[Patch]]) -> list[str]:
     """Add to each wheel's patches its part of a diff. Returns notes on what no wheel takes."""
     wheels = list(patches)
     files = parse_diff(Patch.from_diff(diff, wheels[0].name).read(diff.name), str(diff))
     trees = {wheel: Draft(Installed(wheel)) for wheel in wheels}
     places = {wheel: places_in(trees[wheel], files) for wheel in wheels}
 
-    def holders(file: FileDiff) -> list[Wheel]:
-        placed = {wheel: relocated(file, places[wheel]) for wheel in wheels}
-        return [w for w, at in placed.items() if at and any(p in trees[w] for p in _named(at))]
+    def holds(wheel: Wheel, file: FileDiff) -> bool:
+        placed = relocated(file, places[wheel])
+        if not placed:
+            return False
+        return any(path in trees[wheel] for path in _paths_in(placed))
 
-    refuse_compiled([file for file in files if not file.creates and not holders(file)])
-    targets = [wheel for wheel in wheels if any(wheel in holders(file) for file in files)]
+    missing = []
+    for file in files:
+        if not file.creates and not any(holds(wheel, file) for wheel in wheels):
+            missing.append(file)
+    refuse_compiled(missing)
+    targets = []
+    for wheel in wheels:
+        if any(holds(wheel, file) for file in files):
+            targets.append(wheel)
     if not targets and len(wheels) > 1:
         raise BadInput(
             f"{diff} names no file of these wheels, so it is not clear which it is for.",
             "Check its paths. If it only adds files, repack that wheel alone.",
         )
-    targets, notes = targets or wheels, []
+    if not targets:
+        targets = wheels
+    notes = []
     for file in files:
         path = file.paths[0]
         if any(relocated(file, places[wheel]) for wheel in targets):
@@ -121,7 +135,7 @@ def _share_out(diff: Path, patches: dict[Wheel, list[Patch]]) -> list[str]:
     return notes
 
 
-def _named(file: FileDiff) -> tuple[str, ...]:
+def _paths_in(file: FileDiff) -> tuple[str, ...]:
     return (*file.paths, file.source) if file.source else file.paths
 
 
@@ -131,7 +145,9 @@ def _plan(
     changed = {wheel for wheel in outcomes if outcomes[wheel].applied or wheel.mislabelled}
     requirements = {wheel.name: requirements_in(wheel.metadata) for wheel in outcomes}
     peers = stale_pins(requirements, {wheel.name for wheel in changed})
-    closed = {n for r in how.catalog.recipes for n, rule in r.wheels.items() if rule.closed}
+    closed: set[str] = set()
+    for recipe in how.catalog.recipes:
+        closed.update(name for name, rule in recipe.wheels.items() if rule.closed)
     revision = how.catalog.revision if how.revision is None else how.revision
     plans = {}
     for wheel, outcome in outcomes.items():
@@ -148,9 +164,8 @@ def _notes(outcomes: dict[Wheel, Patched], plans: dict[Wheel, PlannedWheel]) -> 
     notes = []
     for wheel, outcome in outcomes.items():
         name = wheel.path.name
-        notes += [
-            f"{patch} is obsolete for {name}: it changes nothing." for patch in outcome.obsolete
-        ]
+        for patch in outcome.obsolete:
+            notes.append(f"{patch} is obsolete for {name}: it changes nothing.")
         if wheel.mislabelled:
             notes.append(f"{name} had a different local version in its metadata. They now match.")
         if wheel not in plans:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 
 from packaging.version import Version
@@ -67,18 +67,20 @@ def _smallest_fix(
     """The first selection of changes with which the script passes on the bad release."""
     for changes in islice(found.selections(), MOST_TRIES):
         texts = found.texts(changes)
-        if not any(syntax_error(text.encode(), bad.wheel_set.python) for text in texts.values()):
-            step = bench.run(bad, texts)
-            names = ", ".join(change.function for change in changes)
-            bench.context.progress.note(f"With changes to {names}: {step.detail}")
-            if step.verdict == Verdict.GOOD:
-                return changes
+        if any(syntax_error(text.encode(), bad.wheel_set.python) for text in texts.values()):
+            continue
+        step = bench.run(bad, texts)
+        names = ", ".join(change.function for change in changes)
+        bench.context.progress.note(f"With changes to {names}: {step.detail}")
+        if step.verdict == Verdict.GOOD:
+            return changes
     return None
 
 
 def _overlapping(diff: str, bad: Installation, catalog: Catalog) -> list[str]:
     """`patch new` applies the catalogue's patches first, so the diff must fit after them."""
-    files, names = parse_diff(diff.encode(), "the diff"), []
+    files = parse_diff(diff.encode(), "the diff")
+    names = []
     with Wheel(bad.wheel) as wheel:
         for patch in catalog.patches_for(bad.wheel_set.recipe):
             tree = after_patches(wheel, [patch], wheel.name, Version(wheel.version.public))
@@ -99,9 +101,11 @@ def check_replaceable(path: Path) -> None:
 
 def write_diff(wanted: Path, text: str) -> Path:
     """If `wanted` must be kept, the diff gets a number in its name."""
-    path, numbers = wanted, count(2)
+    path = wanted
+    number = 1
     while not _is_replaceable(path):
-        path = wanted.with_stem(f"{wanted.stem}-{next(numbers)}")
+        number += 1
+        path = wanted.with_stem(f"{wanted.stem}-{number}")
     write_text(path, f"{_first_line(text.encode())}\n{text}")
     return path
 

@@ -5,9 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher, unified_diff
-from itertools import takewhile
-from operator import eq
+from difflib import Match, SequenceMatcher, unified_diff
 from typing import Any, Self
 
 from jaxbuild.tools.patching.file_trees import Installed
@@ -62,14 +60,18 @@ class _Source:
     @classmethod
     def of(cls, data: bytes, outline: Any) -> Self:
         lines = [plain(line).decode(errors="replace") for line in split_lines(data)]
-        return cls(lines, {f["name"]: f for f in outline["functions"]}, outline["statements"])
+        functions = {function["name"]: function for function in outline["functions"]}
+        return cls(lines, functions, outline["statements"])
 
     def function_at(self, line: int) -> str | None:
-        inside = (name for name, f in self.functions.items() if f["start"] < line <= f["end"])
-        return next(inside, None)
+        for name, function in self.functions.items():
+            if function["start"] < line <= function["end"]:
+                return name
+        return None
 
     def text_of(self, name: str) -> Sequence[str]:
-        return self.lines[self.functions[name]["start"] : self.functions[name]["end"]]
+        function = self.functions[name]
+        return self.lines[function["start"] : function["end"]]
 
 
 @dataclass(frozen=True)
@@ -85,30 +87,28 @@ class FunctionChanges:
     def between(cls, bench: Bench, bad: Step, good: Step, target: Step) -> Self:
         """The changes from `bad` to its neighbour `good`, made in the bad release `target`."""
         old, new = _sources(bench, bad, good)
-        calls: Counter[tuple[str, str]] = Counter()
-        for step, sources in ((bad, old), (good, new)):
-            for path, line, count in step.calls:
-                if name := path in sources and sources[path].function_at(line):
-                    calls[path, name] += count
-        raised = [(p, f) for p, line in bad.raised if (f := p in old and old[p].function_at(line))]
-        differing = [
-            (path, name)
-            for path, name in dict.fromkeys([*raised, *calls])
-            if name in old[path].functions.keys() & new[path].functions.keys()
-            and old[path].functions[name]["digest"] != new[path].functions[name]["digest"]
-        ]
+        calls = _count_calls(bad, old)
+        calls.update(_count_calls(good, new))
+        raised = _functions_that_raised(bad, old)
+        differing = []
+        for path, name in dict.fromkeys([*raised, *calls]):
+            before, after = old[path].functions.get(name), new[path].functions.get(name)
+            if before and after and before["digest"] != after["digest"]:
+                differing.append((path, name))
         script = bench.script.read_bytes().decode(errors="replace")
         ours = old if target is bad else _sources_with(bench, target, differing)
         comparisons: dict[tuple[str, str], _Comparison] = {}
         ranked: dict[_Function, Change] = {}
         absent = []
         for path, name in _likeliest_first(differing, calls, raised, script):
-            home = _home_of((path, name), ours)
+            home = _file_with((path, name), ours)
             if not home:
                 absent.append(name)
                 continue
-            comparison = _Comparison(ours[home], old[path], new[path], {})
-            if parts := comparisons.setdefault((home, path), comparison).parts(name):
+            if (home, path) not in comparisons:
+                comparisons[home, path] = _Comparison(ours[home], old[path], new[path], {})
+            parts = comparisons[home, path].parts(name)
+            if parts:
                 ranked.setdefault((home, name), Change(home, name, parts))
         files = {path: source.lines for path, source in ours.items()}
         return cls(list(ranked.values()), files, absent)
@@ -117,8 +117,9 @@ class FunctionChanges:
         """What to try as a fix: each function in parts, then whole, then with all likelier ones."""
         for count, change in enumerate(self.ranked, 1):
             if len(change.parts) > 1:
-                parts = (part for part in change.parts if self._acts(change, part))
-                yield from ([replace(change, parts=(part,))] for part in parts)
+                for part in change.parts:
+                    if self._changes_code(change, part):
+                        yield [replace(change, parts=(part,))]
             yield [change]
             if count > 1:
                 yield self.ranked[:count]
@@ -139,16 +140,25 @@ class FunctionChanges:
 
     def _edited(self, path: str, changes: Iterable[Change]) -> list[str]:
         lines = list(self.files[path])
-        made = {one for c in changes if c.path == path for part in c.parts for one in part}
-        for one in sorted(made, reverse=True):
-            lines[one.start : one.end] = one.lines
+        replacements: set[Replacement] = set()
+        for change in changes:
+            if change.path == path:
+                for part in change.parts:
+                    replacements |= part
+        for replacement in sorted(replacements, reverse=True):
+            lines[replacement.start : replacement.end] = replacement.lines
         return lines
 
-    def _acts(self, change: Change, part: Iterable[Replacement]) -> bool:
+    def _changes_code(self, change: Change, part: Iterable[Replacement]) -> bool:
         """Whether it changes more than comments and blank lines."""
         old = self.files[change.path]
-        lines = (line.strip() for one in part for line in (*old[one.start : one.end], *one.lines))
-        return any(line and not line.startswith("#") for line in lines)
+        for replacement in part:
+            removed = old[replacement.start : replacement.end]
+            for line in (*removed, *replacement.lines):
+                text = line.strip()
+                if text and not text.startswith("#"):
+                    return True
+        return False
 
 
 @dataclass(frozen=True)
@@ -163,25 +173,32 @@ class _Comparison:
         start, origin = self.target.functions[name]["start"], self.new.functions[name]["start"]
         ours, old, new = (source.text_of(name) for source in (self.target, self.old, self.new))
         above = max(s["start"] for s in self.target.statements if s["start"] <= start)
+        blocks = _blocks_in_target(_changed_blocks(old, new), old, ours)
+        if not blocks:
+            blocks = _changed_blocks(ours, new)
         parts = []
-        for a, b, c, d in _carried(_changed_blocks(old, new), old, ours) or _changed_blocks(
-            ours, new
-        ):
-            own = Replacement(start + a, start + b, origin + c, tuple(new[c:d]))
+        for first, last, new_first, new_last in blocks:
+            lines = tuple(new[new_first:new_last])
+            own = Replacement(start + first, start + last, origin + new_first, lines)
             parts.append(frozenset(self._with_definitions(own, above)))
         return tuple(parts)
 
     def _with_definitions(self, replacement: Replacement, above: int) -> list[Replacement]:
         """It, and the top-level statements that define the new names which it needs."""
-        known = {name for statement in self.target.statements for name in statement["names"]}
+        known: set[str] = set()
+        for statement in self.target.statements:
+            known.update(statement["names"])
         needed = [replacement]
-        for user in needed:
+        for user in needed:  # The list grows, since a definition may need others.
             code = "".join(line for line in user.lines if not line.lstrip().startswith("#"))
             names = set(_NAME.findall(code)) - known
             known |= names
-            for statement in (s for s in self.new.statements if names.intersection(s["names"])):
-                start, lines = statement["start"], self.new.lines
-                added = Replacement(above, above, start, (*lines[start : statement["end"]], "\n"))
+            for statement in self.new.statements:
+                if names.isdisjoint(statement["names"]):
+                    continue
+                start = statement["start"]
+                lines = self.new.lines[start : statement["end"]]
+                added = Replacement(above, above, start, (*lines, "\n"))
                 needed.append(self.brought.setdefault(start, added))
         return needed
 
@@ -191,19 +208,47 @@ def _changed_blocks(old: Sequence[str], new: Sequence[str]) -> list[_Block]:
     return [(a, b, c, d) for step, a, b, c, d in steps if step != "equal"]
 
 
-def _carried(blocks: list[_Block], old: Sequence[str], target: Sequence[str]) -> list[_Block]:
+def _blocks_in_target(
+    blocks: list[_Block], old: Sequence[str], target: Sequence[str]
+) -> list[_Block]:
     """The same changes in the target, or none if it lacks some of the lines that they replace."""
     shared = SequenceMatcher(None, old, target, autojunk=False).get_matching_blocks()
     carried = []
-    for a, b, c, d in blocks:
-        shifts = [m.b - m.a for m in shared if m.size and m.a <= a and b <= m.a + m.size]
-        if not shifts:
+    for start, end, new_start, new_end in blocks:
+        shift = _shift_of(start, end, shared)
+        if shift is None:
             return []
-        carried.append((a + shifts[0], b + shifts[0], c, d))
+        carried.append((start + shift, end + shift, new_start, new_end))
     return carried
 
 
-def _home_of(function: _Function, sources: Mapping[str, _Source]) -> str | None:
+def _shift_of(start: int, end: int, shared: Iterable[Match]) -> int | None:
+    """How far these lines have moved in the target, if it has all of them together."""
+    for match in shared:
+        if match.size and match.a <= start and end <= match.a + match.size:
+            return match.b - match.a
+    return None
+
+
+def _count_calls(step: Step, sources: Mapping[str, _Source]) -> Counter[_Function]:
+    calls: Counter[_Function] = Counter()
+    for path, line, count in step.calls:
+        name = sources[path].function_at(line) if path in sources else None
+        if name:
+            calls[path, name] += count
+    return calls
+
+
+def _functions_that_raised(step: Step, sources: Mapping[str, _Source]) -> list[_Function]:
+    functions = []
+    for path, line in step.raised:
+        name = sources[path].function_at(line) if path in sources else None
+        if name:
+            functions.append((path, name))
+    return functions
+
+
+def _file_with(function: _Function, sources: Mapping[str, _Source]) -> str | None:
     """The file that has it. It may have been moved."""
     path, name = function
     homes = [home for home, source in sources.items() if name in source.functions]
@@ -224,8 +269,11 @@ def _sources_with(bench: Bench, step: Step, functions: Sequence[_Function]) -> d
     """The files of one release that may have these functions."""
     files = _read(step, _files_used(step) | {path for path, _ in functions})
     starts = {f"def {name.rpartition('.')[2]}".encode() for _, name in functions}
-    paths = sorted(path for path, data in files.items() if any(s in data for s in starts))
-    return _outlined(bench, step, files, paths)
+    paths = []
+    for path, data in files.items():
+        if any(start in data for start in starts):
+            paths.append(path)
+    return _outlined(bench, step, files, sorted(paths))
 
 
 def _files_used(step: Step) -> set[str]:
@@ -243,8 +291,13 @@ def _outlined(
     bench: Bench, step: Step, files: Mapping[str, bytes], paths: Sequence[str]
 ) -> dict[str, _Source]:
     assert step.installation
-    outlines = bench.outlines(step.installation, paths) if paths else []
-    return {outline["path"]: _Source.of(files[outline["path"]], outline) for outline in outlines}
+    if not paths:
+        return {}
+    sources = {}
+    for outline in bench.outlines(step.installation, paths):
+        path = outline["path"]
+        sources[path] = _Source.of(files[path], outline)
+    return sources
 
 
 def _likeliest_first(
@@ -254,14 +307,19 @@ def _likeliest_first(
     script: str,
 ) -> list[tuple[str, str]]:
     """A likely function is near the error, shares words with the script, and is seldom called."""
-    spread = Counter(word for _, name in functions for word in _words(name))
+    spread: Counter[str] = Counter()
+    for _, name in functions:
+        spread.update(_words(name))
     mentioned = _words(script)
 
     def likelihood(function: tuple[str, str]) -> float:
         shared = _words(function[1]) & mentioned
         by_name = sum(math.log(1 + len(functions) / spread[word]) for word in shared)
-        by_error = _RAISED_HERE / (1 + raised.index(function)) if function in raised else 0
-        return by_error + by_name + 1 / (calls[function] or 1)
+        by_error = 0.0
+        if function in raised:
+            by_error = _RAISED_HERE / (1 + raised.index(function))
+        by_rarity = 1 / max(calls[function], 1)
+        return by_error + by_name + by_rarity
 
     return sorted(sorted(functions), key=likelihood, reverse=True)
 
@@ -271,7 +329,11 @@ def _words(text: str) -> set[str]:
 
 
 def _shared_start(first: list[str], second: list[str]) -> int:
-    return sum(takewhile(bool, map(eq, first, second)))
+    """How many lines at the start are the same."""
+    for position, (one, other) in enumerate(zip(first, second, strict=False)):
+        if one != other:
+            return position
+    return min(len(first), len(second))
 
 
 def _hunks(before: list[str], after: list[str]) -> Iterator[str]:
@@ -279,9 +341,12 @@ def _hunks(before: list[str], after: list[str]) -> Iterator[str]:
     same = _shared_start(before, after)
     same_at_end = _shared_start(before[same:][::-1], after[same:][::-1])
     head, tail = max(same - USUAL_CONTEXT, 0), max(same_at_end - USUAL_CONTEXT, 0)
-    old, new = (lines[head : len(lines) - tail] for lines in (before, after))
+    old = before[head : len(before) - tail]
+    new = after[head : len(after) - tail]
     for line in list(unified_diff(old, new))[2:]:
         if line.startswith("@@"):
             yield _POSITION.sub(lambda number: str(int(number[0]) + head), line)
+        elif line.endswith("\n"):
+            yield line
         else:
-            yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+            yield f"{line}\n\\ No newline at end of file\n"

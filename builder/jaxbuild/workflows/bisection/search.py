@@ -60,13 +60,15 @@ def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boun
     resolver = resolver_for(
         bench.request, bench.catalog, context.fetcher, context.cache, bench.host
     )
-    first, second = (resolver.meant_by(parse_release(text))[0] for text in (good, bad))
+    first = resolver.meant_by(parse_release(good))[0]
+    second = resolver.meant_by(parse_release(bad))[0]
     if first == second:
         raise BadInput(f"--good and --bad are both {first}.", "Name two different releases.")
     nightlies = nightlies or first.is_devrelease or second.is_devrelease
     # A release that is yanked or has no recipe cannot be tested, but the change may be in it.
     releases = resolver.listed(nightly=nightlies)
-    if nightlies and not any(min(first, second) <= r <= max(first, second) for r in releases):
+    oldest, newest = sorted([first, second])
+    if nightlies and not any(oldest <= release <= newest for release in releases):
         raise BadInput(
             f"The index has no nightly between {first} and {second}.", "Check --nightly-index."
         )
@@ -89,23 +91,23 @@ def _check_ends(bench: Bench, good: Version, bad: Version) -> tuple[Step, Step]:
     first, second = map(bench.run, installations)
     if (first.verdict, second.verdict) == (Verdict.GOOD, Verdict.BAD):
         return first, second
-    found = "".join(
-        f"\n{step.release} is {step.verdict} ({step.detail}).{_last_lines(step)}"
-        for step in (first, second)
-    )
-    swapped = (first.verdict, second.verdict) == (Verdict.BAD, Verdict.GOOD)
+    message = f"{bench.script} must be good on {good} and bad on {bad}."
+    for step in (first, second):
+        message += f"\n{step.release} is {step.verdict} ({step.detail}).{_last_lines(step)}"
+    if (first.verdict, second.verdict) == (Verdict.BAD, Verdict.GOOD):
+        raise CheckFailed(message, "Swap --good and --bad.")
     raise CheckFailed(
-        f"{bench.script} must be good on {good} and bad on {bad}.{found}",
-        "Swap --good and --bad."
-        if swapped
-        else "Make the script exit with 0 when the result is right and with 1 when it is wrong, "
+        message,
+        "Make the script exit with 0 when the result is right and with 1 when it is wrong, "
         "or choose other releases. --with installs a package that it needs.",
     )
 
 
 def _last_lines(step: Step) -> str:
     lines = step.output.splitlines()[-_LINES_SHOWN:]
-    return "\n" + indent("\n".join(lines), "    ") if len(lines) > 1 else ""
+    if len(lines) <= 1:
+        return ""
+    return "\n" + indent("\n".join(lines), "    ")
 
 
 def search(
@@ -119,7 +121,8 @@ def search(
         left = sorted(r for r in releases if older < r < newer and r not in tried)
         if not left:
             return Boundary(good, bad, steps)
-        steps.append(step := run(left[len(left) // 2]))
+        step = run(left[len(left) // 2])
+        steps.append(step)
         if step.verdict == Verdict.GOOD:
             good = step
         elif step.verdict == Verdict.BAD:
@@ -139,8 +142,10 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
             "Use --python to run both on one version.",
         )
     own, *others = new.contents.wheels
-    project, old_others = f"{own.project} {newer.release}", old.contents.wheels[1:]
-    differing = [wheel for wheel in old_others if wheel.file not in {w.file for w in others}]
+    project = f"{own.project} {newer.release}"
+    old_others = old.contents.wheels[1:]
+    new_files = {wheel.file for wheel in others}
+    differing = [wheel for wheel in old_others if wheel.file not in new_files]
     names = " and ".join(wheel.project for wheel in differing)
     named = " and ".join(f"{wheel.project} {wheel.version}" for wheel in differing)
     with_old_wheels = with_old_dependencies = newer.verdict
@@ -150,7 +155,8 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
     if with_old_wheels == older.verdict:
         why = f"{names} caused the change: {project} with {named} is {older.verdict}."
         return Cause(names, why, may_be_the_project=False)
-    if moved := _moved_dependencies(old, new):
+    moved = _moved_dependencies(old, new)
+    if moved:
         with_old_dependencies = _try_mixture(bench, new, new.contents, old)
     if with_old_dependencies == older.verdict:
         why = f"A dependency caused the change: {project} with {moved} is {older.verdict}."
@@ -161,9 +167,14 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
             f"programs and the same arguments. So there is no diff of {own.project}'s functions."
         )
         return Cause(names, why, may_be_the_project=False)
-    tried = ((named, with_old_wheels), (moved, with_old_dependencies))
-    if untested := " or with ".join(what for what, verdict in tried if verdict == Verdict.SKIP):
-        why = f"{project} does not install, or fails in another way, with {untested}."
+    untested = []
+    if with_old_wheels == Verdict.SKIP:
+        untested.append(named)
+    if with_old_dependencies == Verdict.SKIP:
+        untested.append(moved)
+    if untested:
+        parts = " or with ".join(untested)
+        why = f"{project} does not install, or fails in another way, with {parts}."
         return Cause(None, f"The cause is not known: {why}")
     why = "no other wheel differs"
     if differing:
@@ -185,11 +196,11 @@ def _try_mixture(
 
 def _moved_dependencies(old: Installation, new: Installation) -> str:
     """The older release's versions of those that differ."""
-    return ", ".join(
-        f"{name} {version}"
-        for name, version in sorted(old.dependencies.items())
-        if new.dependencies.get(name, version) != version
-    )
+    moved = []
+    for name, version in sorted(old.dependencies.items()):
+        if name in new.dependencies and new.dependencies[name] != version:
+            moved.append(f"{name} {version}")
+    return ", ".join(moved)
 
 
 def _is_the_compiler(bench: Bench, boundary: Boundary) -> bool:

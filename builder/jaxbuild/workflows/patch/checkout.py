@@ -62,7 +62,9 @@ def carry_diff(tree: Draft, files: Sequence[FileDiff]) -> list[Misfit]:
 def subject_of(diff: bytes) -> str | None:
     """The first subject in the output of `git format-patch`."""
     subject = message_from_bytes(diff, policy=policy.default)["Subject"]
-    return re.sub(r"^\[PATCH[^]]*\] *", "", str(subject)) if subject else None
+    if not subject:
+        return None
+    return re.sub(r"^\[PATCH[^]]*\] *", "", str(subject))
 
 
 def in_wheel(files: Sequence[FileDiff], tree: Draft) -> list[FileDiff | None]:
@@ -92,25 +94,29 @@ class Started:
 def choose_platform(name: str, target: str | None, catalog: Catalog, host: Host) -> Platform:
     if name in catalog.patches and not target:
         return home_platform(catalog.patches[name], catalog, host)
-    return nearest_platform(catalog.recipes, [target] if target else [], host)
+    targets = [target] if target else []
+    return nearest_platform(catalog.recipes, targets, host)
 
 
 def start_patch(start: Start, published: Published) -> Started:
     present = published.catalog.patches.get(start.name)
     if not published.file(published.project, start.release):
         raise published.no_such(start.release)
-    text = Patch.from_diff(start.diff, "diff").read(start.diff.name) if start.diff else b""
-    given = parse_diff(text, str(start.diff)) if start.diff else []
+    text = b""
+    given: Sequence[FileDiff] = []
+    if start.diff:
+        text = Patch.from_diff(start.diff, "diff").read(start.diff.name)
+        given = parse_diff(text, str(start.diff))
     refuse_compiled(given)
     target = _choose_target(start, given, present, published)
-    with _release(start, target, published) as tree:
+    with _open_release(start, target, published) as tree:
         version = published.version(target, start.release)
         standing = apply_fitting(tree, present, target, version)
-        files = {p: split_notices(tree.read(p))[0] for p in tree if not _NOT_EDITABLE.search(p)}
+        files = _editable_files(tree)
         head_start = Draft(InMemory(files))
     misfits = []
     if start.diff:
-        carried = _from_diff(given, head_start, target, published, chosen=bool(start.target))
+        carried = _diffs_to_carry(given, head_start, target, published, chosen=bool(start.target))
         misfits = carry_diff(head_start, carried)
         if not misfits and not head_start.changes:
             raise BadInput(
@@ -118,8 +124,8 @@ def start_patch(start: Start, published: Published) -> Started:
                 "Name an older release with --jax.",
             )
     elif present:
-        edits = _to_replace(present, standing, target, start.release, published)
-        misfits = [misfit for edit in edits for misfit in carry_edit(head_start, present, edit)]
+        for edit in _edits_to_replace(present, standing, target, start.release, published):
+            misfits += carry_edit(head_start, present, edit)
     if not (present and present.spec.reproducer):
         head_start.changes[REPRODUCER] = Content(TEMPLATE.encode())
     state = State.model_validate(
@@ -138,8 +144,17 @@ def start_patch(start: Start, published: Published) -> Started:
     return Started(Workspace.create(start.work, state, files, head_start.changes), misfits)
 
 
+def _editable_files(tree: Draft) -> dict[str, bytes]:
+    """Without the notices that earlier patches have put in them."""
+    files = {}
+    for path in tree:
+        if not _NOT_EDITABLE.search(path):
+            files[path] = split_notices(tree.read(path))[0]
+    return files
+
+
 @contextmanager
-def _release(start: Start, target: str, published: Published) -> Iterator[Draft]:
+def _open_release(start: Start, target: str, published: Published) -> Iterator[Draft]:
     file = published.file(target, start.release)
     if not file:
         raise BadInput(
@@ -156,14 +171,18 @@ def _choose_target(
 ) -> str:
     wheels = published.recipe(start.release).wheels
     editable = [name for name, rule in wheels.items() if not rule.closed]
-    wanted = start.target or (present.spec.edits[0].target if present and not given else None)
+    wanted = start.target
+    if not wanted and present and not given:
+        wanted = present.spec.edits[0].target
     if wanted and wanted not in editable:
         raise BadInput(
             f"'{wanted}' is not a wheel of {published.platform} that can be unpacked and patched.",
             suggest(wanted, editable),
         )
-    if wanted or not given:
-        return wanted or published.project
+    if wanted:
+        return wanted
+    if not given:
+        return published.project
     touched = [name for name in editable if _holds_any(given, name, start.release, published)]
     if len(touched) > 1:
         raise BadInput(
@@ -176,13 +195,14 @@ def _choose_target(
 def _holds_any(
     given: Sequence[FileDiff], target: str, release: Version, published: Published
 ) -> bool:
-    if not (file := published.file(target, release)):
+    file = published.file(target, release)
+    if not file:
         return False
     with Members(file, published.fetcher, published.cache) as members:
         return any(in_wheel(given, after_patches(members, [], target, file.version)))
 
 
-def _from_diff(
+def _diffs_to_carry(
     given: Sequence[FileDiff], tree: Draft, target: str, published: Published, *, chosen: bool
 ) -> list[FileDiff]:
     mapped = in_wheel(given, tree)
@@ -194,20 +214,26 @@ def _from_diff(
     progress = published.progress
     carried = []
     for file, found in zip(given, mapped, strict=True):
-        # Code that has no place is for the user to judge, unless they chose one wheel of several.
-        if found or (may_be_shipped(file.paths[0]) and not chosen):
-            carried.append(found or replace(file, creates=False))
+        path = file.paths[0]
+        if found:
+            carried.append(found)
+            if found.paths != file.paths:
+                progress.note(f"{path} is {found.paths[0]} in the wheel.")
+        elif may_be_shipped(path) and not chosen:
+            # Code that has no place is for the user to judge, unless they chose one wheel.
+            carried.append(replace(file, creates=False))
         else:
-            progress.warn(f"{file.paths[0]} is left out: it is not in {target}'s wheel.")
-        if found and found.paths != file.paths:
-            progress.note(f"{file.paths[0]} is {found.paths[0]} in the wheel.")
+            progress.warn(f"{path} is left out: it is not in {target}'s wheel.")
     return carried
 
 
-def _to_replace(
+def _edits_to_replace(
     patch: Patch, standing: Standing, target: str, release: Version, published: Published
 ) -> list[Edit]:
     """The edits that fail on this release, or if it has none, those of the nearest release."""
-    if standing == Standing() and (inside := nearest_in_range(patch, release, published)):
-        return [edit for edit in edits_at(patch, inside, published) if edit.target == target]
-    return [patch.spec.edits[position] for position in standing.failing]
+    if standing.fitting or standing.failing:
+        return [patch.spec.edits[position] for position in standing.failing]
+    nearest = nearest_in_range(patch, release, published)
+    if not nearest:
+        return []
+    return [edit for edit in edits_at(patch, nearest, published) if edit.target == target]

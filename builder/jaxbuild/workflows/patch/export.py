@@ -1,7 +1,6 @@
 """The second step of `patch new`: a workspace's edits become a patch's, with their range."""
 
 import hashlib
-import itertools
 import re
 import shutil
 import tempfile
@@ -25,7 +24,7 @@ from jaxbuild.tools.patching.file_trees import Content, write_changes
 from jaxbuild.tools.patching.hunks import USUAL_CONTEXT, plain, split_lines
 from jaxbuild.workflows.patch.published import Published
 from jaxbuild.workflows.patch.quick_check import EditTrial
-from jaxbuild.workflows.patch.workspace import REPRODUCER, Narrowed, Workspace
+from jaxbuild.workflows.patch.workspace import REPRODUCER, Narrowed, State, Workspace
 
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
 _CROWDED_TABLE = re.compile(r"^(\S+ = .+\n)(?=\[\[edits]]|\[reproducer])", re.MULTILINE)
@@ -43,11 +42,13 @@ class Difference:
 def difference(original: Mapping[str, bytes], edited: Mapping[str, bytes]) -> Difference:
     """An editor's change of line endings or of encoding is no difference."""
     added = {path: data for path, data in edited.items() if path not in original}
-    diffs = {
-        path: diff
-        for path, data in sorted(original.items())
-        if data != edited.get(path) and (diff := _file_diff(path, data, edited.get(path)))
-    }
+    diffs = {}
+    for path, data in sorted(original.items()):
+        if data == edited.get(path):
+            continue
+        diff = _file_diff(path, data, edited.get(path))
+        if diff:
+            diffs[path] = diff
     return Difference(b"".join(diffs.values()), added, sorted({*diffs, *added}))
 
 
@@ -57,12 +58,14 @@ def _file_diff(path: str, before: bytes, after: bytes | None) -> bytes:
         return b""
     if after is None and not old:
         return f"diff --git a/{path} b/{path}\ndeleted file mode 100644\n".encode()
-    names = f"--- a/{path}\n+++ {'/dev/null' if after is None else f'b/{path}'}\n"
+    new_name = "/dev/null" if after is None else f"b/{path}"
+    names = f"--- a/{path}\n+++ {new_name}\n"
     return names.encode() + b"".join(_hunks(old, new))
 
 
 def _lines(path: str, data: bytes) -> list[bytes]:
-    if not (encoding := encoding_of(data)).startswith("utf-8"):
+    encoding = encoding_of(data)
+    if not encoding.startswith("utf-8"):
         data = data.decode(encoding, errors="replace").encode()
     if b"\0" in data:
         raise BadInput(
@@ -79,24 +82,39 @@ def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
             break
     # difflib.unified_diff cannot mark a last line that has no newline.
     for group in groups:
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = group[0], group[-1]
+        _, old_start, _, new_start, _ = group[0]
+        _, _, old_end, _, new_end = group[-1]
         yield b"@@ -%s +%s @@\n" % (_span(old_start, old_end), _span(new_start, new_end))
-        for step, a, b, c, d in group:
-            sides = [(b" ", old[a:b])] if step == "equal" else [(b"-", old[a:b]), (b"+", new[c:d])]
-            for sign, lines in sides:
-                for line in lines:
-                    yield sign + line + (b"" if line.endswith(b"\n") else _NO_NEWLINE)
+        for step, old_from, old_to, new_from, new_to in group:
+            if step == "equal":
+                yield from _with_sign(b" ", old[old_from:old_to])
+            else:
+                yield from _with_sign(b"-", old[old_from:old_to])
+                yield from _with_sign(b"+", new[new_from:new_to])
+
+
+def _with_sign(sign: bytes, lines: list[bytes]) -> Iterator[bytes]:
+    for line in lines:
+        yield sign + line
+        if not line.endswith(b"\n"):
+            yield _NO_NEWLINE
 
 
 def _tells_its_place(group: Sequence[tuple[str, int, int, int, int]], old: list[bytes]) -> bool:
-    lines = old[group[0][1] : group[-1][2]]
-    enclosed = group[0][0] == group[-1][0] == "equal"
-    places = sum(old[at : at + len(lines)] == lines for at in range(len(old)))
-    return enclosed and places == 1 and sum(bool(line.strip()) for line in lines) > 1
+    first_step, start, _, _, _ = group[0]
+    last_step, _, end, _, _ = group[-1]
+    lines = old[start:end]
+    has_context_on_both_sides = first_step == last_step == "equal"
+    places = [at for at in range(len(old)) if old[at : at + len(lines)] == lines]
+    not_blank = [line for line in lines if line.strip()]
+    return has_context_on_both_sides and len(places) == 1 and len(not_blank) > 1
 
 
 def _span(start: int, end: int) -> bytes:
-    return b"%d,%d" % (start + (end > start), end - start)
+    """A diff counts lines from 1, and places an empty span at the line before it."""
+    if start == end:
+        return b"%d,0" % start
+    return b"%d,%d" % (start + 1, end - start)
 
 
 class SpecText:
@@ -117,7 +135,9 @@ class SpecText:
         return self._document.setdefault("edits", tomlkit.aot())
 
     def add_edit(self, edit: Mapping[str, object], position: int | None = None) -> None:
-        self._edits.insert(len(self._edits) if position is None else position, dict(edit))
+        if position is None:
+            position = len(self._edits)
+        self._edits.insert(position, dict(edit))
 
     def add_reproducer(self) -> None:
         self._document.setdefault("reproducer", {"script": REPRODUCER, "signature": "(?m)^FAULT: "})
@@ -128,19 +148,21 @@ class SpecText:
         for position in sorted(positions, reverse=True):
             edit = self._edits[position]
             before = edit.unwrap()
-            if rest := _without(VersionRange.parse(before["versions"]), taken):
+            rest = _ranges_without(VersionRange.parse(before["versions"]), taken)
+            if rest:
                 edit["versions"] = rest if len(rest) > 1 else rest[0]
+                after = edit.unwrap()
             else:
                 del self._edits[position]
-            done.append(
-                Narrowed(before=before, after=edit.unwrap() if rest else None, position=position)
-            )
+                after = None
+            done.append(Narrowed(before=before, after=after, position=position))
         return done[::-1]
 
     def undo(self, written: Sequence[str], narrowed: Sequence[Narrowed]) -> None:
         """Take back an earlier save: drop the edits that read its files, and widen the others."""
         for position, edit in reversed(list(enumerate(self._edits))):
-            if {edit.get("file"), *edit.get("files", {}).values()} & set(written):
+            files = {edit.get("file"), *edit.get("files", {}).values()}
+            if not files.isdisjoint(written):
                 del self._edits[position]
         for change in narrowed:
             if change.after is None and change.before not in self._edits.unwrap():
@@ -158,10 +180,15 @@ def range_text(versions: SpecifierSet) -> str:
     return str(VersionRange((versions,)))
 
 
-def _without(versions: VersionRange, taken: SpecifierSet) -> list[str]:
+def _ranges_without(versions: VersionRange, taken: SpecifierSet) -> list[str]:
     sides = sorted(f"{_OUTSIDE[bound.operator]}{bound.version}" for bound in taken)
-    pieces = (alternative & side for alternative in versions.alternatives for side in sides)
-    return [range_text(simplified(piece)) for piece in pieces if is_possible(piece)]
+    ranges = []
+    for alternative in versions.alternatives:
+        for side in sides:
+            piece = alternative & side
+            if is_possible(piece):
+                ranges.append(range_text(simplified(piece)))
+    return ranges
 
 
 @dataclass(frozen=True)
@@ -180,9 +207,11 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
     edited, left_out = workspace.edited(original)
     changed = difference(original, edited)
     if not changed.paths:
+        message = f"No file of {state.target} in {workspace.root} has been edited."
+        if left_out:
+            message += f" Left out: {', '.join(left_out)}."
         raise BadInput(
-            f"No file of {state.target} in {workspace.root} has been edited."
-            + (f" Left out: {', '.join(left_out)}." if left_out else ""),
+            message,
             "Edit one, then run this again. To start again, delete that folder.",
         )
     present = published.catalog.patches.get(name)
@@ -195,9 +224,9 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
     with published.cache.scratch() as scratch:
         write_changes(scratch, files)
         new = _patch(name, scratch, {"schema": 1, "summary": "", "edits": edits})
-        kept = (
-            _patch(name, present.folder, spec.data) if present and spec.data.get("edits") else None
-        )
+        kept = None
+        if present and spec.data.get("edits"):
+            kept = _patch(name, present.folder, spec.data)
         trial = EditTrial(new, kept, state.target, published)
         standing = trial.standing_at(state.release)
         with published.progress.task("Finding the releases that it fits"):
@@ -209,7 +238,7 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
     # Whenever this is stopped, the patch's folder is valid and the state names what to take back.
     either = {"written": (*state.written, *files), "narrowed": (*state.narrowed, *narrowed)}
     replace(workspace, state=state.model_copy(update=either)).remember()
-    with _appearing_whole(folder, present) as draft:
+    with _writing_folder(folder, present) as draft:
         reproducer, digest = _reproducer(workspace, spec, draft)
         write_changes(draft, files | reproducer | {"patch.toml": Content(str(spec).encode())})
     write_changes(folder, {path: None for path in state.written if path not in files})
@@ -219,7 +248,7 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
 
 
 @contextmanager
-def _appearing_whole(folder: Path, present: Patch | None) -> Iterator[Path]:
+def _writing_folder(folder: Path, present: Patch | None) -> Iterator[Path]:
     """Yield where to write the patch. A new folder gets its name only when it is complete."""
     if folder.exists():
         yield folder
@@ -242,20 +271,33 @@ def _new_edits(
 ) -> tuple[list[dict[str, object]], dict[str, Content]]:
     """Edits for any version, and the files that they read."""
     state = workspace.state
-    named = (file for edit in (present.spec.edits if present else ()) for file in edit.own_files)
-    taken = {f.partition("/")[0].removesuffix(".diff") for f in named if f not in state.written}
-    first = f"{state.target}-{state.release}"
-    stems = itertools.chain([first], (f"{first}-{n}" for n in itertools.count(2)))
-    stem = next(stem for stem in stems if stem not in taken)
+    stem = _free_stem(state, present)
     common: dict[str, object] = {"target": state.target, "versions": "*"}
     edits: list[dict[str, object]] = []
     files = {f"{stem}/{path}": Content(data) for path, data in changed.added.items()}
     if changed.added:
-        edits.append({"kind": "add", **common, "files": {p: f"{stem}/{p}" for p in changed.added}})
+        stored = {path: f"{stem}/{path}" for path in changed.added}
+        edits.append({"kind": "add", **common, "files": stored})
     if changed.diff:
         edits.append({"kind": "diff", **common, "file": f"{stem}.diff"})
         files[f"{stem}.diff"] = Content(changed.diff)
     return edits, files
+
+
+def _free_stem(state: State, present: Patch | None) -> str:
+    """A name for the new edits' diff and folder that no other edit of the patch uses."""
+    taken = set()
+    if present:
+        for edit in present.spec.edits:
+            for file in edit.own_files:
+                if file not in state.written:
+                    taken.add(file.partition("/")[0].removesuffix(".diff"))
+    first = f"{state.target}-{state.release}"
+    stem, number = first, 1
+    while stem in taken:
+        number += 1
+        stem = f"{first}-{number}"
+    return stem
 
 
 def _reproducer(

@@ -106,8 +106,9 @@ def home_platform(patch: Patch, catalog: Catalog, host: Host) -> Platform:
 def nearest_platform(recipes: Sequence[Recipe], targets: Collection[str], host: Host) -> Platform:
     def distance(recipe: Recipe) -> tuple[object, ...]:
         platform = recipe.platform
+        lacking = [target for target in targets if target not in recipe.wheels]
         return (
-            sum(target not in recipe.wheels for target in targets),
+            len(lacking),
             _needs_compiler(recipe),
             not platform.runs_natively_on(host),
             platform.accelerator != "cpu",
@@ -182,8 +183,9 @@ class Published:
 
     def version(self, target: str, release: Version) -> Version:
         """The target's version in a release. Where nothing tells, it is the release's own."""
-        plain = target == self.project or target.startswith(SOURCE_PREFIX)
-        file = None if plain else self.file(target, release)
+        if target == self.project or target.startswith(SOURCE_PREFIX):
+            return release
+        file = self.file(target, release)
         return file.version if file else release
 
     def file(self, target: str, release: Version) -> Artifact | None:
@@ -196,14 +198,20 @@ class Published:
             files = [file for file in listed.get(release, []) if self._suits(file)]
             return min(files, key=_preference, default=None)
         found = self.set_of(release)
-        wheels = () if isinstance(found, Gap) else found[1]
-        return next((wheel.artifact for wheel in wheels if wheel.name == target), None)
+        if isinstance(found, Gap):
+            return None
+        _, wheels = found
+        for wheel in wheels:
+            if wheel.name == target:
+                return wheel.artifact
+        return None
 
     def patches_before(self, name: str, release: Version) -> list[Patch]:
         """Those that a build applies first. A patch that is not written yet would come last."""
         names = [*self.catalog.patches, name]
+        earlier = names[: names.index(name)]
         patches = self.catalog.patches_for(self.recipe(release))
-        return [patch for patch in patches if patch.name in names[: names.index(name)]]
+        return [patch for patch in patches if patch.name in earlier]
 
     def _suits(self, file: Artifact) -> bool:
         if not file.is_wheel:

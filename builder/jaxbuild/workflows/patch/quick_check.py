@@ -63,9 +63,9 @@ class PatchResult:
         verdict = self.finding.verdict
         if verdict in (PatchVerdict.CONFLICT, PatchVerdict.INEFFECTIVE, PatchVerdict.NEEDED):
             return True
-        return self.in_range and (
-            verdict == PatchVerdict.OBSOLETE or self.finding.broken_reproducer
-        )
+        if not self.in_range:
+            return False
+        return verdict == PatchVerdict.OBSOLETE or self.finding.broken_reproducer
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -88,7 +88,10 @@ def edits_at(patch: Patch, release: Version, published: Published) -> list[Edit]
 def nearest_in_range(patch: Patch, release: Version, published: Published) -> Version | None:
     """The last release before this one that the patch covers, or else the first after it."""
     covered = [other for other in published.releases if edits_at(patch, other, published)]
-    return max((other for other in covered if other < release), default=min(covered, default=None))
+    older = [other for other in covered if other < release]
+    if older:
+        return max(older)
+    return min(covered, default=None)
 
 
 def with_edits(patch: Patch, edits: Sequence[Edit]) -> Patch:
@@ -101,7 +104,8 @@ def fit(
     patch: Patch, release: Version, published: Published, sources: Mapping[str, Path]
 ) -> PatchStatus:
     """The worst finding among the patch's targets. `sources` has trees for `source:` targets."""
-    if unmet := _unmet_requirement(patch, release, published):
+    unmet = _unmet_requirement(patch, release, published)
+    if unmet:
         return PatchStatus(PatchVerdict.CONFLICT, unmet)
     findings = []
     for target in dict.fromkeys(edit.target for edit in edits_at(patch, release, published)):
@@ -125,7 +129,9 @@ def _unmet_requirement(patch: Patch, release: Version, published: Published) -> 
     versions = {target: published.version(target, release) for target in targets}
     others = published.catalog.patches_for(published.recipe(release))
     lacking = patch.lacks(others, versions)
-    return f"it requires {lacking.patch}, which does not cover this release" if lacking else None
+    if not lacking:
+        return None
+    return f"it requires {lacking.patch}, which does not cover this release"
 
 
 def after_patches(tree: Tree, patches: Sequence[Patch], target: str, version: Version) -> Draft:
@@ -143,13 +149,19 @@ def as_found_by(
     """The tree after those earlier patches that share a file with these. No other can matter."""
     stock = after_patches(tree, [], target, version)
 
-    def paths(of: Patch) -> set[str]:
-        return {p for edit in of.edits_for(target, version) for p in paths_named(stock, of, edit)}
+    def paths(patch: Patch) -> set[str]:
+        named: set[str] = set()
+        for edit in patch.edits_for(target, version):
+            named.update(paths_named(stock, patch, edit))
+        return named
 
-    shared = {path for patch in patches for path in paths(patch)}
+    shared: set[str] = set()
+    for patch in patches:
+        shared |= paths(patch)
     in_the_way: list[Patch] = []
     for other in reversed(earlier):
-        if shared & (theirs := paths(other)):
+        theirs = paths(other)
+        if shared & theirs:
             shared |= theirs
             in_the_way.insert(0, other)
     return after_patches(stock, in_the_way, target, version)
@@ -167,7 +179,8 @@ def _fit_file(
     patches = [p for p in (*earlier, patch) if p.edits_for(target, file.version)]
     fingerprints = [p.fingerprint(target, file.version) for p in patches]
     key = key_of(code_version("tools/patching", "workflows/patch"), sha256, fingerprints)
-    if known := published.cache.recall("fits", key):
+    known = published.cache.recall("fits", key)
+    if known:
         return PatchStatus.from_json(known)
     with Members(file, published.fetcher, published.cache) as tree:
         finding = _fit_tree(tree, earlier, patch, target, file.version)
@@ -189,7 +202,7 @@ def _fit_tree(
 
 
 class _Unfit(BadInput):
-    pass
+    """The new edits cannot be made in a release."""
 
 
 @dataclass(frozen=True)
@@ -202,11 +215,16 @@ class Standing:
 
 def apply_fitting(tree: Draft, patch: Patch | None, target: str, version: Version) -> Standing:
     """Apply, one at a time, those of the patch's edits for this version that fit."""
-    fitting: list[int] = []
-    failing: list[int] = []
-    for position, edit in enumerate(patch.spec.edits if patch else ()):
-        if patch and edit in patch.edits_for(target, version):
-            (fitting if _changes(tree, patch, edit, version) else failing).append(position)
+    if not patch:
+        return Standing()
+    fitting, failing = [], []
+    for position, edit in enumerate(patch.spec.edits):
+        if edit not in patch.edits_for(target, version):
+            continue
+        if _try_edit(tree, patch, edit, version):
+            fitting.append(position)
+        else:
+            failing.append(position)
     return Standing(tuple(fitting), tuple(failing))
 
 
@@ -224,7 +242,7 @@ class EditTrial:
         target, file = self.target, self.published.file(self.target, release)
         if not file:
             raise self.published.no_such(release)
-        own = [patch for patch in (self.present, self.new) if patch]
+        own = [self.present, self.new] if self.present else [self.new]
         earlier = self.published.patches_before(self.new.name, release)
         with Members(file, self.published.fetcher, self.published.cache) as members:
             tree = as_found_by(own, members, earlier, target, file.version)
@@ -249,20 +267,24 @@ class EditTrial:
         published = self.published
         older = [other for other in reversed(published.releases) if other < release]
         newer = [other for other in published.releases if other > release]
-        first = self._walk(older, standing)[0] or release
-        end = self._walk(newer, standing)[1]
-        bounds = [(">=", first), *([("<", end)] if end else [])]
-        return SpecifierSet(
-            ",".join(f"{sign}{release_of(published.version(self.target, r))}" for sign, r in bounds)
-        )
+        oldest_alike, _ = self._walk(older, standing)
+        _, first_unlike = self._walk(newer, standing)
+        start = published.version(self.target, oldest_alike or release)
+        bounds = f">={release_of(start)}"
+        if first_unlike:
+            end = published.version(self.target, first_unlike)
+            bounds += f",<{release_of(end)}"
+        return SpecifierSet(bounds)
 
     def _walk(
         self, releases: list[Version], standing: Standing
     ) -> tuple[Version | None, Version | None]:
         """The last of `releases` in the run, and the first that ends it."""
-        published, last = self.published, None
+        published = self.published
+        last = None
 
         def is_like(release: Version) -> bool | None:
+            """None for a release that lacks the target, and so does not end the run."""
             if not published.file(self.target, release):
                 return None
             try:
@@ -276,11 +298,12 @@ class EditTrial:
             for release, like in zip(batch, in_parallel(is_like, batch), strict=True):
                 if like is False:
                     return last, release
-                last = release if like else last
+                if like:
+                    last = release
         return last, None
 
 
-def _changes(tree: Draft, patch: Patch, edit: Edit, version: Version) -> bool:
+def _try_edit(tree: Draft, patch: Patch, edit: Edit, version: Version) -> bool:
     try:
         outcome = apply_patches(tree, [with_edits(patch, [edit])], edit.target, version)
     except PatchConflict:

@@ -91,9 +91,9 @@ class Workspace:
         try:
             return cls(root, State.model_validate_json((root / _STATE).read_bytes()))
         except (OSError, ValidationError) as error:
-            raise _foreign(root) from error
+            raise _not_a_workspace(root) from error
 
-    def resumed(
+    def resume(
         self,
         name: str,
         platform: Platform,
@@ -123,13 +123,17 @@ class Workspace:
             with zipfile.ZipFile(self.root / _ORIGINAL) as archive:
                 return {path: archive.read(path) for path in archive.namelist()}
         except (OSError, zipfile.BadZipFile) as error:
-            raise _foreign(self.root) from error
+            raise _not_a_workspace(self.root) from error
 
     def edited(self, original: Mapping[str, bytes]) -> tuple[dict[str, bytes], list[str]]:
         """The files to save, and the paths that are left out. A link stands for its content."""
         known = {*original, *self.state.carried} - {REPRODUCER}
-        folders = {f"{parent.as_posix()}/" for path in known for parent in Path(path).parents}
-        files = {p: read_bytes(self.root / p) for p in known if os.path.lexists(self.root / p)}
+        folders: set[str] = set()
+        files = {}
+        for path in known:
+            folders.update(f"{parent.as_posix()}/" for parent in Path(path).parents)
+            if os.path.lexists(self.root / path):
+                files[path] = read_bytes(self.root / path)
         left_out = []
         for path, wanted in _new_paths(self.root, "", known | folders, ()):
             if wanted:
@@ -138,7 +142,7 @@ class Workspace:
                 left_out.append(path)
         return files, left_out
 
-    def skipping(self, names: Sequence[str]) -> Self:
+    def record_skipped(self, names: Sequence[str]) -> Self:
         workspace = replace(self, state=self.state.model_copy(update={"skipped": tuple(names)}))
         workspace.remember()
         return workspace
@@ -165,7 +169,8 @@ def _new_paths(
         if path in known or path in _OURS or entry.name in (".git", "__pycache__"):
             continue
         if not entry.is_dir():
-            yield path, bool(prefix) and entry.is_file() and not _LITTER.fullmatch(entry.name)
+            is_in_package = prefix != ""
+            yield path, is_in_package and entry.is_file() and not _LITTER.fullmatch(entry.name)
         elif entry.resolve() not in above and (f"{path}/" in known or _is_code(entry, prefix)):
             yield from _new_paths(entry, f"{path}/", known, above)
         else:
@@ -174,12 +179,16 @@ def _new_paths(
 
 def _is_code(folder: Path, prefix: str) -> bool:
     """Whether a new folder is a package or a part of one, and not an environment or a tool's."""
-    if folder.name[0] == "." or any((folder / n).exists() for n in ("pyvenv.cfg", "conda-meta")):
+    if folder.name.startswith("."):
         return False
-    return bool(prefix) or any([*folder.glob("__init__.py"), *folder.glob("*/__init__.py")])
+    if (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists():
+        return False
+    if prefix:
+        return True
+    return any(folder.glob("__init__.py")) or any(folder.glob("*/__init__.py"))
 
 
-def _foreign(root: Path) -> BadInput:
+def _not_a_workspace(root: Path) -> BadInput:
     return BadInput(
         f"{root} is not a folder that `jaxbuild patch new` made, or it is damaged.",
         "Move it, or choose another with --work.",
