@@ -40,12 +40,12 @@ def build_wheel(
     """Build and check the whole set, and return the name of the one wheel that was asked for."""
     with _reporting_errors(), tempfile.TemporaryDirectory() as out:
         options, name = _read_settings(config_settings)
-        _planned(options, name)  # A wrong name must not wait for a build of hours.
+        _plan_wheel(options, name)  # A wrong name must not wait for a build of hours.
         report = build(options.model_copy(update={"out": Path(out)}), stderr_progress())
         print_checks(report.checks)
         if report.status == "failed":
             sys.exit(exit_code(report.checks))
-        file = _chosen(report, name).file
+        file = _find_wheel(report, name).file
         shutil.move(Path(out, file), Path(wheel_directory, file))
         return file
 
@@ -54,7 +54,7 @@ def build_sdist(sdist_directory: str, config_settings: _Settings | None = None) 
     """Pack pyproject.toml and the project's folders that it names."""
     with _reporting_errors():
         options, name = _read_settings(config_settings)
-        record = _planned(options, name)
+        record = _plan_wheel(options, name)
     top = f"{record.name.replace('-', '_')}-{record.version}"
     metadata = f"Metadata-Version: 2.1\nName: {record.name}\nVersion: {record.version}\n".encode()
     with tarfile.open(Path(sdist_directory, f"{top}.tar.gz"), "w:gz", dereference=True) as archive:
@@ -94,20 +94,27 @@ def _read_settings(overrides: _Settings | None) -> tuple[BuildOptions, object]:
     return BuildOptions.read(settings), name
 
 
-def _planned(options: BuildOptions, name: object) -> WheelRecord:
-    return _chosen(build(options.model_copy(update={"dry_run": True}), stderr_progress()), name)
+def _plan_wheel(options: BuildOptions, name: object) -> WheelRecord:
+    return _find_wheel(build(options.model_copy(update={"dry_run": True}), stderr_progress()), name)
 
 
-def _chosen(report: Report, wanted: object) -> WheelRecord:
+def _find_wheel(report: Report, wanted: object) -> WheelRecord:
     wheels = {record.name: record for record in report.wheels}
-    name = canonicalize_name(str(report.wheels[0].name if wanted is None else wanted))
+    if wanted is None:
+        wanted = report.wheels[0].name
+    name = canonicalize_name(str(wanted))
     if name not in wheels:
         raise BadInput(f"The {report.platform} set has no wheel '{name}'.", suggest(name, wheels))
     return wheels[name]
 
 
 def _named_paths(options: BuildOptions) -> list[Path]:
-    values = [v if isinstance(v, tuple) else (v,) for v in options.portable().values()]
-    paths = [path for value in values for path in value if isinstance(path, Path)]
-    here = Path.cwd().resolve()
-    return [p for p in paths if not p.is_absolute() and p.exists() and here in p.resolve().parents]
+    here, paths = Path.cwd().resolve(), []
+    for given in options.portable().values():
+        values = given if isinstance(given, tuple) else (given,)
+        for value in values:
+            if not isinstance(value, Path) or value.is_absolute():
+                continue
+            if value.exists() and here in value.resolve().parents:
+                paths.append(value)
+    return paths

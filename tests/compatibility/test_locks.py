@@ -230,7 +230,7 @@ def test_the_locks_of_built_in_recipes_hold_after_an_upgrade(upgraded, tmp_path)
 @pytest.mark.parametrize("name", SHIPPED)
 def test_the_same_inputs_still_give_the_locked_names(name):
     locker, wanted = locker_of(STORED / "shipped" / name / "jaxbuild.toml")
-    entry = locker.held(wanted)
+    entry = locker.valid_entry(wanted)
     for wheel in locker.plan_of(entry, wanted.options).wheels:
         first, *tools = wheel.inputs
         if wheel.route in ("repack", "sdist"):
@@ -248,7 +248,7 @@ def test_the_same_inputs_still_give_the_locked_names(name):
 )
 def test_the_locks_of_built_in_recipes_give_the_same_bytes(name, context):
     locker, wanted = locker_of(STORED / "shipped" / name / "jaxbuild.toml")
-    entry = locker.held(wanted)
+    entry = locker.valid_entry(wanted)
     plan = locker.plan_of(entry, wanted.options)
     wheels = tuple(with_conda_urls(wheel) for wheel in plan.wheels if wheel.route != "source")
     made = make_wheels(located(replace(plan, wheels=wheels), context.fetcher, None), context)
@@ -325,7 +325,7 @@ def test_an_old_lock_judges_a_recipe_with_built_in_parts_by_its_plan(jaxbuild, o
 
 def test_an_old_lock_notices_that_the_users_recipe_has_given_way_to_a_built_in_one():
     locker, wanted = locker_of(STORED / "shipped/repack/jaxbuild.toml")
-    entry, catalog = locker.held(wanted), locker.catalog(wanted.options)
+    entry, catalog = locker.valid_entry(wanted), locker.catalog(wanted.options)
     built_in = Authorship.of(catalog.recipe_for(entry.plan.platform, entry.plan.release), catalog)
     users = locker_of(STORED / "project/jaxbuild.toml")[0].old.sets[0].schema_1
     assert migrations.compare_old_digests(users, entry.plan, built_in).changes == [

@@ -209,7 +209,7 @@ class Wine(Emulator):
         return cls.of((wine,), platform, host, "Wine")
 
     def variables(self, installer: Installer) -> dict[str, str]:
-        prefix = installer.kept("wine", self.capabilities.description, self._make_prefix)
+        prefix = installer.cached_folder("wine", self.capabilities.description, self._make_prefix)
         return _WINE_SETTINGS | {"WINEPREFIX": str(prefix)}
 
     def _make_prefix(self, prefix: Path) -> None:
@@ -299,7 +299,7 @@ class OldGlibc(Emulator):
             (folder / "pyvenv.cfg").write_text(f"home = {original.parent}\n", encoding="utf-8")
 
         name = f"Python {python} on glibc {self.glibc} ({original.parents[1].name}, {system.name})"
-        return installer.kept("loaders", name, make) / "python"
+        return installer.cached_folder("loaders", name, make) / "python"
 
 
 def _emulation(recipe: Recipe, host: Host) -> Emulation | None:

@@ -115,7 +115,8 @@ def bisect_command(
     refuse_unknown_packages(Tests(packages), context)
     if out:
         check_replaceable(out)
-    if unset := sorted(os.environ.keys() - processes.variables_for_scripts(os.environ).keys()):
+    unset = sorted(os.environ.keys() - processes.variables_for_scripts(os.environ).keys())
+    if unset:
         context.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
     bench = Bench(script, request, catalog, context, host, packages, timeout)
     boundary = find_boundary(bench, good, bad, nightlies=nightlies)
@@ -148,7 +149,7 @@ def _as_json(
     platform: Platform, boundary: Boundary, cause: Cause, backport: Backport | None
 ) -> dict[str, object]:
     changes = backport.changes if backport else ()
-    diff = backport and backport.path
+    diff = backport.path if backport else None
     return {
         "platform": platform.name,
         "good": str(boundary.good.release),
@@ -158,19 +159,19 @@ def _as_json(
         "steps": [step.as_json() for step in boundary.steps],
         "cause": cause.name,
         "explanation": cause.explanation,
-        "diff": diff and str(diff),
-        "diff_for": diff and str(boundary.named_bad.release),
+        "diff": str(diff) if diff else None,
+        "diff_for": str(boundary.named_bad.release) if diff else None,
         "functions": [{"path": change.path, "name": change.function} for change in changes],
         "narrowed": bool(backport and backport.tested),
     }
 
 
 def _print_boundary(boundary: Boundary) -> None:
-    steps = (step.as_json() for step in sorted(boundary.steps, key=lambda step: step.release))
-    keys = ("release", "python", "verdict", "detail")
-    print_table(
-        [key.title() for key in keys], ([str(s[key] or "-") for key in keys] for s in steps)
-    )
+    rows = []
+    for step in sorted(boundary.steps, key=lambda step: step.release):
+        python = str(step.installation.wheel_set.python) if step.installation else "-"
+        rows.append([str(step.release), python, str(step.verdict), step.detail or "-"])
+    print_table(["Release", "Python", "Verdict", "Detail"], rows)
     older, newer = boundary.oldest_first
     if boundary.skipped:
         echo(
@@ -184,7 +185,8 @@ def _print_boundary(boundary: Boundary) -> None:
             f"The first {newer.verdict} release is {newer.release}."
         )
     unlike = [s.release for s in boundary.steps if s.failure and s.verdict == Verdict.SKIP]
-    if names := ", ".join(map(str, sorted(unlike))):
+    if unlike:
+        names = ", ".join(map(str, sorted(unlike)))
         echo(f"Skipped for failing in another way than {boundary.named_bad.release}: {names}.")
 
 
@@ -198,16 +200,15 @@ def _print_backport(backport: Backport, release: Version, narrow: bool) -> None:
         )
     for change in backport.changes[:_FUNCTIONS_SHOWN]:
         echo(f"    {change}")
-    if rest := backport.changes[_FUNCTIONS_SHOWN:]:
+    rest = backport.changes[_FUNCTIONS_SHOWN:]
+    if rest:
         echo(f"    and {len(rest)} more")
     if backport.absent and not backport.tested:
         echo(f"It leaves out {len(backport.absent)} more, which that release does not have.")
     if not backport.tested:
-        more = (
-            "--narrow found no part that makes the script pass"
-            if narrow
-            else "--narrow can look for the fix"
-        )
+        more = "--narrow can look for the fix"
+        if narrow:
+            more = "--narrow found no part that makes the script pass"
         echo(f"Delete the changes that you do not need. {more}.")
     for name in backport.overlapping:
         echo(f"The patch {name} changes the same lines. It may fix this already: try --patched.")
@@ -220,10 +221,12 @@ def _next_command(
     command: list[str | Path] = ["jaxbuild", "patch", "new", name]
     command += ["--jax", str(boundary.named_bad.release), "--diff", diff, "--script", script]
     given = click.get_current_context().params
-    more = {
-        "--platform": filter(None, [given["platform"]]),
-        "--recipes": given["recipes"],
-        "--patches": given["patches"][-1:],
-        "--skip-patch": backport.overlapping,
-    }
-    return command + [word for option in more for value in more[option] for word in (option, value)]
+    if given["platform"]:
+        command += ["--platform", given["platform"]]
+    for folder in given["recipes"]:
+        command += ["--recipes", folder]
+    if given["patches"]:
+        command += ["--patches", given["patches"][-1]]
+    for patch in backport.overlapping:
+        command += ["--skip-patch", patch]
+    return command

@@ -100,8 +100,11 @@ def lock_command(
 
 def project_schema() -> dict[str, Any]:
     """Made from the options of `jaxbuild wheel`, so that the two cannot differ."""
-    options = (param for param in wheel_command.params if isinstance(param, click.Option))
-    keys = {o.opts[0][2:]: _schema_of(o) for o in options if o.opts[0][2:] in KEYS}
+    keys = {}
+    for option in wheel_command.params:
+        key = option.opts[0].removeprefix("--")
+        if isinstance(option, click.Option) and key in KEYS:
+            keys[key] = _schema_of(option)
     table = {"type": "object", "additionalProperties": False}
     own = {
         "schema": {"const": 1, "description": "The version of the file's format."},
@@ -140,9 +143,9 @@ def _describe(result: SetResult) -> dict[str, object]:
     return {
         "name": result.name,
         "status": result.status,
-        "folder": result.folder and str(result.folder),
-        "report": result.report and result.report.as_json(),
-        "error": result.error and error_as_json(result.error),
+        "folder": str(result.folder) if result.folder else None,
+        "report": result.report.as_json() if result.report else None,
+        "error": error_as_json(result.error) if result.error else None,
         "missing_fixes": _fixes_as_json(result.missing_fixes),
     }
 
@@ -179,22 +182,31 @@ def _caveats_of(result: SetResult) -> list[str]:
     return [caveat for caveat in result.report.caveats if caveat not in shown]
 
 
+def _problems_of(result: SetResult) -> list[tuple[str, str | None]]:
+    """Each with its remedy."""
+    problems = []
+    checks = result.report.checks if result.report else ()
+    for check in checks:
+        if check.status == "failed":
+            problems.append((f"{check.name} (blame: {check.blame}): {check.detail}", check.remedy))
+    if result.error:
+        problems.append((result.error.message, result.error.remedy))
+    return problems
+
+
 def _print_results(results: Sequence[SetResult]) -> None:
     """What went wrong comes first, so that the table is the last thing on the screen."""
     rows = []
+    caveats: list[str] = []
     for result in results:
-        report, checks = result.report, result.report.checks if result.report else ()
-        failed = [check for check in checks if check.status == "failed"]
-        problems = [
-            (f"{check.name} (blame: {check.blame}): {check.detail}", check.remedy)
-            for check in failed
-        ]
-        problems += [(result.error.message, result.error.remedy)] if result.error else []
-        for message, remedy in problems:
+        for message, remedy in _problems_of(result):
             echo(redact(f"{result.name}: {message}\n{remedy or ''}".strip()) + "\n")
-        evidence = report.evidence if report and not result.code else None
+        evidence = None
+        if result.report and not result.code:
+            evidence = result.report.evidence
         rows.append((result.name, result.status, evidence or "-", str(result.folder or "-")))
-    for caveat in dict.fromkeys(caveat for result in results for caveat in _caveats_of(result)):
+        caveats += _caveats_of(result)
+    for caveat in dict.fromkeys(caveats):  # Each one once.
         echo(f"{caveat}\n")
     _print_missing_fixes(results)
     print_table(("Set", "Status", "Evidence", "Folder"), rows)

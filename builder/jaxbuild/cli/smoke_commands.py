@@ -193,8 +193,9 @@ def _print_problems(problems: Sequence[Problem]) -> None:
     """Problems that one command fixes are printed together."""
     for (fails, remedy), same in groupby(problems, lambda found: (found.fails, found.remedy)):
         group = list(same)
+        heading = "Cause:" if fails else "Warning:"
         parts = {
-            "Cause:" if fails else "Warning:": "\n".join(found.cause for found in group),
+            heading: "\n".join(found.cause for found in group),
             "Remedy:": remedy,
             "Output:": group[0].evidence,
         }
@@ -284,7 +285,8 @@ def audit_command(
     checks = [check.model_copy(update={"host": str(context.host)}) for check in checks]
     failed = any_failed(checks)
     if as_json:
-        summary = {"status": "failed" if failed else "passed", "evidence": Evidence.INSPECTED}
+        status = "failed" if failed else "passed"
+        summary = {"status": status, "evidence": Evidence.INSPECTED}
         print_json({**summary, "checks": [check.as_json() for check in checks]})
     else:
         print_checks(checks)

@@ -81,8 +81,11 @@ class CheckScript:
     @cached_property
     def root(self) -> Path:
         """The innermost folder that holds the script and its data."""
-        places = [_normal(path) if path.is_dir() else _normal(path).parent for path in self.data]
-        return Path(os.path.commonpath([self.folder, *places]))
+        places = [self.folder]
+        for path in self.data:
+            place = _normal(path)
+            places.append(place if path.is_dir() else place.parent)
+        return Path(os.path.commonpath(places))
 
     @cached_property
     def files(self) -> dict[str, Path] | None:
@@ -93,7 +96,9 @@ class CheckScript:
         scripts = _tests_in(self.target) if self.target.is_dir() else [self.target]
         if self.uses_pytest:
             scripts += [file for file in _code_in(self.folder) if file.name == "conftest.py"]
-        found = {*others, *(file for script in scripts for file in files_of(script))}
+        found = set(others)
+        for script in scripts:
+            found.update(files_of(script))
         named = {file.relative_to(self.root).as_posix(): file for file in sorted(found)}
         return {name: file for name, file in named.items() if _is_portable(name)}
 
@@ -111,8 +116,12 @@ class CheckScript:
     @cached_property
     def runs_as_script(self) -> bool:
         """A file with tests may do more when Python runs it, and pytest would pass that over."""
-        tree = None if self.target.is_dir() else _parsed(self.target)
-        return not self.uses_pytest or bool(tree and any(map(_is_main_block, tree.body)))
+        if not self.uses_pytest:
+            return True
+        if self.target.is_dir():
+            return False
+        tree = _parsed(self.target)
+        return tree is not None and any(map(_is_main_block, tree.body))
 
     @property
     def imports_pytest(self) -> bool:
@@ -138,7 +147,10 @@ class CheckScript:
     def _named_data(self) -> list[Path]:
         found = []
         for path in map(_normal, self.data):
-            found += files_in(path) if path.is_dir() else [path]
+            if path.is_dir():
+                found += files_in(path)
+            else:
+                found.append(path)
         return found
 
 
@@ -185,13 +197,15 @@ def _imports_pytest(path: Path) -> bool:
 
 
 def _only_imports_tests(tree: ast.Module) -> bool:
-    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
-    names = [alias.asname or alias.name for node in imports for alias in node.names]
-    has_tests = any(name.lower().startswith(("test", "*")) for name in names)
-    return has_tests and all(
-        isinstance(node, ast.Import | ast.ImportFrom) or _is_only_a_value(node)
-        for node in tree.body
-    )
+    has_tests = False
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom):
+            names = [alias.asname or alias.name for alias in node.names]
+            if any(name.lower().startswith(("test", "*")) for name in names):
+                has_tests = True
+        elif not (isinstance(node, ast.Import) or _is_only_a_value(node)):
+            return False
+    return has_tests
 
 
 def _is_main_block(statement: ast.stmt) -> bool:
@@ -326,14 +340,13 @@ def _parsed(file: Path) -> ast.Module | None:
 
 def files_in(folder: Path) -> list[Path]:
     """At any depth, without hidden files and bytecode."""
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(
-            part.startswith((".", "__pycache__")) for part in path.relative_to(folder).parts
-        )
-    ]
+    found = []
+    for path in sorted(folder.rglob("*")):
+        parts = path.relative_to(folder).parts
+        is_left_out = any(part.startswith((".", "__pycache__")) for part in parts)
+        if path.is_file() and not is_left_out:
+            found.append(path)
+    return found
 
 
 def files_of(script: Path) -> list[Path]:
@@ -343,15 +356,25 @@ def files_of(script: Path) -> list[Path]:
     """
     folder, found = script.parent, [script]
     for file in found:  # It grows meanwhile.
-        for name, is_module in _names_in(file) if file.suffix == ".py" or file == script else ():
+        if file.suffix != ".py" and file != script:
+            continue
+        for name, is_module in _names_in(file):
             with suppress(OSError, ValueError):  # Most strings are not paths.
-                path = folder / (f"{name}.py" if is_module else name)
-                hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-                near = [path] if path.is_file() and not hidden else []
-                near += (
-                    [p for p in files_in(folder / name) if p.suffix == ".py"] if is_module else []
-                )
+                near = _files_named(name, folder, is_module=is_module)
                 found += [path for path in near if path not in found]
+    return found
+
+
+def _files_named(name: str, folder: Path, *, is_module: bool) -> list[Path]:
+    path = folder / name
+    if is_module:
+        path = folder / f"{name}.py"
+    is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+    found = []
+    if path.is_file() and not is_hidden:
+        found.append(path)
+    if is_module:  # It may be a package.
+        found += [file for file in files_in(folder / name) if file.suffix == ".py"]
     return found
 
 
@@ -363,7 +386,8 @@ def _names_in(file: Path) -> Iterator[tuple[str, bool]]:
     for node in ast.walk(tree):
         match node:
             case ast.Import(names=names):
-                yield from ((alias.name.partition(".")[0], True) for alias in names)
+                for alias in names:
+                    yield alias.name.partition(".")[0], True
             case ast.ImportFrom(module=str(module), level=0):
                 yield module.partition(".")[0], True
             case ast.Constant(value=str(text)):

@@ -4,7 +4,6 @@ A failure of the machine or of a user's test is never recorded.
 """
 
 import hashlib
-import operator
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,7 +17,7 @@ from filelock import FileLock
 from pydantic import Field, ValidationError
 
 from jaxbuild.formats.privacy import HIDDEN, without_private_urls
-from jaxbuild.formats.report import Check, Record, Report
+from jaxbuild.formats.report import Check, Option, Record, Report
 from jaxbuild.formats.set_folder import FAILED_REPORT, REPORT
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import write_text
@@ -52,12 +51,7 @@ class Ledger:
     def read(self, elsewhere: Iterable[Check] = ()) -> list[Check]:
         """The failures that stand, with those from `elsewhere` that have not been cleared."""
         stored = self._load()
-        failures = failures_of(stored.checks)
-        for failure in elsewhere:
-            # Between checks that have no time, the order of arrival decides.
-            if not failure.time or standing([failure], stored.passes):
-                failures.append(failure)
-        return failures
+        return failures_of(stored.checks) + _arriving(elsewhere, stored.passes)
 
     def record(self, checks: Sequence[Check], elsewhere: Iterable[Check] = ()) -> list[Check]:
         """Take in a run's checks, and return the failures that stand after it."""
@@ -67,16 +61,12 @@ class Ledger:
         for failure in earlier:
             if failure not in kept:
                 passes += _runs_of(failure, checks)
-        failures = _strongest([*kept, *self._uncleared(failures_of(checks), stored.passes)])
+        failures = _strongest([*kept, *_arriving(failures_of(checks), stored.passes)])
         updated = _Failures(checks=tuple(failures), passes=tuple(_strongest(passes)))
         if updated != stored:
             text = without_private_urls(updated).model_dump_json(by_alias=True, indent=1)
             write_text(self.path, text + "\n")
         return failures
-
-    def _uncleared(self, failures: Sequence[Check], passes: Sequence[Check]) -> list[Check]:
-        """A kit's results, or a report, can arrive after a newer pass."""
-        return [failure for failure in failures if not failure.time or standing([failure], passes)]
 
     def _load(self) -> _Failures:
         try:
@@ -107,7 +97,8 @@ def with_earlier_failures(
     checks = [check.model_copy(update={"time": check.time or now}) for check in checks]
     ledger.path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(ledger.path.parent / ".lock"):
-        failures = ledger.record(checks, failures_in(folder, ledger) if folder else ())
+        reported = failures_in(folder, ledger) if folder else []
+        failures = ledger.record(checks, reported)
     earlier = [failure for failure in failures if failure not in checks]
     if not earlier:
         return checks
@@ -120,8 +111,14 @@ def with_earlier_failures(
 
 def how_to_clear(failures: Sequence[Check], subject: Sequence[str | Path]) -> str:
     """The command that runs these checks again, and what it must show."""
-    options = dict.fromkeys(option for failure in failures for option in failure.options)
-    command = ["jaxbuild", "smoke", *subject, *(word for option in options for word in option)]
+    options: list[Option] = []
+    files: list[str] = []
+    for failure in failures:
+        options += failure.options
+        files += failure.files
+    command = ["jaxbuild", "smoke", *subject]
+    for option in dict.fromkeys(options):  # Each one once.
+        command += option
     strongest = max(failures, key=lambda failure: failure.rank)
     lines = [
         f"The failure stays until {some(failure.name for failure in failures)} passes with the "
@@ -131,7 +128,7 @@ def how_to_clear(failures: Sequence[Check], subject: Sequence[str | Path]) -> st
     ]
     if HIDDEN in lines[-1]:
         lines.append(f"Put the package's URL in place of {HIDDEN}.")
-    if files := [name for failure in failures for name in failure.files]:
+    if files:
         lines.append(
             f"The check must still read {some(files)}. If it no longer can, build new wheels with "
             "a higher --revision."
@@ -171,14 +168,14 @@ def standing(failures: Iterable[Check], checks: Sequence[Check]) -> list[Check]:
 
 def joined(report: Report, new: Sequence[Check]) -> Report:
     """The report with a run's checks and earlier failures. An old pass stays if it shows more."""
-    checks = {
-        check.key: check
-        for check in without_passes_ended_by(report, new).checks
-        if check.wheels == report.hashes and check.status != "failed"
-    }
+    checks = {}
+    for check in without_passes_ended_by(report, new).checks:
+        if check.wheels == report.hashes and check.status != "failed":
+            checks[check.key] = check
     for check in new:
         old = checks.get(check.key, check)
-        is_better = check.rank >= old.rank or (check.status == "passed" and check.code != old.code)
+        passed_with_new_code = check.status == "passed" and check.code != old.code
+        is_better = check.rank >= old.rank or passed_with_new_code
         if check.blame == "wheels" or (is_better and not check.blame):
             checks[check.key] = check
     return report.with_checks(checks.values())
@@ -190,6 +187,14 @@ def without_passes_ended_by(report: Report, new: Iterable[Check]) -> Report:
     return report.with_checks(
         check for check in report.checks if check.key not in ended or check.blame == "wheels"
     )
+
+
+def _arriving(failures: Iterable[Check], passes: Sequence[Check]) -> list[Check]:
+    """Those that count. A kit's results, or a report, can arrive after a newer pass.
+
+    For a failure that has no time, the order of arrival decides.
+    """
+    return [failure for failure in failures if not failure.time or not _is_cleared(failure, passes)]
 
 
 def _strongest(checks: Iterable[Check]) -> list[Check]:
@@ -211,8 +216,10 @@ def _runs_of(failure: Check, checks: Sequence[Check]) -> list[Check]:
     """The later runs of the check that failed."""
     later = [check for check in checks if _time_of(check) >= _time_of(failure)]
     same = [check for check in later if check.key == failure.key]
+    if same:
+        return same
     # A crash after a probe's last line has the probe's name, which a sound run does not report.
-    return same or [c for c in later if c.probe == failure.name and c.kind == failure.kind]
+    return [c for c in later if c.probe == failure.name and c.kind == failure.kind]
 
 
 def _is_cleared(failure: Check, checks: Sequence[Check]) -> bool:
@@ -223,7 +230,7 @@ def _is_cleared(failure: Check, checks: Sequence[Check]) -> bool:
 
 
 def _shows_as_much(run: Check, failure: Check) -> bool:
-    is_as_strong = all(map(operator.ge, run.rank, failure.rank))
+    is_as_strong = all(ours >= theirs for ours, theirs in zip(run.rank, failure.rank, strict=True))
     is_the_same_code = failure.code is not None and failure.code == run.code
     is_the_same_script = failure.script in (None, run.script) or is_the_same_code
     return is_as_strong and is_the_same_script and _file_names(failure) <= _file_names(run)

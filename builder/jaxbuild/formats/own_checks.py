@@ -70,44 +70,48 @@ class OwnChecks:
     @classmethod
     def recall(cls, set_folder: Path, wheels: dict[str, str]) -> Self:
         folder = set_folder.resolve() / FOLDER
-        if not folder.exists() or (index := _read_index(folder)).wheels != wheels:
+        if not folder.exists():
+            return cls()
+        index = _read_index(folder)
+        if index.wheels != wheels:
             return cls()
         for name, sha256 in index.files.items():
             if not (folder / name).is_file() or sha256_of(folder / name) != sha256:
                 raise BadInput(f"{folder / name} is missing or has been changed.", _REMEDY)
-        data = index.recipe and anchor_scripts(index.recipe, folder)
-        recipe = validate(Recipe, data, folder / _INDEX) if data else None
+        recipe = None
+        if index.recipe:
+            recipe = validate(Recipe, anchor_scripts(index.recipe, folder), folder / _INDEX)
         patches = [load_patch(folder / "patches" / name) for name in index.patches]
         place = set_folder / FOLDER
-        scripts = [
-            CheckScript(
-                place / script.path, tuple(place / name for name in script.files), script.copy_of
-            )
-            for script in index.scripts
-        ]
+        scripts = []
+        for script in index.scripts:
+            files = tuple(place / name for name in script.files)
+            scripts.append(CheckScript(place / script.path, files, script.copy_of))
         return cls(recipe, patches, scripts)
 
     def added_to(self, catalog: Catalog) -> Catalog:
         """These win over what jaxbuild ships, and lose to --recipes and --patches."""
-        given = [
-            recipe
-            for recipe, origins in zip(catalog.recipes, catalog.origins, strict=True)
-            if not all(file.is_relative_to(RECIPES) for file in origins.values())
-        ]
-        recipes = (*given, *filter(None, [self.recipe]), *catalog.recipes)
+        recipes = []
+        for recipe, origins in zip(catalog.recipes, catalog.origins, strict=True):
+            is_shipped = all(file.is_relative_to(RECIPES) for file in origins.values())
+            if not is_shipped:
+                recipes.append(recipe)
+        if self.recipe:
+            recipes.append(self.recipe)
+        recipes += catalog.recipes
         named = {n: p for n, p in catalog.patches.items() if not p.folder.is_relative_to(PATCHES)}
         patches = {**catalog.patches, **{patch.name: patch for patch in self.patches}, **named}
-        return Catalog(recipes, patches, catalog.revision)
+        return Catalog(tuple(recipes), patches, catalog.revision)
 
     def remember(self, set_folder: Path, wheels: dict[str, str]) -> dict[str, str]:
         """Replace what an earlier set in this folder remembered. Returns each file's sha256."""
         folder, files = set_folder / FOLDER, dict[str, Path]()
-        recipe = self.recipe and _portable(self.recipe, files)
+        recipe = _portable(self.recipe, files) if self.recipe else None
         patches = [patch for patch in self.patches if not patch.folder.is_relative_to(PATCHES)]
         for patch in patches:
             for file in files_in(patch.folder):
                 files[f"patches/{patch.name}/{file.relative_to(patch.folder).as_posix()}"] = file
-        scripts = [_placed(script, files) for script in self.scripts]
+        scripts = [_place_script(script, files) for script in self.scripts]
         check_replaceable(set_folder)
         # The folder only ever changes by a rename, so that a kill cannot leave half of it.
         draft, old = set_folder / f".{FOLDER}", set_folder / f".{FOLDER}-old"
@@ -132,7 +136,7 @@ class OwnChecks:
         return {f"{FOLDER}/{name}": sha256 for name, sha256 in hashes.items()}
 
 
-def _placed(script: CheckScript, files: dict[str, Path]) -> _Script:
+def _place_script(script: CheckScript, files: dict[str, Path]) -> _Script:
     """Its files are added to `files`. Their folder keeps its name, since it may be a package."""
     assert script.files is not None
     place = PurePosixPath("scripts", script.stem, script.root.name)
@@ -150,7 +154,8 @@ def check_replaceable(set_folder: Path) -> None:
         ours |= {folder / name for name in (_INDEX, *_read_index(folder).files)}
     with suppress(BadInput):  # The report knows them too, in case the index is lost.
         ours |= {set_folder / name for name in Report.parse(set_folder / REPORT).files}
-    for file in [folder] if folder.is_file() else files_in(folder):
+    present = [folder] if folder.is_file() else files_in(folder)
+    for file in present:
         if file not in ours:
             raise BadInput(
                 f"{file} would be deleted, but jaxbuild did not write it.",
@@ -172,7 +177,8 @@ def _portable(recipe: Recipe, files: dict[str, Path]) -> dict[str, Any]:
     include: Any = {**dict.fromkeys((*keys, "checks"), True), "wheels": {"__all__": rule_keys}}
     data = recipe.model_dump(mode="json", by_alias=True, include=include, exclude_unset=True)
     for rule in data["wheels"].values():
-        rule["index"] = rule.get("index") and public_url(rule["index"])
+        index = rule.get("index")
+        rule["index"] = public_url(index) if index else index
     for number, (name, probe) in enumerate(recipe.checks.probes.items()):
         place = ""
         if probe.path.parent != PROBES:

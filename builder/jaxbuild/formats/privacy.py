@@ -23,9 +23,12 @@ HIDDEN = "<private URL>"
 
 @functools.cache
 def _shipped() -> tuple[str, ...]:
-    paths = (path for top in (RECIPES, PATCHES) for path in top.rglob("*.toml"))
-    texts = (json.dumps(read_toml(path)).replace("\\n", " ") for path in paths)
-    return tuple({f"{url.rstrip('/')}/" for text in texts for url in _URL.findall(text)})
+    urls: set[str] = set()
+    for top in (RECIPES, PATCHES):
+        for path in top.rglob("*.toml"):
+            text = json.dumps(read_toml(path)).replace("\\n", " ")
+            urls.update(f"{url.rstrip('/')}/" for url in _URL.findall(text))
+    return tuple(urls)
 
 
 def is_public(url: str) -> bool:
@@ -33,7 +36,11 @@ def is_public(url: str) -> bool:
 
 
 def hide_private(text: str) -> str:
-    return _URL.sub(lambda url: url[0] if is_public(url[0]) else HIDDEN, redact(text))
+    return _URL.sub(_unless_private, redact(text))
+
+
+def _unless_private(url: re.Match[str]) -> str:
+    return url[0] if is_public(url[0]) else HIDDEN
 
 
 def without_private_urls(model: M) -> M:
@@ -46,7 +53,9 @@ def without_private_files(report: Report) -> Report:
     for wheel in report.wheels:
         inputs = tuple(map(without_private_urls, wheel.inputs))
         wheels.append(wheel.model_copy(update={"inputs": inputs}))
-    others = report.dependencies and tuple(map(without_private_urls, report.dependencies))
+    others = report.dependencies
+    if others:
+        others = tuple(map(without_private_urls, others))
     return report.model_copy(update={"wheels": tuple(wheels), "dependencies": others})
 
 
@@ -57,7 +66,9 @@ def _hidden(data: Any) -> Any:
         case list():
             return [_hidden(item) for item in data]
         case {"url": str(url), "file": _}:
-            return data if data.get("public") or is_public(url) else {**data, "url": None}
+            if data.get("public") or is_public(url):
+                return data
+            return {**data, "url": None}
         case dict():
             return {key: _hidden(value) for key, value in data.items()}
     return data

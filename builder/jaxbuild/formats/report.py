@@ -169,8 +169,12 @@ class KnownIssue(Record):
     link: str | None = None
 
     def __str__(self) -> str:
-        untested = f" Not tested: {', '.join(self.cases)}." if self.cases else ""
-        return f"Known issue: {self.summary}{untested}" + (f" See {self.link}" if self.link else "")
+        text = f"Known issue: {self.summary}"
+        if self.cases:
+            text += f" Not tested: {', '.join(self.cases)}."
+        if self.link:
+            text += f" See {self.link}"
+        return text
 
 
 Caveat = TypeVar("Caveat", SkippedPatch, KnownIssue)
@@ -289,7 +293,8 @@ class Report(Record):
     @classmethod
     def read(cls, path: Path) -> Self:
         report = cls.parse(path)
-        if found := "; ".join(report._contradictions()):
+        found = "; ".join(report._contradictions())
+        if found:
             raise BadInput(
                 f"{path} is inconsistent: {found}.",
                 "Build the set again with `jaxbuild wheel`, and do not edit its report.",
@@ -304,7 +309,8 @@ class Report(Record):
                 yield f"`{check.name}` was run on another set of wheels"
         shown = self.with_checks(self.checks)
         ran = any(check.status != "not-run" for check in self.checks)
-        if self.status != (status := shown.status if ran else "planned"):
+        status = shown.status if ran else "planned"
+        if self.status != status:
             yield f"its status is `{self.status}`, but its checks give `{status}`"
         if self.evidence != shown.evidence and (self.evidence or self.status == "passed"):
             yield f"its evidence is `{self.evidence}`, but its checks give `{shown.evidence}`"
@@ -323,7 +329,7 @@ class Report(Record):
     def with_checks(self, checks: Iterable[Check]) -> Self:
         """This report with these checks, and the status and evidence that follow from them."""
         checks = tuple(checks)
-        status = "failed" if any(check.status == "failed" for check in checks) else "passed"
+        status = "failed" if any_failed(checks) else "passed"
         evidence = evidence_of(checks, self.deciding_checks)
         return self.model_copy(update={"checks": checks, "status": status, "evidence": evidence})
 
@@ -335,11 +341,11 @@ class Report(Record):
 
     def seen_on(self, host: Host) -> Self:
         """This report, with the host and the wheels' hashes in each check that lacks them."""
-        hashes = self.hashes
-        return self.with_checks(
-            c.model_copy(update={"host": c.host or str(host), "wheels": c.wheels or hashes})
-            for c in self.checks
-        )
+        hashes, checks = self.hashes, []
+        for check in self.checks:
+            stamp = {"host": check.host or str(host), "wheels": check.wheels or hashes}
+            checks.append(check.model_copy(update=stamp))
+        return self.with_checks(checks)
 
 
 def shortfall(evidence: Evidence, required: Evidence | None) -> list[Check]:
@@ -398,16 +404,20 @@ def skipped_patches(
     skipped: Iterable[Patch], versions: Mapping[str, Version]
 ) -> tuple[SkippedPatch, ...]:
     """Those that would have changed wheels of these versions, or their source."""
-    return tuple(
-        SkippedPatch(name=patch.name, bug=patch.spec.summary.rstrip(".") + ".")
-        for patch in skipped
-        if any(
-            (edit.target == name or edit.target.startswith(SOURCE_PREFIX))
-            and version in edit.versions
-            for edit in patch.spec.edits
-            for name, version in versions.items()
-        )
-    )
+    found = []
+    for patch in skipped:
+        if _would_change(patch, versions):
+            found.append(SkippedPatch(name=patch.name, bug=patch.spec.summary.rstrip(".") + "."))
+    return tuple(found)
+
+
+def _would_change(patch: Patch, versions: Mapping[str, Version]) -> bool:
+    for edit in patch.spec.edits:
+        for name, version in versions.items():
+            is_its_target = edit.target == name or edit.target.startswith(SOURCE_PREFIX)
+            if is_its_target and version in edit.versions:
+                return True
+    return False
 
 
 def known_issues(recipe: Recipe, release: Version) -> tuple[KnownIssue, ...]:
@@ -419,9 +429,14 @@ def known_issues(recipe: Recipe, release: Version) -> tuple[KnownIssue, ...]:
         if issue.holds_for(platform, release)
     ]
     setups = [*checks.probes.values(), *checks.rules_for(platform, release)]
-    if cases := tuple(dict.fromkeys(case for setup in setups for case in setup.leave_out)):
+    cases: list[str] = []
+    for setup in setups:
+        for case in setup.leave_out:
+            if case not in cases:
+                cases.append(case)
+    if cases:
         summary = "The recipe leaves some cases out of the checks, and gives no reason."
-        issues.append(KnownIssue(name="left-out", summary=summary, cases=cases))
+        issues.append(KnownIssue(name="left-out", summary=summary, cases=tuple(cases)))
     return tuple(issues)
 
 
@@ -431,10 +446,10 @@ def origins(wheels: Iterable[WheelRecord]) -> list[str]:
     for wheel in wheels:
         if wheel.third_party:
             sentences.append(f"{wheel.name} is a third party's binary, from {wheel.third_party}.")
-        sentences += [
-            f"{file.file} has no published hash. It was trusted on first use, with the sha256 "
-            f"{file.sha256}."
-            for file in wheel.inputs
-            if file.hashed_on_first_use
-        ]
+        for file in wheel.inputs:
+            if file.hashed_on_first_use:
+                sentences.append(
+                    f"{file.file} has no published hash. It was trusted on first use, with the "
+                    f"sha256 {file.sha256}."
+                )
     return sentences

@@ -35,15 +35,14 @@ INSTALL_FILES = ("requirements.txt", CONSTRAINTS, PYLOCK, "uv-project.toml")
 def read_set(folder: Path) -> tuple[Report, list[Path]]:
     """A set's report and wheels, each checked against its hash."""
     if not (folder / REPORT).is_file():
-        failed = (folder / FAILED_REPORT).is_file()
+        held = f"only a {FAILED_REPORT}" if (folder / FAILED_REPORT).is_file() else f"no {REPORT}"
         raise BadInput(
-            f"{folder} holds " + (f"only a {FAILED_REPORT}." if failed else f"no {REPORT}."),
+            f"{folder} holds {held}.",
             "Name a folder in which `jaxbuild wheel` has written a set.",
         )
     report = Report.read(folder / REPORT)
-    if wrong := [
-        wheel.file for wheel in report.wheels if not _holds(folder / wheel.file, wheel.sha256)
-    ]:
+    wrong = [wheel.file for wheel in report.wheels if not _holds(folder / wheel.file, wheel.sha256)]
+    if wrong:
         raise BadInput(
             f"In {folder}, these are missing or differ from {REPORT}: {', '.join(wrong)}.",
             "Copy the whole folder again, or build the set again.",
@@ -64,7 +63,9 @@ def is_complete(folder: Path, report: Report) -> bool:
 
 
 def check_writable(folder: Path) -> None:
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    for nearest in (folder, *folder.absolute().parents):
+        if nearest.exists():
+            break
     if not nearest.is_dir():
         raise BadInput(f"{nearest} is a file, not a folder.", "Choose another --out.")
     try:
@@ -95,9 +96,10 @@ def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> Report:
     All is written before anything is renamed, and the report is renamed last.
     """
     texts = install_files(report)
-    hashes = {
-        name: hashlib.sha256(text.encode()).hexdigest() for name, text in texts.items() if text
-    }
+    hashes = {}
+    for name, text in texts.items():
+        if text:
+            hashes[name] = hashlib.sha256(text.encode()).hexdigest()
     report = without_private_files(report).model_copy(update={"files": report.files | hashes})
     check_destination(folder, [wheel.file for wheel in report.wheels])
     remove_leftovers(folder)
@@ -129,8 +131,11 @@ def write_report(path: Path, report: Report) -> None:
 
 
 def _written_before(folder: Path) -> list[WheelRecord]:
-    reports = (folder / name for name in (REPORT, _JOURNAL))
-    return [wheel for path in reports if _is_ours(path) for wheel in Report.parse(path).wheels]
+    wheels: list[WheelRecord] = []
+    for path in (folder / REPORT, folder / _JOURNAL):
+        if _is_ours(path):
+            wheels += Report.parse(path).wheels
+    return wheels
 
 
 def _as_text(report: Report) -> str:
@@ -143,13 +148,12 @@ def _holds(path: Path, sha256: str | None) -> bool:
 
 def _is_ours(path: Path) -> bool:
     try:
-        return (
-            bool(Report.parse(path))
-            if path.suffix == ".json"
-            else read_text(path).startswith(HEADER)
-        )
+        if path.suffix != ".json":
+            return read_text(path).startswith(HEADER)
+        Report.parse(path)
     except BadInput:
         return False
+    return True
 
 
 def requirements(report: Report) -> list[str]:
@@ -171,9 +175,11 @@ def _with_packages(report: Report) -> list[str]:
         if _has_url(text):
             continue
         wanted = Requirement(text)
-        if version := versions.get(canonicalize_name(wanted.name)):
-            extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
-            lines.append(f"{wanted.name}{extras}=={version}")
+        version = versions.get(canonicalize_name(wanted.name))
+        if not version:
+            continue
+        extras = f"[{','.join(sorted(wanted.extras))}]" if wanted.extras else ""
+        lines.append(f"{wanted.name}{extras}=={version}")
     return lines
 
 
@@ -204,24 +210,29 @@ def install_notes(report: Report) -> list[str]:
 
 def install_files(report: Report) -> dict[str, str | None]:
     """The text of each file, by its name. None for one that this set cannot have."""
-    notes = [*origins(report.wheels), *install_notes(report)]
     return {
-        # pip and uv both take a relative --find-links from the file's own folder.
-        "requirements.txt": _lines(
-            f"{HEADER} Use: pip install -r THIS_FILE",
-            *(f"# {' '.join(text.split())}" for text in notes),
-            "--find-links .",
-            *([f"--constraint {CONSTRAINTS}"] if report.dependencies else []),
-            *_with_packages(report),
-        ),
-        CONSTRAINTS: _lines(
-            f"{HEADER} Later installs keep these versions with: pip install -c THIS_FILE flax",
-            *(f"{wheel.name}=={wheel.version}" for wheel in report.wheels),
-            *_constraints(report),
-        ),
+        "requirements.txt": _requirements_file(report),
+        CONSTRAINTS: _constraints_file(report),
         PYLOCK: pylock(report),
         "uv-project.toml": _uv_project(report),
     }
+
+
+def _requirements_file(report: Report) -> str:
+    lines = [f"{HEADER} Use: pip install -r THIS_FILE"]
+    for note in (*origins(report.wheels), *install_notes(report)):
+        lines.append(f"# {' '.join(note.split())}")
+    # pip and uv both take a relative --find-links from the file's own folder.
+    lines.append("--find-links .")
+    if report.dependencies:
+        lines.append(f"--constraint {CONSTRAINTS}")
+    return _lines(*lines, *_with_packages(report))
+
+
+def _constraints_file(report: Report) -> str:
+    header = f"{HEADER} Later installs keep these versions with: pip install -c THIS_FILE flax"
+    own = [f"{wheel.name}=={wheel.version}" for wheel in report.wheels]
+    return _lines(header, *own, *_constraints(report))
 
 
 def pylock(report: Report) -> str | None:
@@ -241,10 +252,12 @@ def pylock(report: Report) -> str | None:
         "created-by": "jaxbuild",
         "packages": sorted(packages, key=lambda package: str(package["name"])),
     }
-    if private := _private_inputs(report):
+    private = _private_inputs(report)
+    if private:
         lock["tool"] = {"jaxbuild": {"schema": 1, "urls": private}}
     header = [f"{HEADER} Use: uv pip install -r THIS_FILE"]
-    if untested := [other.name for other in report.dependencies if not other.tested]:
+    untested = [other.name for other in report.dependencies if not other.tested]
+    if untested:
         header.append(f"# The build's checks did not run with: {', '.join(untested)}")
     return _lines(*header) + tomlkit.dumps(lock)
 
@@ -257,8 +270,11 @@ def _package(record: WheelRecord | Dependency, **place: object) -> dict[str, obj
 
 def _private_inputs(report: Report) -> dict[str, str]:
     """The URLs of the unchanged wheels, which `index add --link` publishes."""
-    inputs = [file for wheel in report.wheels if wheel.route == "pin" for file in wheel.inputs]
-    return {file.file: file.url for file in inputs if file.url and not file.public}
+    urls: dict[str, str] = {}
+    for wheel in report.wheels:
+        if wheel.route == "pin":
+            urls |= {file.file: file.url for file in wheel.inputs if file.url and not file.public}
+    return urls
 
 
 def urls_in(folder: Path) -> dict[str, str]:

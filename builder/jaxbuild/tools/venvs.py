@@ -118,7 +118,8 @@ class Installer:
     def _remove_damage(self) -> bool:
         """Returns whether anything that came from the cache was damaged."""
         found = False
-        for entry in [entry for entry, was_cached in self._used.items() if was_cached]:
+        cached = [entry for entry, was_cached in self._used.items() if was_cached]
+        for entry in cached:
             with self.progress.task("Verifying the cached environment"):
                 found |= integrity.remove_damaged_bytecode(entry)
                 if integrity.is_damaged(entry):
@@ -138,7 +139,7 @@ class Installer:
         finally:
             self._uv("cache", "clean", *projects)
 
-    def kept(self, section: str, name: str, make: Callable[[Path], None]) -> Path:
+    def cached_folder(self, section: str, name: str, make: Callable[[Path], None]) -> Path:
         """A folder that `make` creates once, such as a Wine prefix."""
         folder = self.cache.folder(section) / key_of(name)[:16]
         with self.cache.lock(str(folder)):
@@ -161,10 +162,13 @@ class Installer:
     ) -> Path:
         """conda-forge's CPython for any system, with nothing in its site-packages."""
         specs = [f"python {python.number}.*", f"python_abi {python.number}.* *_{python.abi}"]
-        # Wheels count on the system for this, and an emulated system has none.
-        specs += ["libstdcxx"] if system == "linux" else []
+        if system == "linux":
+            # Wheels count on the system for this, and an emulated system has none.
+            specs.append("libstdcxx")
         prefix = self.conda(specs, subdir_of(system, arch), glibc)
-        return prefix / ("python.exe" if system == "win" else f"bin/python{python.number}")
+        if system == "win":
+            return prefix / "python.exe"
+        return prefix / f"bin/python{python.number}"
 
     def conda(
         self, specs: Sequence[str], subdir: str | None = None, glibc: str | None = None
@@ -172,8 +176,11 @@ class Installer:
         """The prefix of a conda environment that holds `specs`, by default for this machine."""
         host = Host.current()
         subdir = subdir or subdir_of(host.os, host.arch)
+        system = [subdir]
+        if glibc:
+            system.append(glibc)
         # Packages embed their prefix, so a cache that has moved needs a new environment.
-        key = key_of(sorted(specs), subdir, *filter(None, [glibc]), str(self.cache.root))[:16]
+        key = key_of(sorted(specs), *system, str(self.cache.root))[:16]
         prefix = self.cache.folder("conda") / key
         with self.cache.lock(str(prefix)):
             was_cached = is_intact(prefix)
@@ -186,15 +193,15 @@ class Installer:
             mark_used(prefix)
         return prefix
 
-    def environment(self, contents: EnvironmentSpec, target: InstallTarget) -> Path:
+    def environment(self, spec: EnvironmentSpec, target: InstallTarget) -> Path:
         """Online, one in the cache serves for a day, since dependencies move on."""
         settings = self.settings
         key = key_of(
-            [(wheel.file, wheel.sha256) for wheel in contents.wheels],
-            [contents.extra, sorted(contents.requires), contents.indexes, contents.without],
-            [contents.beside, contents.preferred, contents.only_binary],
+            [(wheel.file, wheel.sha256) for wheel in spec.wheels],
+            [spec.extra, sorted(spec.requires), spec.indexes, spec.without],
+            [spec.beside, spec.preferred, spec.only_binary],
             [str(target.interpreter.resolve()), str(target.python), str(target.foreign)],
-            [str(contents.before), target.options, [file.sha256 for file in contents.locked]],
+            [str(spec.before), target.options, [file.sha256 for file in spec.locked]],
             [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
         )[:16]
         shelf = self._temporary or self.cache.folder("environments")
@@ -208,36 +215,36 @@ class Installer:
                 mark_used(folder)
                 return folder
             with self.cache.scratch() as scratch:
-                self._create(scratch / "env", self._pinned(contents, target), target)
+                self._create(scratch / "env", self._with_exact_versions(spec, target), target)
                 seal(scratch / "env")
                 folder = (scratch / "env").rename(shelf / f"{key}-{int(time.time()):x}")
         self._used[folder] = False
         return folder
 
-    def _pinned(self, contents: EnvironmentSpec, target: InstallTarget) -> EnvironmentSpec:
+    def _with_exact_versions(self, spec: EnvironmentSpec, target: InstallTarget) -> EnvironmentSpec:
         """With exact versions in place of `beside` and `preferred`, which uv cannot install by."""
-        if not (contents.beside or contents.preferred):
-            return contents
-        whole = replace(contents, requires=(*contents.requires, *contents.beside))
+        if not (spec.beside or spec.preferred):
+            return spec
+        whole = replace(spec, requires=(*spec.requires, *spec.beside))
         try:
             packages = self._compile(whole, target)
         except NotInstallable:
-            if not contents.beside:
+            if not spec.beside:
                 raise
-            return self._pinned(replace(contents, beside=()), target)
+            return self._with_exact_versions(replace(spec, beside=()), target)
         pins = [f"{found['name']}=={found['version']}" for found in packages if "version" in found]
-        return replace(contents, beside=(), preferred={}, pins=tuple(pins))
+        return replace(spec, beside=(), preferred={}, pins=tuple(pins))
 
-    def _create(self, folder: Path, contents: EnvironmentSpec, target: InstallTarget) -> None:
+    def _create(self, folder: Path, spec: EnvironmentSpec, target: InstallTarget) -> None:
         """uv trusts its own cache, so what it installs is compared with each wheel's RECORD."""
         site = folder if target.foreign else venv_site(folder, target.python)
         with suppress(NotInstallable, MachineLacks):
-            self._install(folder, contents, target)
+            self._install(folder, spec, target)
             if not integrity.unlike_records(site):
                 integrity.note_records(folder, site, [])
                 return
         remove(folder)
-        self._install(folder, contents, target, "--no-cache")
+        self._install(folder, spec, target, "--no-cache")
         differing = integrity.unlike_records(site)
         integrity.note_records(folder, site, differing)
         if not differing:
@@ -245,9 +252,9 @@ class Installer:
             self._uv("cache", "clean")
 
     def _install(
-        self, folder: Path, contents: EnvironmentSpec, target: InstallTarget, *how: str
+        self, folder: Path, spec: EnvironmentSpec, target: InstallTarget, *how: str
     ) -> None:
-        wanted = self._requirements(contents)
+        wanted = self._requirements(spec)
         with self.progress.task("Installing into a clean environment"):
             if target.foreign:
                 folder.mkdir()
@@ -257,11 +264,11 @@ class Installer:
                 self._uv("venv", *how, "--relocatable", "--python", target.interpreter, folder)
                 where = ["--python", venv_python(folder)]
             if wanted:
-                options = [*how, *where, *target.options, *self._options(contents, folder)]
+                options = [*how, *where, *target.options, *self._options(spec, folder)]
                 # A requirement's URL may hold credentials, so it is not in the command line.
                 listed = folder.with_name("requirements.in")
                 listed.write_text("\n".join(wanted), encoding="utf-8")
-                self._uv("pip", "install", *options, "-r", listed, indexes=contents.indexes)
+                self._uv("pip", "install", *options, "-r", listed, indexes=spec.indexes)
 
     def foreign_target(
         self, platform: Platform, python: Python, host: Host, glibc: str | None = None
@@ -271,38 +278,39 @@ class Installer:
         helper = Path(sys.executable) if usual else self.interpreter(python, host)
         return InstallTarget(helper, python, platform, glibc)
 
-    def resolve(self, contents: EnvironmentSpec, target: InstallTarget) -> list[Artifact]:
+    def resolve(self, spec: EnvironmentSpec, target: InstallTarget) -> list[Artifact]:
         """The files that `environment` would install, beginning with the given wheels."""
-        packages = self._compile(
-            self._pinned(contents, target) if contents.beside else contents, target
-        )
-        given = {wheel.project for wheel in contents.wheels}
+        chosen = spec
+        if spec.beside:
+            chosen = self._with_exact_versions(spec, target)
+        packages = self._compile(chosen, target)
+        given = {wheel.project for wheel in spec.wheels}
         others = [package for package in packages if package["name"] not in given]
-        return [*contents.wheels, *in_parallel(lambda p: self._file_of(p, contents), others)]
+        return [*spec.wheels, *in_parallel(lambda p: self._file_of(p, spec), others)]
 
-    def _compile(self, contents: EnvironmentSpec, target: InstallTarget) -> list[dict[str, Any]]:
+    def _compile(self, spec: EnvironmentSpec, target: InstallTarget) -> list[dict[str, Any]]:
         """The packages of the pylock.toml that uv writes."""
         with self.cache.scratch() as scratch:
             source, lock = scratch / "requirements.in", scratch / "pylock.toml"
-            source.write_text("\n".join(self._requirements(contents)), encoding="utf-8")
-            if contents.preferred:  # uv keeps what it finds in its output.
-                earlier = [{"name": name, "version": v} for name, v in contents.preferred.items()]
+            source.write_text("\n".join(self._requirements(spec)), encoding="utf-8")
+            if spec.preferred:  # uv keeps what it finds in its output.
+                earlier = [{"name": name, "version": v} for name, v in spec.preferred.items()]
                 data = {"lock-version": "1.0", "created-by": "jaxbuild", "packages": earlier}
                 lock.write_text(tomlkit.dumps(data), encoding="utf-8")
-            options = [*target.options, *self._options(contents, scratch), "--quiet"]
+            options = [*target.options, *self._options(spec, scratch), "--quiet"]
             where: list[str | Path] = ["--python", target.interpreter, "-o", lock, source]
-            self._uv("pip", "compile", *options, *where, indexes=contents.indexes)
+            self._uv("pip", "compile", *options, *where, indexes=spec.indexes)
             return list(tomllib.loads(lock.read_text(encoding="utf-8")).get("packages", ()))
 
     def wheel_from(self, sdist: Artifact, python: Path, before: date | None) -> Artifact:
         """Build it on this machine, with the build tools of the day `before`."""
         with self.cache.scratch() as out, self.progress.task(f"Building {sdist.file}"):
-            options = ["--python", str(python), "--out-dir", str(out), *_dated(before)]
+            options = ["--python", str(python), "--out-dir", str(out), *_date_options(before)]
             self._uv("build", "--wheel", *options, self.fetcher.fetch(sdist))
             (wheel,) = out.glob("*.whl")
             return Artifact.local(self.cache.store(wheel, sha256_of(wheel), wheel.name))
 
-    def _file_of(self, package: dict[str, Any], contents: EnvironmentSpec) -> Artifact:
+    def _file_of(self, package: dict[str, Any], spec: EnvironmentSpec) -> Artifact:
         """It is looked up on our own side too, because uv leaves credentials out of URLs."""
         name = package["name"]
         if "directory" in package or "vcs" in package:
@@ -312,17 +320,13 @@ class Installer:
             )
         files = package.get("wheels") or [package.get("sdist") or package["archive"]]
         by_name = {_name_of(file): file for file in files}
-        held = [file.file for file in contents.locked if file.file in by_name]
-        file = min(held or by_name)  # The first is the one for the oldest systems.
+        locked = [file.file for file in spec.locked if file.file in by_name]
+        file = min(locked or by_name)  # The first is the one for the oldest systems.
         sha256 = by_name[file].get("hashes", {}).get("sha256")
         if "archive" in package:
-            wanted = map(Requirement, contents.requires)
-            urls = (r.url for r in wanted if r.url and canonicalize_name(r.name) == name)
-            found = Artifact(file, sha256, tuple(urls))
+            found = Artifact(file, sha256, _urls_of(name, spec.requires))
         else:
-            indexes = self.fetcher.indexes
-            listed = indexes.files(name, [*indexes.usual, *contents.indexes])
-            found = next((known for known in listed if known.file == file), Artifact(file, sha256))
+            found = self._on_an_index(file, name, spec.indexes) or Artifact(file, sha256)
         if not found.is_of(name):
             raise NotInstallable(
                 f"{file} is not named as a wheel or an sdist of {name}, so it cannot be recorded.",
@@ -330,38 +334,53 @@ class Installer:
             )
         return found
 
-    def _requirements(self, contents: EnvironmentSpec) -> list[str]:
-        # uv knows a wheel by its path, and would unpack it again for each place that it is met in.
-        paths = self.fetcher.fetch_all(contents.wheels)
-        wheels = [
-            f"{wheel.project}{f'[{contents.extra}]' if contents.extra and not position else ''}"
-            f" @ {path.as_uri()}"
-            for position, (wheel, path) in enumerate(zip(contents.wheels, paths, strict=True))
-        ]
-        return [*wheels, *contents.requires]
+    def _on_an_index(self, file: str, project: str, more: Sequence[str]) -> Artifact | None:
+        indexes = self.fetcher.indexes
+        for listed in indexes.files(project, [*indexes.usual, *more]):
+            if listed.file == file:
+                return listed
+        return None
 
-    def _options(self, contents: EnvironmentSpec, folder: Path) -> list[str]:
+    def _requirements(self, spec: EnvironmentSpec) -> list[str]:
+        # uv knows a wheel by its path, and would unpack it again for each place that it is met in.
+        paths = self.fetcher.fetch_all(spec.wheels)
+        names = [wheel.project for wheel in spec.wheels]
+        if names and spec.extra:
+            names[0] += f"[{spec.extra}]"
+        lines = [f"{name} @ {path.as_uri()}" for name, path in zip(names, paths, strict=True)]
+        return [*lines, *spec.requires]
+
+    def _options(self, spec: EnvironmentSpec, folder: Path) -> list[str]:
         """How uv is to choose dependencies. A file that it needs is written in `folder`."""
-        options = [word for name in contents.only_binary for word in ("--only-binary", name)]
+        options = []
+        for name in spec.only_binary:
+            options += ["--only-binary", name]
         if not self.fetcher.indexes.usual:
             options.append("--no-index")
-        if contents.without:
-            (folder / "left-out.txt").write_text("\n".join(contents.without), encoding="utf-8")
+        if spec.without:
+            (folder / "left-out.txt").write_text("\n".join(spec.without), encoding="utf-8")
             options += ["--excludes", (folder / "left-out.txt").as_uri()]
-        locked = [f"{f.project}=={f.version} --hash=sha256:{f.sha256}" for f in contents.locked]
-        if pins := [*locked, *contents.pins]:
+        locked = [f"{f.project}=={f.version} --hash=sha256:{f.sha256}" for f in spec.locked]
+        pins = [*locked, *spec.pins]
+        if pins:
             (folder / "locked.txt").write_text("\n".join(pins), encoding="utf-8")
             options += ["--constraints", (folder / "locked.txt").as_uri()]
-        return options + _dated(contents.before)
+        return options + _date_options(spec.before)
 
     def _uv(self, *arguments: str | Path, indexes: Sequence[str] = ()) -> None:
         home, offline = self.cache.folder("uv"), self.settings.offline
         listings, links = self.fetcher.indexes, self.settings.find_links
-        every = [*listings.usual, *([] if self.settings.no_index else indexes)]
+        every = list(listings.usual)
+        if not self.settings.no_index:
+            every += indexes
         tried = None
-        # Each new try has one dead index less, or credentials from the keyring.
-        while (places := (listings.for_uv(every), listings.for_uv(links))) != tried:
-            tried, env = places, _uv_variables(self.settings, *places, home / "cache")
+        while True:
+            # Each new try has one dead index less, or credentials from the keyring.
+            places = listings.for_uv(every), listings.for_uv(links)
+            if places == tried:
+                break
+            tried = places
+            env = _uv_variables(self.settings, *places, home / "cache")
             finished = processes.run([find_uv_bin(), *arguments], cwd=home, env=env)
             if finished.ok:
                 return
@@ -375,15 +394,27 @@ class Installer:
 
 
 def venv_python(folder: Path) -> Path:
-    return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+    program = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
+    return folder / program
 
 
 def venv_site(folder: Path, python: Python) -> Path:
-    return folder / ("Lib" if sys.platform == "win32" else f"lib/python{python}") / "site-packages"
+    library = "Lib" if sys.platform == "win32" else f"lib/python{python}"
+    return folder / library / "site-packages"
 
 
-def _dated(before: date | None) -> list[str]:
-    return ["--exclude-newer", f"{before}T23:59:59Z"] if before else []
+def _date_options(before: date | None) -> list[str]:
+    if not before:
+        return []
+    return ["--exclude-newer", f"{before}T23:59:59Z"]
+
+
+def _urls_of(project: str, requirements: Sequence[str]) -> tuple[str, ...]:
+    urls = []
+    for wanted in map(Requirement, requirements):
+        if wanted.url and canonicalize_name(wanted.name) == project:
+            urls.append(wanted.url)
+    return tuple(urls)
 
 
 def _name_of(file: dict[str, Any]) -> str:
@@ -411,12 +442,14 @@ def _uv_variables(
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in links),
         "UV_INDEX_STRATEGY": "unsafe-best-match",  # As pip chooses.
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
-        "UV_SYSTEM_CERTS": "1" if sys.platform != "linux" or system.cafile else "",  # As for pip.
         "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
         "UV_HTTP_RETRIES": str(settings.retries),
-        "UV_OFFLINE": "1" if settings.offline else "",
         "NO_COLOR": "1",
     }
+    if sys.platform != "linux" or system.cafile:  # As for pip.
+        ours["UV_SYSTEM_CERTS"] = "1"
+    if settings.offline:
+        ours["UV_OFFLINE"] = "1"
     inherited = processes.variables_for_uv(os.environ) | network_variables(settings)
     return inherited | {name: text for name, text in ours.items() if text}
 
@@ -435,10 +468,9 @@ def _failure(output: str, installing: bool, offline: bool) -> JaxbuildError:
         return NotInstallable(cause, "Choose a version that has a wheel.")
     if _NETWORK_FAULT.search(" ".join(output.split())):
         remedy = "Check the network, the proxy and the index's credentials, then run it again."
-        return DownloadFailed(
-            f"Cannot fetch the wheels' dependencies: {text}",
-            "Run the same command once without --offline." if offline else remedy,
-        )
+        if offline:
+            remedy = "Run the same command once without --offline."
+        return DownloadFailed(f"Cannot fetch the wheels' dependencies: {text}", remedy)
     if not installing or "Permission denied" in output:
         return MachineLacks(
             f"uv cannot make an environment: {text}",

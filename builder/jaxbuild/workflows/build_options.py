@@ -42,7 +42,8 @@ def _long_option(field: str) -> str:
 
 
 def _flag(value: object) -> bool:
-    if (word := str(value).lower()) not in _TRUTH:
+    word = str(value).lower()
+    if word not in _TRUTH:
         raise ValueError(f"it must be true or false, not '{value}'")
     return _TRUTH[word]
 
@@ -67,7 +68,10 @@ def _folder(path: Path) -> Path:
 
 
 def _architectures(lists: tuple[str, ...]) -> tuple[str, ...]:
-    names = [name for text in lists for name in text.replace(",", " ").split() or [text]]
+    names = []
+    for text in lists:
+        words = text.replace(",", " ").split()
+        names += words or [text]  # An empty list is refused below.
     for name in names:  # The plan goes on to ask the recipe's accelerator.
         if not re.fullmatch(r"[A-Za-z_]*\d[\w.-]*", name):
             raise ValueError(f"'{name}' is not a GPU architecture such as sm_87, 8.7 or gfx942")
@@ -141,15 +145,18 @@ class BuildOptions(BaseModel):
     in_container: _Flag = False
 
     @classmethod
-    def read(cls, given: Mapping[str, object]) -> Self:
-        """Validate values that are keyed by long option. None stands for "not given"."""
+    def read(cls, given: Mapping[str, object], prefix: str = "--") -> Self:
+        """Validate values that are keyed by long option. None stands for "not given".
+
+        An error names each key after `prefix`, as the user wrote it.
+        """
         try:
             return cls.model_validate({k: v for k, v in given.items() if v is not None})
         except ValidationError as error:
             problems = []
             for problem in error.errors():
                 key = _long_option(str(problem["loc"][0]))
-                problems.append(f"--{key}: {problem['msg'].removeprefix('Value error, ')}.")
+                problems.append(f"{prefix}{key}: {problem['msg'].removeprefix('Value error, ')}.")
             raise BadInput("\n".join(problems), "See `jaxbuild wheel --help`.") from error
 
     @classmethod
@@ -163,19 +170,20 @@ class BuildOptions(BaseModel):
         values = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, float) for item in values):
             raise ValueError(f"{value} must be in quotes, since TOML reads 3.10 as 3.1")
-        return values if cls.repeatable()[_long_option(str(info.field_name))] else value
+        is_repeatable = cls.repeatable()[_long_option(str(info.field_name))]
+        return values if is_repeatable else value
 
     def portable(self) -> dict[str, object]:
         """The given options that hold on another machine too. Local files are given as paths."""
         links = tuple(link if "://" in link else Path(link) for link in self.find_links if link)
         values = dict(self) | {"find_links": links}
-        return {
-            str(field.alias): value
-            for name, field in type(self).model_fields.items()
-            if _LOCAL not in field.metadata
-            and (value := values[name]) not in (None, (), "")
-            and value is not False
-        }
+        portable = {}
+        for name, field in type(self).model_fields.items():
+            value = values[name]
+            is_given = value not in (None, (), "") and value is not False
+            if is_given and _LOCAL not in field.metadata:
+                portable[str(field.alias)] = value
+        return portable
 
     def tests(self) -> Tests:
         """What the smoke stage is asked for."""
@@ -201,7 +209,7 @@ class BuildOptions(BaseModel):
         source = SourceOptions(
             from_source=self.from_source,
             analyze=self.analyze,
-            folder=self.source and with_home(self.source),
+            folder=with_home(self.source) if self.source else None,
             gpu_architectures=self.gpu_arch,
             cpu_baseline=self.cpu_baseline,
             bazel_options=self.bazel_option,

@@ -79,7 +79,9 @@ def project_jobs(
     jobs = []
     for wanted in locker.project.sets:
         catalog = locker.catalog(wanted.options)
-        plan = locker.held(wanted).plan if locker.old else save_plan(locker.plan_afresh(wanted))
+        plan = (
+            locker.valid_entry(wanted).plan if locker.old else save_plan(locker.plan_afresh(wanted))
+        )
         name = wanted.name(plan.platform, plan.release, plan.python.abi)
         files = [wheel.file for wheel in plan.wheels]
         if (plan.platform.name, str(plan.python), *files) in published:

@@ -208,7 +208,7 @@ class Step:
             "release": str(self.release),
             "verdict": self.verdict,
             "detail": self.detail,
-            "python": used and str(used.wheel_set.python),
+            "python": str(used.wheel_set.python) if used else None,
             "packages": used.interpreter.installed if used else {},
         }
 
@@ -259,17 +259,17 @@ class Bench:
             self._warn("The index gives no date for some releases. They get today's dependencies.")
         dated = replace(environment_for(bed.wheel_set, has_device), before=released)
         try:
-            return self._installed(bed, runner, _with(dated, self.packages))
+            return self._install_spec(bed, runner, _requiring(dated, self.packages))
         except NotInstallable:
             if not (self.packages and released):
                 raise
         # The user's packages may be younger than the release. Its own dependencies keep their date.
-        own = pins(self._installed(bed, runner, dated).dependencies)
-        undated = replace(_with(dated, [*self.packages, *own]), before=None)
-        return self._installed(bed, runner, undated)
+        own = pins(self._install_spec(bed, runner, dated).dependencies)
+        undated = replace(_requiring(dated, [*self.packages, *own]), before=None)
+        return self._install_spec(bed, runner, undated)
 
     def varied(self, installation: Installation, contents: EnvironmentSpec) -> Installation:
-        return self._installed(installation.bed, installation.runner, contents)
+        return self._install_spec(installation.bed, installation.runner, contents)
 
     def run(
         self,
@@ -300,14 +300,17 @@ class Bench:
         return [json.loads(line) for line in result.reported]
 
     def _check_script_is_unchanged(self) -> None:
-        self._script_digests.add(sha256_of(self.script) if self.script.is_file() else "")
+        digest = sha256_of(self.script) if self.script.is_file() else ""
+        self._script_digests.add(digest)
         if len(self._script_digests) > 1:
             raise BadInput(
                 f"{self.script} changed during the search, so its results cannot be compared.",
                 "Run the command again, and leave the script as it is until the command ends.",
             )
 
-    def _installed(self, bed: Testbed, runner: Runner, contents: EnvironmentSpec) -> Installation:
+    def _install_spec(
+        self, bed: Testbed, runner: Runner, contents: EnvironmentSpec
+    ) -> Installation:
         interpreter = runner.interpreter(contents, bed.wheel_set.python, self.context.installer)
         return Installation(bed, runner, contents, interpreter)
 
@@ -350,8 +353,12 @@ def pins(versions: Mapping[str, str]) -> tuple[str, ...]:
 
 def _reported(result: JobResult, kind: str) -> list[str]:
     """What script_tracer.py reported of one kind, in order."""
-    lines = (line.partition(" ") for line in result.reported)
-    return [text for first, _, text in lines if first == kind]
+    found = []
+    for line in result.reported:
+        first, _, text = line.partition(" ")
+        if first == kind:
+            found.append(text)
+    return found
 
 
 def _last_json(result: JobResult, kind: str) -> Any:
@@ -361,8 +368,9 @@ def _last_json(result: JobResult, kind: str) -> Any:
 
 
 def failure_in(result: JobResult) -> Failure:
-    message = "".join(_reported(result, "message")[-1:])
-    in_import = _reported(result, "import")[-1:] == ["started"]
+    messages, imports = _reported(result, "message"), _reported(result, "import")
+    message = messages[-1] if messages else ""
+    in_import = bool(imports) and imports[-1] == "started"
     return Failure.of(result, _last_json(result, "stop"), message, in_import=in_import)
 
 
@@ -385,5 +393,5 @@ def _day_of_nightly(release: Version) -> date | None:
     return None
 
 
-def _with(contents: EnvironmentSpec, requirements: Sequence[str]) -> EnvironmentSpec:
+def _requiring(contents: EnvironmentSpec, requirements: Sequence[str]) -> EnvironmentSpec:
     return replace(contents, requires=(*contents.requires, *requirements))

@@ -67,7 +67,9 @@ class PatchTrial:
     def quick(self, sources: Mapping[str, Path]) -> PatchResult:
         """Whether the edits fit. Nothing is run."""
         patch, release, published = self.patch, self.release, self.published
-        finding = fit(patch, release, published, sources) if self.edits else self._beyond()
+        finding = (
+            fit(patch, release, published, sources) if self.edits else self._status_outside_range()
+        )
         return PatchResult(patch.name, release, published.platform.name, bool(self.edits), finding)
 
     def proven(self, quick: PatchResult) -> PatchResult:
@@ -84,11 +86,12 @@ class PatchTrial:
         self.published.progress.note(f"{quick.patch} {quick.release}: {finding.verdict}")
         return replace(quick, finding=finding)
 
-    def _beyond(self) -> PatchStatus:
+    def _status_outside_range(self) -> PatchStatus:
         """Edits cannot show whether a bug is there, only whether the range could be widened."""
         patch, published = self.patch, self.published
         verdict, detail = PatchVerdict.UNAVAILABLE, "outside its range"
-        if inside := nearest_in_range(patch, self.release, published):
+        inside = nearest_in_range(patch, self.release, published)
+        if inside:
             widened = with_edits(patch, edits_at(patch, inside, published))
             match fit(widened, self.release, published, {}).verdict:
                 case PatchVerdict.OBSOLETE:
@@ -102,20 +105,20 @@ class PatchTrial:
 
     def _prove(self) -> PatchStatus:
         if not self.patch.spec.reproducer:
-            return self._stopped("it has no reproducer")
+            return self._not_proven("it has no reproducer")
         if self.edits_source:
-            return self._stopped(_NEEDS_BUILD)
+            return self._not_proven(_NEEDS_BUILD)
         found = self.published.set_of(self.release)
         if isinstance(found, Gap):
-            return self._stopped(f"there is no {self.published.platform} set to run: {found}")
+            return self._not_proven(f"there is no {self.published.platform} set to run: {found}")
         try:
             before = self._plan(found[0], patched=False)
             after = self._plan(found[0], patched=True) if self.edits else None
             if any(wheel.route == "source" for wheel in (after or before).wheels):
-                return self._stopped(_NEEDS_BUILD)
-            return self._remembered(before, after)
+                return self._not_proven(_NEEDS_BUILD)
+            return self._judge_once(before, after)
         except (BadInput, BuildFailed) as error:  # Such as another patch's conflict.
-            return self._stopped(f"its set cannot be made: {error.message.splitlines()[0]}")
+            return self._not_proven(f"its set cannot be made: {error.message.splitlines()[0]}")
 
     def _plan(self, python: Python, *, patched: bool) -> Plan:
         patch, release, published = self.patch, self.release, self.published
@@ -134,13 +137,13 @@ class PatchTrial:
         )
         return plan_set(request, published.catalog, published.context)
 
-    def _remembered(self, before: Plan, after: Plan | None) -> PatchStatus:
+    def _judge_once(self, before: Plan, after: Plan | None) -> PatchStatus:
         cache, folder = self.published.cache, Folder(self.patch.folder)
         files = [path for path in folder if path != "patch.toml" and "__pycache__" not in path]
         key = key_of(
             code_version("workflows/patch"),
             [[wheel.file, wheel.inputs[0].sha256] for wheel in before.wheels],
-            after and [wheel.file for wheel in after.wheels],
+            [wheel.file for wheel in after.wheels] if after else None,
             {path: hashlib.sha256(folder.read(path)).hexdigest() for path in files},
             self.patch.spec.model_dump(mode="json", include={"reproducer"}),
             [str(self.published.host), str(self.published.platform), str(before.python)],
@@ -160,24 +163,25 @@ class PatchTrial:
             detail = f"the reproducer passes without the patch ({where})"
             return PatchStatus(PatchVerdict.OBSOLETE, detail)
         if without.verdict != BugState.PRESENT:
-            return self._stopped(without.detail, broken=without.verdict == BugState.BROKEN)
+            return self._not_proven(without.detail, broken=without.verdict == BugState.BROKEN)
         if not after:
             return PatchStatus(PatchVerdict.NEEDED, f"the bug is there too: {without.detail}")
         patched = self._run(after)
         if patched.verdict == BugState.ABSENT:
             return PatchStatus(PatchVerdict.PROVEN, where)
         if patched.verdict == BugState.CANNOT_RUN:
-            return self._stopped(patched.detail)
+            return self._not_proven(patched.detail)
         return PatchStatus(PatchVerdict.INEFFECTIVE, f"with the patch: {patched.detail}")
 
     def _run(self, plan: Plan) -> Reproduction:
         context = self.published.context
         return reproduce(self.patch, make_set(plan, context), context)
 
-    def _stopped(self, reason: str, *, broken: bool = False) -> PatchStatus:
+    def _not_proven(self, reason: str, *, broken: bool = False) -> PatchStatus:
         """Where nothing could be run, all that is known is whether the edits fit."""
-        verdict = PatchVerdict.APPLIES if self.edits else PatchVerdict.UNAVAILABLE
-        detail = f"{'not proven' if self.edits else 'outside its range'}: {reason}"
+        verdict, detail = PatchVerdict.UNAVAILABLE, f"outside its range: {reason}"
+        if self.edits:
+            verdict, detail = PatchVerdict.APPLIES, f"not proven: {reason}"
         return PatchStatus(verdict, detail, broken_reproducer=broken)
 
 
@@ -216,11 +220,10 @@ def plan_trials(
     homes = [home_platform(patch, catalog, host) for patch in patches]
     published = {home: Published(home, catalog, context, host, nightly_index) for home in homes}
     named = _releases_named(releases, published.values())
-    trials = [
-        PatchTrial(patch, release, published[home])
-        for patch, home in zip(patches, homes, strict=True)
-        for release in (sorted(named[home]) if releases else _range_of(patch, published[home]))
-    ]
+    trials = []
+    for patch, home in zip(patches, homes, strict=True):
+        tried = sorted(named[home]) if releases else _range_of(patch, published[home])
+        trials += [PatchTrial(patch, release, published[home]) for release in tried]
     if releases:
         _refuse_unknown(trials)
     return trials
@@ -238,7 +241,9 @@ def check_patches(
             return result
 
         results = in_parallel(counted, trials)
-    return list(map(PatchTrial.proven, trials, results)) if prove else results
+    if not prove:
+        return results
+    return [trial.proven(result) for trial, result in zip(trials, results, strict=True)]
 
 
 def _releases_named(
@@ -267,8 +272,11 @@ def _range_of(patch: Patch, published: Published) -> list[Version]:
     covered = in_parallel(lambda release: edits_at(patch, release, published), published.releases)
     inside = set(itertools.compress(published.releases, covered)) or _bounds(patch)
     order = sorted(inside | {r for r in published.releases if not published.is_yanked(r)})
-    beside = (pair for pair in itertools.pairwise(order) if inside.intersection(pair))
-    return sorted(inside.union(*beside))
+    found = set(inside)
+    for older, newer in itertools.pairwise(order):
+        if older in inside or newer in inside:  # The neighbours of the range are tried too.
+            found |= {older, newer}
+    return sorted(found)
 
 
 def _bounds(patch: Patch) -> set[Version]:

@@ -64,7 +64,9 @@ class SetResult:
 
     @property
     def status(self) -> str:
-        return "failed" if self.code else "up-to-date" if self.up_to_date else "passed"
+        if self.code:
+            return "failed"
+        return "up-to-date" if self.up_to_date else "passed"
 
 
 @dataclass
@@ -85,7 +87,8 @@ class Batch:
         for wanted in self.locker.project.sets:
             self._names.append(wanted.asked)
             try:
-                if result := self._from_lock(wanted) if lock else self._from_indexes(wanted):
+                result = self._from_lock(wanted) if lock else self._from_indexes(wanted)
+                if result:
                     yield result
             except Interrupted:
                 raise
@@ -95,7 +98,8 @@ class Batch:
                     errors.append(failed)
                 else:
                     yield failed
-        if missing := [name for name in self.only if name not in self._names]:
+        missing = [name for name in self.only if name not in self._names]
+        if missing:
             if not errors:
                 names = suggest(missing[0], self._names)
                 raise BadInput(f"The project has no set named {missing[0]}.", names)
@@ -104,12 +108,12 @@ class Batch:
     def _from_lock(self, wanted: ProjectSet) -> SetResult | None:
         locker = self.locker
         assert locker.old
-        if (
-            old := locker.old.entry(wanted.asked, wanted.asked_in_schema_1)
-        ) and not self._is_chosen(_name_of(wanted, old.plan)):
+        old = locker.old.entry(wanted.asked, wanted.asked_in_schema_1)
+        if old and not self._is_chosen(_name_of(wanted, old.plan)):
             return None
-        if self.locked or not (differences := locker.differences(wanted)):
-            entry = locker.held(wanted)
+        differences = [] if self.locked else locker.differences(wanted)
+        if not differences:
+            entry = locker.valid_entry(wanted)
         else:
             locker.progress.note(f"Locking {wanted.asked}, since {'; '.join(differences)}.")
             entry = locker.lock(wanted)
@@ -201,7 +205,10 @@ def _has_results_of(tests: Tests, report: Report) -> bool:
 
 def build_key(pinned: object, plan: Plan, options: BuildOptions, lock_path: Path) -> str:
     """`pinned` is JSON data that fixes the wheels, and their dependencies if those are locked."""
-    patches = {patch.name: patch for wheel in plan.wheels for patch in wheel.patches}
+    patches = {}
+    for wheel in plan.wheels:
+        for patch in wheel.patches:
+            patches[patch.name] = patch
     parts = {
         "pinned": pinned,
         "jaxbuild": _built_in_checks(),
@@ -231,20 +238,24 @@ def _recipe(recipe: Recipe) -> object:
 
 def _own_probes(recipe: Recipe, lock_path: Path) -> dict[str, str]:
     """A probe can find files by a pattern or a computed name, so its whole folder counts."""
-    probes = recipe.checks.probes.items()
-    folders = {name: probe.path.parent for name, probe in probes if not is_built_in(probe.path)}
+    folders = {}
+    for name, probe in recipe.checks.probes.items():
+        if not is_built_in(probe.path):
+            folders[name] = probe.path.parent
     digests = {folder: folder_digest(folder, lock_path) for folder in set(folders.values())}
     return {name: digests[folder] for name, folder in folders.items()}
 
 
 def _patch(patch: Patch, lock_path: Path) -> object:
     spec = patch.spec.model_dump(mode="json")
-    return [spec, folder_digest(patch.folder, lock_path) if patch.spec.reproducer else None]
+    if not patch.spec.reproducer:
+        return [spec, None]
+    return [spec, folder_digest(patch.folder, lock_path)]
 
 
 def folder_digest(folder: Path, lock_path: Path | None = None) -> str:
     """The lock is left out, because the build itself may write it."""
-    lock = lock_path and lock_path.resolve()
+    lock = lock_path.resolve() if lock_path else None
     hashes = {}
     for file in files_below(folder):
         if file.resolve() != lock and is_readable(file):

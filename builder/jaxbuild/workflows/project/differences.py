@@ -84,12 +84,14 @@ def differences_of(entry: LockedSet, options: BuildOptions, catalog: Catalog) ->
         found += _newly_listed(entry, options, catalog, authorship)
         new = {name: new[name] for name in new if name not in (RECIPE, CHECKS)}
         for patch in catalog.patches.values():
-            for name in names_for(patch.name) if patch.is_built_in else ():
-                old.pop(name, None)
+            if patch.is_built_in:
+                for name in names_for(patch.name):
+                    old.pop(name, None)
     found += changes(old, new)
     if found:
         return found
-    if changed := changed_patches(entry.plan, catalog):
+    changed = changed_patches(entry.plan, catalog)
+    if changed:
         return [f"the patch {name} has changed" for name in changed]
     return _source_differences(entry, options, catalog, authorship)
 
@@ -127,8 +129,10 @@ def _source_differences(
     """The conditions leave out what only a build from source depends on."""
     plan = read_entry(entry, options, catalog)
     compiled = {w.name: w.steps for w in plan.wheels if isinstance(w.steps, SourceSteps)}
-    pins = sorted({name for steps in compiled.values() for name in steps.changed_pins(plan)})
-    found = [f"{name} has changed" for name in pins]
+    pins: set[str] = set()
+    for steps in compiled.values():
+        pins.update(steps.changed_pins(plan))
+    found = [f"{name} has changed" for name in sorted(pins)]
     request = options.request(catalog, Host.current())
     outline = Outline.of(request, catalog, plan.recipe, plan.release, plan.python)
     own_patches = tuple(patch for patch in outline.patches if not patch.is_built_in)

@@ -83,11 +83,12 @@ class Locker:
 
     def differences(self, wanted: ProjectSet) -> list[str]:
         """Why the lock does not hold for this set. It asks no index."""
-        if not (entry := self._old_entry(wanted)):
+        entry = self._old_entry(wanted)
+        if not entry:
             return ["the lock does not have this set"]
         return differences_of(entry, wanted.options, self.catalog(wanted.options))
 
-    def held(self, wanted: ProjectSet) -> LockedSet:
+    def valid_entry(self, wanted: ProjectSet) -> LockedSet:
         """The set's entry, which must still hold."""
         entry, differences = self._old_entry(wanted), self.differences(wanted)
         if differences or not entry:
@@ -131,26 +132,35 @@ class Locker:
                 error.message = f"{wanted.asked}: {error.message}"
                 raise
             old = self._old_entry(wanted)
-            changes = [*reasons, *_changes(old, entry)] if old else ["added"]
+            changes = ["added"]
+            if old:
+                changes = [*reasons, *_changes(old, entry)]
             updates.append(Update(entry.name, changes, self.missing(entry, wanted.options)))
-        known = {p for entry in self._new.values() for p in map(_project_of, entry.files)}
+        known: set[str] = set()
+        for entry in self._new.values():
+            known.update(map(_project_of, entry.files))
         for name in self.upgrade.projects:
             if canonicalize_name(name) not in known:
                 raise BadInput(f"No set has a package named {name}.", suggest(name, known))
         self.write()
         kept = [self._old_entry(wanted) for wanted in self.project.sets]
-        gone = [entry for entry in self.old.sets if entry not in kept] if self.old else []
-        removed = [Update(entry.name, ["removed"]) for entry in gone]
-        return list({update.name: update for update in (*removed, *updates)}.values())
+        by_name = {}
+        if self.old:
+            for entry in self.old.sets:
+                if entry not in kept:
+                    by_name[entry.name] = Update(entry.name, ["removed"])
+        for update in updates:
+            by_name[update.name] = update
+        return list(by_name.values())
 
     def lock(self, wanted: ProjectSet) -> LockedSet:
         """Make the set's entry. Its wheels are made too, but for any that must be compiled."""
         old = self._old_entry(wanted)
         with context_for(wanted.options, self.progress) as context:
             if old and self._can_keep(old, wanted, context):
-                entry = self._renewed(old, wanted)
+                entry = self._renew_entry(old, wanted)
             else:
-                entry = self._resolved(wanted, old, context)
+                entry = self._resolve_entry(wanted, old, context)
         self._new[wanted.asked] = entry
         return entry
 
@@ -169,7 +179,10 @@ class Locker:
                     sets.append(entry.model_copy(update={"asked": wanted.asked}))
             if current and current.sets == tuple(sets):
                 return
-            revision = max(current.revision if current else 0, *(s.revision for s in sets))
+            revisions = [entry.revision for entry in sets]
+            if current:
+                revisions.append(current.revision)
+            revision = max(revisions, default=0)
             Lock(schema=2, jaxbuild=VERSION, revision=revision, sets=tuple(sets)).write(path)
 
     def _old_entry(self, wanted: ProjectSet) -> LockedSet | None:
@@ -187,7 +200,7 @@ class Locker:
             return _make_uncompiled(plan, options, context).hashes == entry.outputs
         return False
 
-    def _renewed(self, entry: LockedSet, wanted: ProjectSet) -> LockedSet:
+    def _renew_entry(self, entry: LockedSet, wanted: ProjectSet) -> LockedSet:
         """The same wheels and dependencies, described as a new entry would describe them."""
         plan, options = entry.plan, wanted.options
         update = {
@@ -198,19 +211,27 @@ class Locker:
         }
         return entry.model_copy(update=update)
 
-    def _resolved(self, wanted: ProjectSet, old: LockedSet | None, context: Context) -> LockedSet:
+    def _resolve_entry(
+        self, wanted: ProjectSet, old: LockedSet | None, context: Context
+    ) -> LockedSet:
         options, catalog = wanted.options, self.catalog(wanted.options)
         least = catalog.revision if options.revision is None else options.revision
-        raised = max(least, self.old.revision + 1 if self.old else 0)
-        # A higher built-in revision is no reason to rename wheels that stay the same.
-        revision = max(options.revision or 0, old.revision) if old else raised
+        raised = least
+        if self.old:
+            raised = max(least, self.old.revision + 1)
+        revision = raised
+        if old:  # A higher built-in revision is no reason to rename wheels that stay the same.
+            revision = max(options.revision or 0, old.revision)
         plan = self._plan(options, old, revision, context)
         made = _make_uncompiled(plan, options, context)
         if old and revision < raised and not _is_same(plan, made, old):
-            plan = self._plan(options, old, revision := raised, context)
+            revision = raised
+            plan = self._plan(options, old, revision, context)
             made = _make_uncompiled(plan, options, context)
         saved = save_plan(plan)
-        pins = [f for f in old.dependency_files if not self.upgrade.frees(f.project)] if old else []
+        pins = []
+        if old:
+            pins = [f for f in old.dependency_files if not self.upgrade.frees(f.project)]
         found = resolve_dependencies(made, {f.project: str(f.version) for f in pins}, context)
         # A file that has been replaced on the index keeps its hash, and so fails the build.
         known = {file.file: file.sha256 for file in pins}

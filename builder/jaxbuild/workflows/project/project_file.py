@@ -65,19 +65,19 @@ class Project:
         tables = top.pop("sets", None)
         if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
             raise BadInput(f"{path} has no [[sets]] table.", _EXAMPLE)
-        shared = _anchored(top, path.parent, str(path))
+        shared = _anchor_paths(top, path.parent, str(path))
         out = _options({"out": shared.pop("out", None)}, str(path)).out or path.parent / "dist"
         sets: dict[str, ProjectSet] = {}
         for number, table in enumerate(tables, 1):
             where = f"{path}, set {number}"
-            values = _overridden(shared | _anchored(table, path.parent, where), overrides)
-            for found in _multiplied(values, table.get("out"), where):
+            values = _apply_overrides(shared | _anchor_paths(table, path.parent, where), overrides)
+            for found in _expand_lists(values, table.get("out"), where):
                 if sets.setdefault(found.asked, found) != found:
                     raise BadInput(
                         f"{where}: an earlier set is also {found.asked}, with other options.",
                         "Give one of them a folder of its own with `out`.",
                     )
-        return cls(path, _named(list(sets.values())), out)
+        return cls(path, _name_folders(list(sets.values())), out)
 
     def writing_to(self, out: Path | None) -> Self:
         return replace(self, out=out, out_was_given=True) if out else self
@@ -87,15 +87,17 @@ class Project:
         return self.path.with_suffix(".lock")
 
     def folder_of(self, wanted: ProjectSet, name: str) -> Path:
-        return self.out / name if self.out_was_given else wanted.options.out or self.out / name
+        if wanted.options.out and not self.out_was_given:
+            return wanted.options.out
+        return self.out / name
 
 
-def _anchored(table: Mapping[str, Any], folder: Path, where: str) -> dict[str, Any]:
+def _anchor_paths(table: Mapping[str, Any], folder: Path, where: str) -> dict[str, Any]:
     """The table, with its relative paths taken from the project's folder."""
 
-    def anchored(key: str, value: Any) -> Any:
+    def anchor(key: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [anchored(key, item) for item in value]
+            return [anchor(key, item) for item in value]
         if not isinstance(value, str) or (key == "bazel" and Path(value).name == value):
             return value
         is_path = key in _PATHS or (key in _PATHS_OR_URLS and not re.search("://|@", value))
@@ -104,10 +106,10 @@ def _anchored(table: Mapping[str, Any], folder: Path, where: str) -> dict[str, A
     for key in table:
         if key not in KEYS:
             raise BadInput(f"{where}: there is no key '{key}'.", suggest(key, [*KEYS, "sets"]))
-    return {key: anchored(key, value) for key, value in table.items()}
+    return {key: anchor(key, value) for key, value in table.items()}
 
 
-def _overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _apply_overrides(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in overrides.items():
         if isinstance(value, tuple):
             values[key] = [*value, *_as_list(values.get(key, []))]
@@ -116,7 +118,7 @@ def _overridden(values: dict[str, Any], overrides: Mapping[str, Any]) -> dict[st
     return values
 
 
-def _multiplied(values: Mapping[str, Any], out: object, where: str) -> Iterator[ProjectSet]:
+def _expand_lists(values: Mapping[str, Any], out: object, where: str) -> Iterator[ProjectSet]:
     lists = {key: _as_list(values.get(key)) for key in MULTIPLYING}
     for key, choices in lists.items():
         if not choices:
@@ -152,7 +154,7 @@ def _place(out: str) -> str:
     return path
 
 
-def _named(sets: Sequence[ProjectSet]) -> tuple[ProjectSet, ...]:
+def _name_folders(sets: Sequence[ProjectSet]) -> tuple[ProjectSet, ...]:
     """Each folder gets the shortest name that tells it from the others."""
     choices = {}
     for wanted in sets:
@@ -162,18 +164,20 @@ def _named(sets: Sequence[ProjectSet]) -> tuple[ProjectSet, ...]:
             choices[wanted.place] = (short, _as_name(wanted.place), unique)
     names = {"": ""}
     for place, own in choices.items():
-        # Many file systems ignore the case of letters.
-        taken = {name.lower() for other in choices if other != place for name in choices[other]}
-        names[place] = next((name for name in own if name.lower() not in taken), own[-1])
+        taken = set()
+        for other, theirs in choices.items():
+            if other != place:  # Many file systems ignore the case of letters.
+                taken |= {name.lower() for name in theirs}
+        free = [name for name in own if name.lower() not in taken]
+        names[place] = free[0] if free else own[-1]
     return tuple(replace(wanted, own_name=names[wanted.place]) for wanted in sets)
 
 
 def _options(values: Mapping[str, Any], where: str) -> BuildOptions:
     try:
-        return BuildOptions.read(values)
+        return BuildOptions.read(values, prefix="")
     except BadInput as error:
-        message = re.sub("^--", "", error.message, flags=re.MULTILINE)
-        raise BadInput(f"{where}: {message}", error.remedy) from error
+        raise BadInput(f"{where}: {error.message}", error.remedy) from error
 
 
 def _short_name(options: BuildOptions) -> str:
