@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
@@ -205,27 +206,20 @@ class _Case(BaseModel):
     def matches(self, aspect: str, globs: Iterable[str]) -> bool:
         """A glob names an operation, `operation/case` or `operation/case/aspect`."""
         names = (self.operation, self.name, f"{self.name}/{aspect}")
-        return any(fnmatchcase(name, glob) for glob in globs for name in names)
+        return any(fnmatchcase(name, glob) for glob, name in product(globs, names))
 
 
-@dataclass(frozen=True)
-class _Run:
+def _read_lines(result: JobResult) -> tuple[_Start | None, list[_Case]]:
     """All that one run of the probe reported."""
-
-    start: _Start | None
-    cases: Sequence[_Case]
-
-    @classmethod
-    def read(cls, result: JobResult) -> Self:
-        start, cases = None, {}
-        for line in result.reported:
-            with suppress(ValidationError):  # A garbled line leaves the run incomplete.
-                if start:
-                    case = _Case.model_validate_json(line)
-                    cases[case.name] = case
-                else:
-                    start = _Start.model_validate_json(line)
-        return cls(start, [cases[name] for name in sorted(cases)])
+    start, cases = None, {}
+    for line in result.reported:
+        with suppress(ValidationError):  # A garbled line leaves the run incomplete.
+            if start:
+                case = _Case.model_validate_json(line)
+                cases[case.name] = case
+            else:
+                start = _Start.model_validate_json(line)
+    return start, [cases[name] for name in sorted(cases)]
 
 
 @dataclass(frozen=True)
@@ -256,21 +250,21 @@ class ConformanceGrader:
     """Those that the wheels carry."""
 
     def check(self, result: JobResult) -> Check:
-        run = _Run.read(result)
-        findings = list(self._findings(run.cases))
-        complete = result.ok and run.start and len(run.cases) == run.start.total
+        start, cases = _read_lines(result)
+        findings = list(self._findings(cases))
+        complete = result.ok and start and len(cases) == start.total
         if complete and not findings:
-            reasons = Counter(case.skipped for case in run.cases).most_common(1)
+            reasons = Counter(case.skipped for case in cases).most_common(1)
             why = reasons[0][0] if reasons else "none matches the recipe's `operations`"
             return Check.not_run(NAME, f"No case could be run: {why}.", kind=NAME)
-        summary = self._summary(run, findings)
+        summary = self._summary(start, cases, findings)
         failures = [finding for finding in findings if finding.verdict == "failed"]
         lines = []
         if findings:
-            lines.append(self._headline(summary, run))
+            lines.append(self._headline(summary, cases))
         if not complete:
             ending = "It did not report every case." if result.ok else describe_failure(result)
-            lines.append(f"The run stopped after {len(run.cases):,} cases. {ending}")
+            lines.append(f"The run stopped after {len(cases):,} cases. {ending}")
         lines += _examples(failures)
         for name, globs in summary.no_longer_failing.items():
             lines.append(f"The known issue {name} no longer fails for {', '.join(globs)}.")
@@ -281,7 +275,7 @@ class ConformanceGrader:
             status="passed" if has_passed else "failed",
             blame=None if has_passed else "wheels",
             options=(("--conformance", self.level),),
-            evidence=self._evidence(run.cases),
+            evidence=self._evidence(cases),
             detail="\n".join(lines),
             remedy=_REMEDY if failures else None,
             conformance=summary,
@@ -316,20 +310,24 @@ class ConformanceGrader:
             return Evidence.LOWERED
         return min([self.limit, *levels], key=strength)
 
-    def _summary(self, run: _Run, findings: Sequence[_Finding]) -> Conformance:
-        cases, found = defaultdict(list), defaultdict(list)
-        for case in run.cases:
-            cases[case.operation].append(case)
+    def _summary(
+        self, start: _Start | None, cases: Sequence[_Case], findings: Sequence[_Finding]
+    ) -> Conformance:
+        cases_of, findings_of = defaultdict(list), defaultdict(list)
+        for case in cases:
+            cases_of[case.operation].append(case)
         for finding in findings:
-            found[finding.case.operation].append(finding)
+            findings_of[finding.case.operation].append(finding)
         stale = {name: _stale(rule, findings) for name, rule in self.known_issues.items()}
-        ran_on_hardware = any(Evidence.HARDWARE in case.evidence.values() for case in run.cases)
+        ran_on_hardware = any(Evidence.HARDWARE in case.evidence.values() for case in cases)
         return Conformance(
             level=self.level,
-            target=run.start.target if run.start else "",
+            target=start.target if start else "",
             elsewhere=self.limit is Evidence.LOWERED and ran_on_hardware,
-            operations={name: self._operation(cases[name], found[name]) for name in cases},
-            skipped=Counter(case.skipped for case in run.cases if case.skipped),
+            operations={
+                name: self._operation(cases_of[name], findings_of[name]) for name in cases_of
+            },
+            skipped=Counter(case.skipped for case in cases if case.skipped),
             no_longer_failing={name: globs for name, globs in stale.items() if globs},
         )
 
@@ -349,14 +347,14 @@ class ConformanceGrader:
             patches=tuple(sorted({f.cause for f in findings if f.verdict == "changed"})),
         )
 
-    def _headline(self, summary: Conformance, run: _Run) -> str:
+    def _headline(self, summary: Conformance, cases: Sequence[_Case]) -> str:
         totals: Counter[str] = Counter()
         operations = 0
         for operation in summary.operations.values():
             totals.update(operation.cases)
             if operation.aspects:
                 operations += 1
-        levels = [self._evidence([case]) for case in run.cases if case.evidence]
+        levels = [self._evidence([case]) for case in cases if case.evidence]
         best = max(levels, key=strength, default=self.limit)
         counts = [f"{totals[key]:,} {words}" for key, words in _COUNTED.items() if totals[key]]
         verb = "run" if summary.elsewhere else _VERBS.get(best, "run")

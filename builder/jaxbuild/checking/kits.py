@@ -37,6 +37,9 @@ from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import InstallTarget, NotInstallable
 from jaxbuild.tools.wheels.wheel import Wheel
 
+KitFiles = dict[str, Path | bytes]
+"""By their paths in the kit."""
+
 # It runs on any Python, even 2.7, so that one which is too old gets a plain message.
 _RUN = b'''"""Test a set of wheels on this machine: python run.py [--results FILE]"""
 
@@ -90,50 +93,40 @@ class _WrittenKit(BaseModel):
     files: dict[RelativePath, str]
 
 
-@dataclass(frozen=True)
-class Kit:
-    files: dict[str, Path | bytes]
-    """By their paths in the kit."""
+def pack_kit(
+    wheel_set: WheelSet, context: Context, compute: ComputeExpected, *, changed_only: bool
+) -> KitFiles:
+    """Raises NotInstallable if the set's dependencies cannot be met."""
+    return _Packer(wheel_set, context, changed_only).pack(compute)
 
-    @classmethod
-    def of(
-        cls,
-        wheel_set: WheelSet,
-        context: Context,
-        compute: ComputeExpected,
-        *,
-        changed_only: bool,
-    ) -> Self:
-        """Raises NotInstallable if the set's dependencies cannot be met."""
-        return cls(_Packer(wheel_set, context, changed_only).pack(compute))
 
-    @property
-    def size(self) -> int:
-        size = 0
-        for content in self.files.values():
-            if isinstance(content, bytes):
-                size += len(content)
-            else:
-                size += content.stat().st_size
-        return size
+def size_of_kit(files: KitFiles) -> int:
+    size = 0
+    for content in files.values():
+        if isinstance(content, bytes):
+            size += len(content)
+        else:
+            size += content.stat().st_size
+    return size
 
-    def write(self, folder: Path) -> None:
-        """The manifest is first, so that a run which is stopped leaves no file unaccounted for."""
-        earlier = earlier_kit_in(folder)
-        remove_leftovers(folder)
-        remove_abandoned_work(folder)
-        is_another = earlier and (folder / MANIFEST).read_bytes() != self.files[MANIFEST]
-        if is_another and (folder / _RESULTS).is_file():
-            (folder / _RESULTS).replace(folder / f"earlier-{_RESULTS}")
-        for name in earlier:
-            (folder / name).unlink(missing_ok=True)
-        for name, content in self.files.items():
-            if isinstance(content, bytes):
-                with replacing(folder / name) as temporary:
-                    temporary.write_bytes(content)
-            else:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(content, folder / name)
+
+def write_kit(files: KitFiles, folder: Path) -> None:
+    """The manifest is first, so that a run which is stopped leaves no file unaccounted for."""
+    earlier = earlier_kit_in(folder)
+    remove_leftovers(folder)
+    remove_abandoned_work(folder)
+    is_another = earlier and (folder / MANIFEST).read_bytes() != files[MANIFEST]
+    if is_another and (folder / _RESULTS).is_file():
+        (folder / _RESULTS).replace(folder / f"earlier-{_RESULTS}")
+    for name in earlier:
+        (folder / name).unlink(missing_ok=True)
+    for name, content in files.items():
+        if isinstance(content, bytes):
+            with replacing(folder / name) as temporary:
+                temporary.write_bytes(content)
+        else:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(content, folder / name)
 
 
 def earlier_kit_in(folder: Path) -> list[str]:
@@ -151,11 +144,11 @@ class _Packer:
     wheel_set: WheelSet
     context: Context
     changed_only: bool
-    files: dict[str, Path | bytes] = field(default_factory=dict)
+    files: KitFiles = field(default_factory=dict)
     places: dict[Path, str] = field(default_factory=dict)
     """Where in the kit each folder that holds a script or an input has gone."""
 
-    def pack(self, compute: ComputeExpected) -> dict[str, Path | bytes]:
+    def pack(self, compute: ComputeExpected) -> KitFiles:
         wheel_set, recipe = self.wheel_set, self.wheel_set.recipe
         release, python = wheel_set.release, wheel_set.python
         for script in wheel_set.tests.scripts:

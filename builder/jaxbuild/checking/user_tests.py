@@ -72,9 +72,9 @@ class UserTests:
                 )
         about = {}
         for text in tests.packages:
-            about[f"with:{Tests.project_of(text)}"] = _described(_setting_of(text, wheel_set))
+            about[f"with:{Tests.project_of(text)}"] = _describe_test(_setting_of(text, wheel_set))
         for script in tests.scripts:
-            about[f"check:{script.stem}"] = _described(_setting_of(script, wheel_set), script)
+            about[f"check:{script.stem}"] = _describe_test(_setting_of(script, wheel_set), script)
         return cls(
             packages=tuple(map(hide_private, tests.packages)),
             scripts=tuple(script.stem for script in tests.scripts),
@@ -254,7 +254,7 @@ def _requires(setting: Tests, script: CheckScript | None) -> tuple[str, ...]:
     return setting.packages
 
 
-def _described(setting: Tests, script: CheckScript | None = None) -> _Test:
+def _describe_test(setting: Tests, script: CheckScript | None = None) -> _Test:
     requires = tuple(map(hide_private, _requires(setting, script)))
     options = [("--with", hide_private(text)) for text in setting.packages]
     if setting.as_of:

@@ -236,7 +236,7 @@ def kit_command(
     """
     tests = Tests(with_, scripts_from(check, check_data), None, conformance, nightly_index, as_of)
     smoker = Smoker(catalog, context, tests)
-    wheel_set, kit = smoker.write_kit(folder, out, changed_only=changed_only)
+    wheel_set, size = smoker.make_kit(folder, out, changed_only=changed_only)
     platform = wheel_set.recipe.platform.name
     if as_json:
         about = {
@@ -244,9 +244,9 @@ def kit_command(
             "jax": str(wheel_set.release),
             "python": str(wheel_set.python),
         }
-        print_json({**about, "folder": str(out), "size": kit.size})
+        print_json({**about, "folder": str(out), "size": size})
         return
-    echo(f"The kit is in {out} ({format_size(kit.size)}).")
+    echo(f"The kit is in {out} ({format_size(size)}).")
     echo(f"Copy it to a {platform} machine, and run it with Python {wheel_set.python}:\n")
     echo(quote(["python", f"{out.resolve().name}/run.py"]))
     echo("\nThen bring results.json back, and add it to the set's report:\n")

@@ -9,7 +9,7 @@ from pathlib import Path
 from jaxbuild.checking.audit.set_audit import audit_installed, audit_set
 from jaxbuild.checking.conformance import ConformanceCases
 from jaxbuild.checking.installed import InstalledEnvironment
-from jaxbuild.checking.kits import Kit, Results, incomplete_results
+from jaxbuild.checking.kits import Results, incomplete_results, pack_kit
 from jaxbuild.checking.runners import Local, Runner, runner_for, this_machine
 from jaxbuild.checking.suite import Suite, move_blame, not_installed
 from jaxbuild.checking.testbeds import Testbed
@@ -152,9 +152,9 @@ def _run_conformance(suite: Suite, bed: Testbed, runner: Runner, context: Contex
 
 
 def _run_remotely(wheel_set: WheelSet, via: Via, context: Context) -> Results:
-    kit = Kit.of(wheel_set, context, expected_values, changed_only=via.changed_only)
+    files = pack_kit(wheel_set, context, expected_values, changed_only=via.changed_only)
     is_windows = wheel_set.recipe.platform.os == "win"
-    text = run_kit(via, kit.files, is_windows, context.progress)
+    text = run_kit(via, files, is_windows, context.progress)
     results = Results.parse(text, "What the other machine sent")
     # Its clock may be wrong.
     return results.model_copy(update={"finished": datetime.now(UTC)})

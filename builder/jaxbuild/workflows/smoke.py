@@ -8,7 +8,7 @@ from packaging.version import InvalidVersion, Version
 
 from jaxbuild.checking.diagnosis.inventory import Problem
 from jaxbuild.checking.installed import InstalledEnvironment
-from jaxbuild.checking.kits import Kit, Results, earlier_kit_in
+from jaxbuild.checking.kits import Results, earlier_kit_in, pack_kit, size_of_kit, write_kit
 from jaxbuild.checking.testbeds import with_stock
 from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.formats.catalog.platforms import Platform
@@ -75,16 +75,17 @@ class Smoker:
         report = _report_of(wheel_set, stored.wheels, checks, notes)
         return report.model_copy(update={"skipped_patches": stored.skipped_patches})
 
-    def write_kit(self, folder: Path, out: Path, *, changed_only: bool) -> tuple[WheelSet, Kit]:
+    def make_kit(self, folder: Path, out: Path, *, changed_only: bool) -> tuple[WheelSet, int]:
+        """Returns the set, and the size of its kit in bytes."""
         stored, wheel_set = self._open_set(folder)
         earlier_kit_in(out)  # Refuse a bad --out before gigabytes are downloaded.
         refuse_unknown_packages(self.tests, self.context)
         for note in _notes_on_unknown(stored.patches, wheel_set):
             self.context.progress.warn(note)
-        kit = Kit.of(wheel_set, self.context, expected_values, changed_only=changed_only)
+        files = pack_kit(wheel_set, self.context, expected_values, changed_only=changed_only)
         with self.context.progress.task(f"Writing {out}"):
-            kit.write(out)
-        return wheel_set, kit
+            write_kit(files, out)
+        return wheel_set, size_of_kit(files)
 
     def _open_set(self, folder: Path) -> tuple[Report, WheelSet]:
         report, wheels = read_set(folder)

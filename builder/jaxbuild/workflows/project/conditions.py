@@ -98,7 +98,9 @@ def _of_recipe(authorship: Authorship, plan: SavedPlan, options: BuildOptions) -
     tables = [read_toml(file) for file in authorship.own_files(options.recipes)]
     if not tables:
         return {}
-    deciding = [{key: table[key] for key in table.keys() - unused} for table in tables]
+    deciding = []
+    for table in tables:
+        deciding.append({key: table[key] for key in table.keys() - unused})
     checks = [table["checks"] for table in tables if "checks" in table]
     scripts = {name: text_digest(path) for name, path in authorship.own_probes().items()}
     return {RECIPE: _toml_digest(deciding), CHECKS: _toml_digest([checks, scripts])}
@@ -115,7 +117,8 @@ def _of_patch(patch: Patch, plan: SavedPlan) -> dict[str, str]:
     of_edits, of_reproducer = names_for(patch.name)
     edits = [edits_digest(patch, wheel.name, wheel.version) for wheel in plan.wheels]
     found = {of_edits: key_of(edits)}
-    if reproducer := patch.spec.reproducer:
+    reproducer = patch.spec.reproducer
+    if reproducer:
         given = reproducer.model_dump(mode="json", exclude_unset=True)
         about = {"platform": None, "requires": [], **given}
         found[of_reproducer] = key_of([about, text_digest(patch.folder / reproducer.script)])
