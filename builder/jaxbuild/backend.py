@@ -17,13 +17,13 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from jaxbuild.cli.output import only_the_last, print_checks, report_error, stderr_progress
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.documents import read_any_toml
 from jaxbuild.formats.report import Report, WheelRecord, exit_code
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import suggest
 from jaxbuild.workflows.build import build
-from jaxbuild.workflows.build_options import BuildOptions
 
 __all__ = ["build_sdist", "build_wheel"]
 

@@ -15,6 +15,7 @@ import jaxbuild as package
 from jaxbuild.formats import migrations
 from jaxbuild.formats.catalog.authorship import Authorship
 from jaxbuild.formats.catalog.documents import PATCHES, RECIPES
+from jaxbuild.formats.project_file import Project
 from jaxbuild.making.registry import make_wheels
 from jaxbuild.making.repack import plan_change
 from jaxbuild.making.replay import located
@@ -22,7 +23,6 @@ from jaxbuild.support.files import sha256_of
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools.wheels.provenance import labelled
 from jaxbuild.workflows.project.locker import Locker
-from jaxbuild.workflows.project.project_file import Project
 from tests.helpers.commands import Result
 from tests.helpers.demo import write
 

@@ -3,10 +3,10 @@ from pathlib import Path
 import pytest
 
 from jaxbuild.cli.wheel_command import wheel_command
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.progress import Progress
 from jaxbuild.workflows.build import build
-from jaxbuild.workflows.build_options import BuildOptions
 from tests.helpers.demo import PLATFORM
 
 

@@ -16,6 +16,7 @@ from jaxbuild.cli.options import (
 )
 from jaxbuild.cli.output import echo
 from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.project_file import Project
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.progress import Progress
@@ -25,7 +26,6 @@ from jaxbuild.workflows import ci
 from jaxbuild.workflows.ci import Job, Wanted, parse_runners, plan_jobs, project_jobs
 from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.project.locker import Locker
-from jaxbuild.workflows.project.project_file import Project
 
 _INDEX_OPTIONS = ("index_url", "find_links", "nightly_index", "offline", "allow_unhashed")
 

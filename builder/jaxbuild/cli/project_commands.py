@@ -10,12 +10,12 @@ from jaxbuild.cli.options import FOLDER, index_options, json_option, require_opt
 from jaxbuild.cli.output import echo, error_as_json, print_json, print_table, stderr_progress
 from jaxbuild.cli.wheel_command import wheel_command
 from jaxbuild.formats.catalog.patches import Patch
+from jaxbuild.formats.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
 from jaxbuild.formats.report import asked_and_not_run
 from jaxbuild.support.urls import redact
 from jaxbuild.workflows.project.batch import Batch, SetResult
 from jaxbuild.workflows.project.differences import TAKE_THEM, UPGRADE_PATCHES
 from jaxbuild.workflows.project.locker import Locker, Update, Upgrade
-from jaxbuild.workflows.project.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
 
 _project_option = click.option(
     "--project",

@@ -25,6 +25,7 @@ from jaxbuild.cli.options import (
     via_options,
 )
 from jaxbuild.cli.output import echo, format_size, print_checks, print_json
+from jaxbuild.formats.build_options import as_catalog_options
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import scripts_from
 from jaxbuild.formats.report import (
@@ -41,7 +42,6 @@ from jaxbuild.support.host import Python
 from jaxbuild.support.text import quote
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.wheels.wheel import Wheel
-from jaxbuild.workflows.build_options import as_catalog_options
 from jaxbuild.workflows.smoke import Smoker
 
 

@@ -18,10 +18,10 @@ from jaxbuild.cli.options import (
 )
 from jaxbuild.cli.output import print_json, stderr_progress
 from jaxbuild.cli.summaries import print_plan, print_set
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.source_table import CpuBaseline
 from jaxbuild.formats.report import exit_code
 from jaxbuild.workflows.build import build, folder_of
-from jaxbuild.workflows.build_options import BuildOptions
 
 _FOLDER = click.Path(file_okay=False)
 

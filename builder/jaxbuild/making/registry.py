@@ -5,9 +5,10 @@ from itertools import chain
 from typing import Any
 
 from jaxbuild.formats.plan import Plan, Steps
+from jaxbuild.formats.wheel_set import WheelFile
 from jaxbuild.making.conda.conda_route import CondaRoute, conda_notes
 from jaxbuild.making.repack import PinRoute, RepackRoute
-from jaxbuild.making.route import BuiltWheel, Outline, Route, refuse_lacking
+from jaxbuild.making.route import Outline, Route, refuse_lacking
 from jaxbuild.making.sdist import SdistRoute
 from jaxbuild.making.source.source_build import SourceSteps
 from jaxbuild.making.source.source_plan import source_notes, wheels_to_build
@@ -64,7 +65,7 @@ def by_route(routes: Mapping[str, str]) -> dict[Route[Any], list[str]]:
 
 def make_wheels(
     plan: Plan, context: Context, only: Collection[str] | None = None
-) -> list[BuiltWheel]:
+) -> list[WheelFile]:
     """The plan's wheels, or those that `only` names, in the plan's order.
 
     One wheel is patched while the others download.
@@ -74,7 +75,7 @@ def make_wheels(
     for route, names in groups.items():
         _require(route, planned[names[0]].steps, plan, context)
 
-    def build(route: Route[Any]) -> Iterable[tuple[str, BuiltWheel]]:
+    def build(route: Route[Any]) -> Iterable[tuple[str, WheelFile]]:
         wheels = [planned[name] for name in groups[route]]
         return zip(groups[route], route.build(wheels, plan, context), strict=True)
 

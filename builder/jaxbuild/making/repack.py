@@ -6,8 +6,9 @@ from pathlib import Path
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.plan import Plan, PlannedWheel, Steps
+from jaxbuild.formats.wheel_set import WheelFile
 from jaxbuild.making.pairing import Chosen
-from jaxbuild.making.route import BuiltWheel, Outline, ReproducibleRoute, Route
+from jaxbuild.making.route import Outline, ReproducibleRoute, Route
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
 from jaxbuild.tools.cache import Cache
@@ -39,10 +40,10 @@ class PinRoute(Route[Steps]):
 
     def build(
         self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
-    ) -> list[BuiltWheel]:
+    ) -> list[WheelFile]:
         pinned = [context.fetcher.with_hash(wheel.inputs[0]) for wheel in wheels]
         paths = context.fetcher.fetch_all([artifact for artifact, _ in pinned])
-        return [BuiltWheel(path, sha256) for path, (_, sha256) in zip(paths, pinned, strict=True)]
+        return [WheelFile(path, sha256) for path, (_, sha256) in zip(paths, pinned, strict=True)]
 
 
 class RepackRoute(ReproducibleRoute[Steps]):

@@ -14,6 +14,7 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan, PlannedWheel, Steps
 from jaxbuild.formats.request import Request, SourceOptions
+from jaxbuild.formats.wheel_set import WheelFile
 from jaxbuild.making.pairing import Chosen
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.files import key_of
@@ -71,15 +72,6 @@ class Prerequisite:
     environment: Mapping[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class BuiltWheel:
-    path: Path
-    """In the cache, under the planned name."""
-    sha256: str
-    seen: Mapping[str, object] = field(default_factory=dict)
-    """Fields of the wheel's record that only the build could fill in."""
-
-
 class Route(ABC, Generic[S]):
     """A route must have `plan` and `build`. The other methods come in the order of their use."""
 
@@ -112,7 +104,7 @@ class Route(ABC, Generic[S]):
     @abstractmethod
     def build(
         self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
-    ) -> list[BuiltWheel]:
+    ) -> list[WheelFile]:
         """Make these wheels of the plan, in this order."""
 
 
@@ -127,10 +119,10 @@ class ReproducibleRoute(Route[S]):
 
     def build(
         self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
-    ) -> list[BuiltWheel]:
+    ) -> list[WheelFile]:
         return in_parallel(lambda wheel: self._make_once(wheel, plan.python, context), wheels)
 
-    def _make_once(self, wheel: PlannedWheel, python: Python, context: Context) -> BuiltWheel:
+    def _make_once(self, wheel: PlannedWheel, python: Python, context: Context) -> WheelFile:
         cache = context.cache
         # The name has only the start of the digest, so the key repeats what the digest covers.
         patches = [patch.fingerprint(wheel.name, wheel.version) for patch in wheel.patches]
@@ -142,13 +134,13 @@ class ReproducibleRoute(Route[S]):
             known = cache.recall("built", key)
             path = cache.find(known, wheel.file) if known else None
             if path:
-                return BuiltWheel(path, known)
+                return WheelFile(path, known)
             inputs = context.fetcher.fetch_all(wheel.inputs)
             with cache.scratch() as scratch, context.progress.task(f"Making {wheel.file}"):
                 sha256 = self.write(wheel, inputs, scratch / wheel.file, python, cache)
                 path = cache.store(scratch / wheel.file, sha256, wheel.file)
             cache.remember("built", key, sha256)
-            return BuiltWheel(path, sha256)
+            return WheelFile(path, sha256)
 
 
 def refuse_lacking(prerequisites: Sequence[Prerequisite], action: str) -> None:

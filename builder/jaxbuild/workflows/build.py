@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from jaxbuild import VERSION
 from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.ledger import without_passes_ended_by
@@ -37,7 +38,6 @@ from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import some
 from jaxbuild.support.urls import public_url
 from jaxbuild.tools.context import Context, open_context
-from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.dependencies import with_dependencies
 from jaxbuild.workflows.pipeline import make_set, plan_set
 from jaxbuild.workflows.set_checks import check_set, record_failures

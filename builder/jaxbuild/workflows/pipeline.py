@@ -8,6 +8,7 @@ checks = grade(suite, bed, outcome)
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from jaxbuild.checking.runners import Runner, drive
 from jaxbuild.checking.suite import Suite, blame_an_unfit_machine
@@ -17,7 +18,7 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.report import Check
 from jaxbuild.formats.request import Request
-from jaxbuild.formats.wheel_set import WheelFile, WheelSet
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
 from jaxbuild.support.errors import DownloadFailed
@@ -37,9 +38,8 @@ def make_set(plan: Plan, context: Context, only: Collection[str] | None = None) 
     """Make the plan's wheels, or those that `only` names. They are left in the cache."""
     wanted = [wheel for wheel in plan.wheels if only is None or wheel.name in only]
     files = []
-    for planned, made in zip(wanted, make_wheels(plan, context, only), strict=True):
-        names = tuple(patch.name for patch in planned.patches)
-        file = WheelFile(made.path, made.sha256, made.seen, names)
+    for planned, file in zip(wanted, make_wheels(plan, context, only), strict=True):
+        file = replace(file, patches=tuple(patch.name for patch in planned.patches))
         if is_ours(planned.version):
             file = with_stock(file)
         files.append(file)

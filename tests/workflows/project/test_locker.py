@@ -7,10 +7,10 @@ import pytest
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.lock_file import Lock, LockedSet
 from jaxbuild.formats.plan import describe
+from jaxbuild.formats.project_file import Project
 from jaxbuild.making.replay import read_plan, save_plan
 from jaxbuild.support.progress import Progress
 from jaxbuild.workflows.project.locker import Locker
-from jaxbuild.workflows.project.project_file import Project
 from tests.helpers.commands import current_cache
 from tests.helpers.demo import DIFF, PLATFORM, write
 from tests.helpers.miniature import Miniature

@@ -5,7 +5,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from jaxbuild.workflows.project.project_file import KEYS, Project
+from jaxbuild.formats.project_file import KEYS, Project
 from tests.helpers.demo import write
 
 PAGE = Path(__file__).parents[3] / "docs/projects.md"

@@ -15,7 +15,7 @@ import tomlkit
 
 from jaxbuild.formats.catalog.documents import PATCHES, RECIPES
 from jaxbuild.formats.plan import Plan, PlannedWheel
-from jaxbuild.making.route import BuiltWheel
+from jaxbuild.formats.wheel_set import WheelFile
 from jaxbuild.making.source.source_build import SourceSteps
 from jaxbuild.support.errors import BadInput, BuildFailed, MachineLacks
 from jaxbuild.support.files import sha256_of, with_home
@@ -67,7 +67,7 @@ def find_engine(steps: SourceSteps, settings: Settings, host: Host) -> str:
 
 def build_in_container(
     wheel: PlannedWheel, steps: SourceSteps, plan: Plan, context: Context
-) -> BuiltWheel:
+) -> WheelFile:
     engine = find_engine(steps, context.settings, Host.current())
     with context.cache.scratch() as scratch:
         project, out = scratch / "project", scratch / "out"
@@ -83,7 +83,7 @@ def build_in_container(
                 "If a recipe, a patch or the source changed meanwhile, run it again.",
             )
         sha256 = sha256_of(built)
-        return BuiltWheel(context.cache.store(built, sha256, wheel.file), sha256)
+        return WheelFile(context.cache.store(built, sha256, wheel.file), sha256)
 
 
 def _pyproject(wheel: PlannedWheel, steps: SourceSteps, plan: Plan, engine: str) -> str:

@@ -17,10 +17,10 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.plan import Plan, PlannedWheel
 from jaxbuild.formats.report import Report
 from jaxbuild.formats.request import SourceOptions
-from jaxbuild.formats.wheel_set import EnvironmentSpec
+from jaxbuild.formats.wheel_set import EnvironmentSpec, WheelFile
 from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.repack import refuse_obsolete, write_planned
-from jaxbuild.making.route import BuiltWheel, Outline, Prerequisite, Route, refuse_lacking
+from jaxbuild.making.route import Outline, Prerequisite, Route, refuse_lacking
 from jaxbuild.making.source import analysis, bazel, bazelrc
 from jaxbuild.making.source.build_folder import BuildFolder, Dependencies, Layout
 from jaxbuild.making.source.container import build_in_container, find_engine
@@ -87,7 +87,7 @@ class SourceRoute(Route[SourceSteps]):
 
     def build(
         self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
-    ) -> list[BuiltWheel]:
+    ) -> list[WheelFile]:
         steps = wheels[0].steps
         assert isinstance(steps, SourceSteps)
         if plan.source.container is not None:
@@ -215,7 +215,7 @@ class _BazelBuild:
         self._found, self._place, self._named_bazel = _check_machine(steps, plan, context.cache)
         self._launcher = self._place.programs / self._computer.executable("bazel")
 
-    def make(self, wheels: Sequence[PlannedWheel]) -> list[BuiltWheel]:
+    def make(self, wheels: Sequence[PlannedWheel]) -> list[WheelFile]:
         with self._prepare(wheels) as run:
             names = ", ".join(wheel.name for wheel in wheels)
             finished, actions = self._execute(run, f"Building {names} with Bazel {run.bazel}")
@@ -347,12 +347,12 @@ class _BazelBuild:
 
     def _store(
         self, wheel: PlannedWheel, pinned: Sequence[Artifact], seen: Mapping[str, object]
-    ) -> BuiltWheel:
+    ) -> WheelFile:
         target, cache = Target(self._plan.recipe.platform, self._plan.python), self._context.cache
         built = find_built(wheel, self._place.wheels, target, self._place.log)
         with cache.scratch() as scratch:
             sha256 = finish(wheel, built, pinned, scratch / wheel.file, self._plan.python)
-            return BuiltWheel(cache.store(scratch / wheel.file, sha256, wheel.file), sha256, seen)
+            return WheelFile(cache.store(scratch / wheel.file, sha256, wheel.file), sha256, seen)
 
 
 def _failure(finished: processes.Finished, log: Path) -> BuildFailed:

@@ -1,1 +1,1 @@
-"""A project file, its lock, and building all of its sets."""
+"""Locking a project, and building all of its sets."""

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from jaxbuild import VERSION
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.authorship import DESCRIPTIVE_KEYS, is_built_in
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.documents import RECIPES
@@ -16,6 +17,7 @@ from jaxbuild.formats.check_scripts import files_below, scripts_from
 from jaxbuild.formats.ledger import failures_of_set
 from jaxbuild.formats.lock_file import LockedSet
 from jaxbuild.formats.plan import Plan
+from jaxbuild.formats.project_file import ProjectSet
 from jaxbuild.formats.report import Report, exit_code
 from jaxbuild.formats.saved_plan import SavedPlan
 from jaxbuild.formats.set_folder import FAILED_REPORT, is_complete, read_set
@@ -26,10 +28,8 @@ from jaxbuild.support.files import is_readable, key_of, sha256_of
 from jaxbuild.support.text import suggest
 from jaxbuild.tools.cache import Cache, code_version
 from jaxbuild.workflows.build import build_plan, context_for
-from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.project.conditions import PLACES, digests_of_options
 from jaxbuild.workflows.project.locker import Locker
-from jaxbuild.workflows.project.project_file import ProjectSet
 
 _CHECKING_CODE = (
     "checking",

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.authorship import (
     CHECKS,
     DESCRIPTIVE_KEYS,
@@ -22,7 +23,6 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import files_below
 from jaxbuild.formats.saved_plan import SavedPlan, edits_digest, recipe_of
 from jaxbuild.support.files import key_of
-from jaxbuild.workflows.build_options import BuildOptions
 
 PLACES = frozenset(
     {

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from jaxbuild.formats import migrations
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.authorship import CHECKS, RECIPE, Authorship
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.recipes import Recipe
@@ -19,7 +20,6 @@ from jaxbuild.making.source.source_build import SourceSteps, source_edits
 from jaxbuild.making.source.source_plan import wheels_to_build
 from jaxbuild.support.host import Host
 from jaxbuild.tools.cache import Cache
-from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.project.conditions import changes, conditions_of, names_for
 
 UPGRADE_PATCHES = "jaxbuild lock --upgrade-patches"

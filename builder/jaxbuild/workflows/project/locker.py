@@ -10,11 +10,13 @@ from packaging.utils import canonicalize_name
 
 from jaxbuild import VERSION
 from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.lock_file import Lock, LockedSet
 from jaxbuild.formats.plan import Plan
+from jaxbuild.formats.project_file import Project, ProjectSet
 from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.making.replay import located, save_plan
 from jaxbuild.support.errors import BadInput, JaxbuildError
@@ -24,7 +26,6 @@ from jaxbuild.support.text import suggest
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.context import Context
 from jaxbuild.workflows.build import context_for
-from jaxbuild.workflows.build_options import BuildOptions
 from jaxbuild.workflows.dependencies import resolve_dependencies
 from jaxbuild.workflows.pipeline import make_set, plan_set
 from jaxbuild.workflows.project.conditions import conditions_of
@@ -36,7 +37,6 @@ from jaxbuild.workflows.project.differences import (
     missing_fixes,
     read_entry,
 )
-from jaxbuild.workflows.project.project_file import Project, ProjectSet
 
 
 @dataclass(frozen=True)

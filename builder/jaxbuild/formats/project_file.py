@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.documents import read_toml
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of, with_home
 from jaxbuild.support.text import suggest
-from jaxbuild.workflows.build_options import BuildOptions
 
 PROJECT_FILE = Path("jaxbuild.toml")
 MULTIPLYING = ("platform", "jax", "python")
