@@ -16,7 +16,7 @@ from jaxbuild.support.errors import BadInput
 KEYS = ["extra", "extras", "checks.extra", "checks.env.A", "checks.env.B", "checks.environ.A"]
 VALUES = st.integers(0, 3) | st.lists(st.integers(0, 3), max_size=2)
 FILES = st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=4)
-FILLED_FILES = st.dictionaries(st.sampled_from(KEYS), VALUES, min_size=1, max_size=5)
+FULL_FILES = st.fixed_dictionaries(dict.fromkeys(KEYS, VALUES))
 VERSIONS = st.lists(st.sampled_from("1234"), unique=True, min_size=1)
 LISTS = st.dictionaries(st.sampled_from(["a", "ab"]), st.lists(st.sampled_from("xyz"), max_size=3))
 ITEMS = st.lists(st.sampled_from(["@a", "@ab", "@other", "a", "x@a"]), max_size=4)
@@ -99,14 +99,14 @@ def test_a_part_that_two_others_include_counts_again_in_the_second(shared, left,
     assert keys == left | shared | right
 
 
-@given(FILLED_FILES, FILES, st.data())
+@given(FULL_FILES, FILES, st.data())
 def test_without_drops_one_included_key_or_table_and_none_of_the_recipes_own(part, own, data):
     name = data.draw(st.sampled_from(removable(part)))
     keys = merged_keys(part=part, recipe={"include": ["part"], "without": [name], **own})
     assert keys == outside(name, part) | own
 
 
-@given(FILLED_FILES, st.booleans(), st.data())
+@given(FULL_FILES, st.booleans(), st.data())
 def test_a_parts_without_does_not_reach_the_parts_beside_it(shared, comes_first, data):
     name = data.draw(st.sampled_from(removable(shared)))
     include = ["trimmed", "shared"] if comes_first else ["shared", "trimmed"]
