@@ -97,7 +97,9 @@ def build(miniature, bazel, installer, jaxbuild, monkeypatch, tmp_path):
         monkeypatch.setattr(source_route, "survey", lambda m, p, _, *a: survey(m, p, computer, *a))
         monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=10**12))
         monkeypatch.setattr(launcher, "release_file", lambda v, _: release_file(v, computer.host))
-        monkeypatch.setattr(launcher, "_fetch_program", lambda file, _: fetched.append(file) or bazel)
+        monkeypatch.setattr(
+            launcher, "_fetch_program", lambda file, _: fetched.append(file) or bazel
+        )
         wanted = ["--platform", name, "--jax", release, "--python", python, *options]
         result = jaxbuild("wheel", *wanted, "--no-smoke", "--out", "set", "--json")
         faults = [check["detail"] for check in result.json.get("checks", ()) if check["remedy"]]
