@@ -18,9 +18,9 @@ from jaxbuild.cli.output import echo
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.project_file import Project
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.host import Host, Python
+from jaxbuild.support.host import Python
 from jaxbuild.support.progress import Progress
-from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.workflows import ci
 from jaxbuild.workflows.ci import Job, Wanted, parse_runners, plan_jobs, project_jobs
@@ -83,9 +83,7 @@ def matrix_command(
     revision: int | None,
     nightly_index: str | None,
     catalog: Catalog,
-    fetcher: Fetcher,
-    cache: Cache,
-    progress: Progress,
+    context: Context,
 ) -> None:
     """Print a GitHub Actions matrix, with one job for each set.
 
@@ -105,7 +103,9 @@ def matrix_command(
                 f"Move them into {project}, or leave out --project.",
             )
         overrides = {key.replace("_", "-"): given[key] for key in _INDEX_OPTIONS}
-        jobs = project_jobs(Locker(Project.read(project, overrides), progress), labels, published)
+        jobs = project_jobs(
+            Locker(Project.read(project, overrides), context.progress), labels, published
+        )
     else:
         wanted = Wanted(
             platforms=[catalog.platform(name) for name in _words(platforms)],
@@ -117,7 +117,7 @@ def matrix_command(
             keep_going=keep_going,
             published=published,
         )
-        jobs = plan_jobs(wanted, catalog, fetcher, cache, progress, Host.current())
+        jobs = plan_jobs(wanted, catalog, context)
     # One line, for $GITHUB_OUTPUT; and no other key, since each would multiply the jobs.
     echo(json.dumps({"include": [job.model_dump() for job in jobs]}))
 

@@ -19,17 +19,17 @@ from jaxbuild.formats.privacy import hide_private, without_private_urls
 from jaxbuild.formats.report import Blame, Check, Report, WheelRecord
 from jaxbuild.formats.request import Moving, Request, parse_release
 from jaxbuild.formats.set_folder import FAILED_REPORT, PYLOCK, REPORT, pylock, write_report
-from jaxbuild.making.planner import plan_for
 from jaxbuild.making.releases import recipe_for
 from jaxbuild.making.replay import save_plan
 from jaxbuild.support.errors import BadInput, DownloadFailed, ExitCode, JaxbuildError
 from jaxbuild.support.files import write_text
-from jaxbuild.support.host import Host, Python
+from jaxbuild.support.host import Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.text import parse_json, read_text
-from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
+from jaxbuild.workflows.pipeline import plan_set
 from jaxbuild.workflows.project.locker import Locker
 
 _MOST_JOBS = 256
@@ -66,10 +66,8 @@ class Wanted:
     """Sets to leave out, each as its platform, its Python and its files."""
 
 
-def plan_jobs(
-    wanted: Wanted, catalog: Catalog, fetcher: Fetcher, cache: Cache, progress: Progress, host: Host
-) -> list[Job]:
-    return _within_limit(_Planner(wanted, catalog, fetcher, cache, progress, host).jobs())
+def plan_jobs(wanted: Wanted, catalog: Catalog, context: Context) -> list[Job]:
+    return _within_limit(_Planner(wanted, catalog, context).jobs())
 
 
 def project_jobs(
@@ -120,10 +118,7 @@ def parse_runners(pairs: Iterable[str], catalog: Catalog) -> dict[Platform, list
 class _Planner:
     wanted: Wanted
     catalog: Catalog
-    fetcher: Fetcher
-    cache: Cache
-    progress: Progress
-    host: Host
+    context: Context
 
     def jobs(self) -> list[Job]:
         requests = self._requests()
@@ -154,7 +149,7 @@ class _Planner:
 
     def _plan(self, request: Request) -> Plan | JaxbuildError:
         try:
-            return plan_for(request, self.catalog, self.fetcher, self.cache, self.host)
+            return plan_set(request, self.catalog, self.context)
         except (BadInput, DownloadFailed) as error:
             return error
 
@@ -162,7 +157,7 @@ class _Planner:
         job = self._job(plan.recipe.platform, str(plan.release), plan.python, plan.compiles)
         files = [wheel.file for wheel in plan.wheels]
         if (job.platform, job.python, *files) in self.wanted.published:
-            self.progress.note(f"{job.name} is already published.")
+            self.context.progress.note(f"{job.name} is already published.")
             return []
         return [job]
 
@@ -179,15 +174,15 @@ class _Planner:
         served = any(plan.recipe.platform == request.platform for plan in peers)
         expected = served or not self.wanted.platforms or self._lacks_nightlies(request)
         if isinstance(error, BadInput) and expected:
-            self.progress.warn(f"Left out: {error.message}")
+            self.context.progress.warn(f"Left out: {error.message}")
             return []
         if not self.wanted.keep_going:
             raise error
-        self.progress.warn(f"The job for this set will fail: {error.message}")
+        self.context.progress.warn(f"The job for this set will fail: {error.message}")
         release = str(request.release)
         if peers:
             release = str(max(plan.release for plan in peers))
-        python = request.python or self.host.python
+        python = request.python or self.context.host.python
         return [self._job(request.platform, release, python, compiles=False)]
 
     def _is_moving(self, request: Request) -> bool:
