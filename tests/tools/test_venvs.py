@@ -38,12 +38,23 @@ def test_after_a_day_dependencies_are_resolved_again_unless_offline(lab, server,
     assert lab.smoke(*arguments).checks["install"]["detail"] == "with helper 2.0"
 
 
-def test_wheels_that_cannot_be_installed_fail_a_check(lab, server):
+def test_an_index_that_lacks_a_required_version_fails_the_install(lab, server):
     lab.wheel(name="helper", folder=server.files)
     result = lab.smoke(lab.wheel(requires=["helper>=2"]), "--index-url", server.index)
-    assert (result.code, result.checks["install"]["status"]) == (1, "failed")
+    install = result.checks["install"]
+    assert (result.code, install["status"], install["blame"]) == (3, "failed", "machine")
     assert "helper>=2" in result.checks["install"]["detail"]
     assert result.checks["solve"]["status"] == "not-run"
+
+
+def test_requirements_that_conflict_are_the_fault_of_the_wheels(lab, server):
+    lab.wheel(name="helper", folder=server.files)
+    lab.wheel(name="helper", version="2.0", folder=server.files)
+    lab.wheel(name="other", requires=["helper==2.0"], folder=server.files)
+    wheel = lab.wheel(requires=["helper==1.0", "other==1.0"])
+    result = lab.smoke(wheel, "--index-url", server.index)
+    install = result.checks["install"]
+    assert (result.code, install["status"], install["blame"]) == (1, "failed", "wheels")
 
 
 def test_an_index_that_is_down_is_an_error_and_no_failed_check(lab, monkeypatch):

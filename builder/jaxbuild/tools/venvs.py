@@ -49,6 +49,8 @@ _NOT_FOUND = re.compile(r"([\w.-]+)\s+was\s+not\s+found\s+in\s+the\s+(?:package|
 _UNAVAILABLE = re.compile(
     r"(is|are) available|(is no version|are no versions) of|ha(s|ve) no (usable )?wheels"
 )
+# uv says this of the wheel that it was given, when that is asked for with an extra.
+_ONLY_THE_GIVEN = re.compile(r"only (\S+\])==\S+ is available and you require \1,")
 _BUILD_FAULT = re.compile(r"[Bb]uild\s+backend\s+returned\s+an\s+error")
 _UNFETCHED = re.compile(r"Failed\s+to\s+fetch:?\s+`?\S+/([\w.-]+)/[`\s]")
 # uv's --target folder is no site directory, so its .pth files would be passed over.
@@ -61,7 +63,8 @@ class NotInstallable(CheckFailed):
     @property
     def is_lack_of_files(self) -> bool:
         """Whether the indexes lack a project or a version, as opposed to a conflict."""
-        return bool(_NOT_FOUND.search(self.message) or _UNAVAILABLE.search(self.message))
+        text = _ONLY_THE_GIVEN.sub("", self.message)
+        return bool(_NOT_FOUND.search(text) or _UNAVAILABLE.search(text))
 
 
 @dataclass(frozen=True)
