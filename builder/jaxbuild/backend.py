@@ -22,7 +22,7 @@ from jaxbuild.formats.catalog.documents import read_any_toml
 from jaxbuild.formats.report import Report, WheelRecord, exit_code
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 from jaxbuild.workflows.build import build
 
 __all__ = ["build_sdist", "build_wheel"]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from jaxbuild.support.text import inert
+from jaxbuild.support.wording import inert
 from tests.helpers.demo import DIFF, PLATFORM, SOURCE, write
 from tests.helpers.wheels import make_wheel
 

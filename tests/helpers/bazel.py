@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from jaxbuild.support.files import replacing
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.processes import run
 from tests.helpers.commands import current_cache
 from tests.helpers.environments import installer_for

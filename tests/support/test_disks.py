@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from jaxbuild.support.disks import full_folder, is_no_room, unnamed_file
 from jaxbuild.support.errors import MachineLacks
-from jaxbuild.support.files import full_folder, is_no_room, unnamed_file
 from jaxbuild.tools import processes
 from jaxbuild.tools.cache import disk_is_full
 from tests.helpers.demo import write

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from jaxbuild.support.errors import MachineLacks
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.processes import run
 
 SLEEPER = (

@@ -27,7 +27,8 @@ from jaxbuild.formats.wheel_set import EnvironmentSpec, Pins, Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.files import TEMPORARY, key_of, remove_leftovers, replacing, sha256_of
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import first_problem, read_text, some
+from jaxbuild.support.text import first_problem, read_text
+from jaxbuild.support.wording import some
 from jaxbuild.target.devices import CannotRun
 from jaxbuild.target.driver import SET, Job, Outcome
 from jaxbuild.target.kit_driver import MANIFEST, remove_abandoned_work

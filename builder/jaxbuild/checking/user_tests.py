@@ -18,7 +18,7 @@ from jaxbuild.formats.privacy import HIDDEN, hide_private
 from jaxbuild.formats.report import ELSEWHERE, Blame, Check, Option
 from jaxbuild.formats.wheel_set import Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
-from jaxbuild.support.text import some
+from jaxbuild.support.wording import some
 from jaxbuild.target.driver import SKIPPED, Job, JobResult, Outcome
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher

@@ -22,7 +22,7 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import PatchChoice, Request
 from jaxbuild.formats.wheel_set import Tests
 from jaxbuild.support.host import Host, Python
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools import processes
 from jaxbuild.tools.context import Context
 from jaxbuild.workflows.bisection.backport import (

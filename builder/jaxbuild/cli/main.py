@@ -19,7 +19,7 @@ from jaxbuild.cli.output import (
     stderr_progress,
 )
 from jaxbuild.support.errors import BadInput, ExitCode, MachineLacks
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 
 # The module that defines `<name>_command`, which is imported only when it is run, and a summary.
 _COMMANDS = {
@@ -31,7 +31,7 @@ _COMMANDS = {
     "kit": ("smoke_commands", "Pack a set and its checks for a machine with no network."),
     "audit": ("smoke_commands", "Inspect wheels without running them."),
     "list": ("catalog_commands", "List the platforms and how far each is proven."),
-    "show": ("catalog_commands", "Print a summary of a platform's recipe."),
+    "show": ("show_command", "Print a summary of a platform's recipe."),
     "doctor": ("diagnosis_commands", "List what this machine lacks for a build."),
     "explain": ("diagnosis_commands", "Name the cause of a failure from its log."),
     "bisect": ("bisect_command", "Find the release that changed the result of a script."),

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO
 
 import click
 
+from jaxbuild.support.disks import full_folder, is_no_room
 from jaxbuild.support.errors import BadInput, Interrupted, JaxbuildError, MachineLacks
-from jaxbuild.support.files import full_folder, is_no_room
 from jaxbuild.support.progress import Advance, Progress
-from jaxbuild.support.text import inert, some
 from jaxbuild.support.urls import redact
+from jaxbuild.support.wording import inert, some
 
 if TYPE_CHECKING:
     from jaxbuild.formats.report import Check

@@ -27,7 +27,7 @@ from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.support.errors import BadInput, ExitCode
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import inert, quote, suggest
+from jaxbuild.support.wording import inert, quote, suggest
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.edits import SOURCE_REMEDY
 from jaxbuild.workflows.patch.checker import PatchTrial, check_patches, plan_trials

@@ -19,7 +19,7 @@ from jaxbuild.cli.summaries import print_wheels
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog, release_in
 from jaxbuild.formats.report import KnownIssue, by_name, known_issues, skipped_patches
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.wheels.wheel import Wheel
 
 _PATH = click.Path(path_type=Path)

@@ -39,7 +39,7 @@ from jaxbuild.formats.report import (
 from jaxbuild.formats.wheel_set import Tests, Via
 from jaxbuild.support.errors import BadInput, ExitCode
 from jaxbuild.support.host import Python
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.wheels.wheel import Wheel
 from jaxbuild.workflows.smoke import Smoker

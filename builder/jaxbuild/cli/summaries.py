@@ -7,7 +7,7 @@ from jaxbuild.cli.output import echo, print_checks, print_table
 from jaxbuild.formats.ledger import failures_of
 from jaxbuild.formats.report import Report, WheelRecord
 from jaxbuild.formats.set_folder import FAILED_REPORT, install_line, install_notes
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 
 
 def print_wheels(wheels: Sequence[WheelRecord]) -> None:

@@ -21,7 +21,7 @@ from jaxbuild.formats.report import Check, Option, Record, Report
 from jaxbuild.formats.set_folder import FAILED_REPORT, REPORT
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import write_text
-from jaxbuild.support.text import quote, some
+from jaxbuild.support.wording import quote, some
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 

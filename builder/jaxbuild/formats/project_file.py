@@ -12,7 +12,7 @@ from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.documents import read_toml
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of, with_home
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 
 PROJECT_FILE = Path("jaxbuild.toml")
 MULTIPLYING = ("platform", "jax", "python")

@@ -19,7 +19,8 @@ from jaxbuild.formats.report import Dependency, Report, WheelRecord, origins
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import remove_leftovers, replacing, sha256_of, write_text
 from jaxbuild.support.host import Python
-from jaxbuild.support.text import parse_toml, quote, read_text
+from jaxbuild.support.text import parse_toml, read_text
+from jaxbuild.support.wording import quote
 
 REPORT = "report.json"
 FAILED_REPORT = "failed-report.json"

@@ -15,7 +15,7 @@ from jaxbuild.making.source.source_plan import source_notes, wheels_to_build
 from jaxbuild.making.source.source_route import SourceRoute, require_machine
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.parallel import in_parallel
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 from jaxbuild.tools.context import Context
 
 ROUTES: dict[str, Route[Any]] = {

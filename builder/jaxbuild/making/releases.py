@@ -18,7 +18,7 @@ from jaxbuild.making.route import Outline
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 from jaxbuild.tools.compatibility import Target
 
 _OLDEST_PYTHON = 7

@@ -1,12 +1,8 @@
-"""Text as people really save and type it: reading, parsing and quoting it."""
+"""Reading and parsing text as people really save it."""
 
-import difflib
 import json
-import os
-import re
-import shlex
 import tomllib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -16,9 +12,6 @@ if TYPE_CHECKING:  # `--help` does not need pydantic, which is slow to import.
     from pydantic import ValidationError
 
 _LARGEST_MB = 100
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-# GitHub Actions obeys a line that starts with ::, and it and other CI services obey ##name[.
-_CI_COMMAND = re.compile(r"^\s*:(?=:)|#(?=#\w*\[)", re.MULTILINE)
 
 T = TypeVar("T")
 
@@ -29,12 +22,6 @@ _TOO_DEEP = f"it is nested more than {_DEEPEST} levels deep"
 def encoding_of(start: bytes) -> str:
     """The Unicode encoding of a file that begins with `start`."""
     return json.detect_encoding(start)
-
-
-def inert(text: str) -> str:
-    """Text that neither a terminal nor a CI service takes for a command. Lines are kept."""
-    text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-    return _CI_COMMAND.sub(r"\g<0> ", text)
 
 
 def first_problem(error: "ValidationError") -> str:
@@ -78,31 +65,6 @@ def read_text(path: Path) -> str:
         ) from error
 
 
-def some(names: Iterable[str], most: int = 3) -> str:
-    """A list short enough for one line."""
-    unique = list(dict.fromkeys(names))
-    shown = ", ".join(unique[:most])
-    if len(unique) > most:
-        return f"{shown} and {len(unique) - most} more"
-    return shown
-
-
-def nearest(name: str, valid: Iterable[str]) -> str | None:
-    matches = difflib.get_close_matches(name.lower(), sorted(valid), n=1, cutoff=0.5)
-    return matches[0] if matches else None
-
-
-def suggest(name: str, valid: Iterable[str]) -> str:
-    """A remedy for a name that is not among the valid ones."""
-    names = sorted(set(valid))
-    if not names:
-        return "There are none to choose from."
-    match = nearest(name, names)
-    if match:
-        return f"Did you mean '{match}'?"
-    return f"Choose from: {', '.join(names)}."
-
-
 def parse_toml(text: str) -> dict[str, Any]:
     """Raises ValueError for any text that cannot be used."""
     return _parse_within_depth(lambda: tomllib.loads(text))
@@ -131,17 +93,3 @@ def _parse_within_depth(parse: Callable[[], T]) -> T:
             return data
         level = children
     raise ValueError(_TOO_DEEP)
-
-
-def quote(command: Sequence[str | Path], windows: bool = os.name == "nt") -> str:
-    """The command as a person would type it in that system's shell."""
-    words = [str(word) for word in command]
-    if not windows:
-        return shlex.join(words)
-    return " ".join(_quote_for_windows(word) for word in words)
-
-
-def _quote_for_windows(word: str) -> str:
-    with_slashes = word.replace("\\", "/")  # A backslash needs no quotes there.
-    needs_quotes = shlex.quote(with_slashes) != with_slashes
-    return f'"{word}"' if needs_quotes else word

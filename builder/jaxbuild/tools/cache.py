@@ -20,16 +20,9 @@ from typing import Any, Self
 import platformdirs
 from filelock import FileLock, Timeout
 
+from jaxbuild.support.disks import on_same_disk
 from jaxbuild.support.errors import MachineLacks
-from jaxbuild.support.files import (
-    CACHE_LAYOUT,
-    key_of,
-    on_same_disk,
-    remove,
-    sha256_of,
-    with_home,
-    write_text,
-)
+from jaxbuild.support.files import CACHE_LAYOUT, key_of, remove, sha256_of, with_home, write_text
 from jaxbuild.support.text import parse_json
 
 FIRST_USES = "first-uses"

@@ -22,8 +22,9 @@ from uv import find_uv_bin
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.wheel_set import EnvironmentSpec
+from jaxbuild.support.disks import says_no_room
 from jaxbuild.support.errors import CheckFailed, DownloadFailed, JaxbuildError, MachineLacks
-from jaxbuild.support.files import key_of, remove, says_no_room, sha256_of
+from jaxbuild.support.files import key_of, remove, sha256_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress

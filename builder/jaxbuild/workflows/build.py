@@ -35,8 +35,8 @@ from jaxbuild.making.source.source_route import analyze
 from jaxbuild.support.errors import BadInput, CheckFailed
 from jaxbuild.support.host import Host
 from jaxbuild.support.progress import Progress
-from jaxbuild.support.text import some
 from jaxbuild.support.urls import public_url
+from jaxbuild.support.wording import some
 from jaxbuild.tools.context import Context, open_context
 from jaxbuild.workflows.dependencies import with_dependencies
 from jaxbuild.workflows.pipeline import make_set, plan_set

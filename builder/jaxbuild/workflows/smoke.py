@@ -31,7 +31,7 @@ from jaxbuild.formats.set_folder import FAILED_REPORT, REPORT, read_set, write_r
 from jaxbuild.formats.wheel_set import Tests, WheelFile, WheelSet
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.context import Context
 from jaxbuild.workflows.dependencies import pins_of
 from jaxbuild.workflows.environment_checks import diagnose_environment

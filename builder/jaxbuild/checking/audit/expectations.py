@@ -14,7 +14,7 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.promises import Promises, WheelPromise
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import some
+from jaxbuild.support.wording import some
 from jaxbuild.tools.compatibility import Target, pythons_for
 
 

@@ -8,7 +8,7 @@ from posixpath import basename, dirname, join, normpath
 from jaxbuild.checking.audit.binaries import Binaries, Binary
 from jaxbuild.checking.audit.elf import is_the_systems
 from jaxbuild.checking.audit.findings import AuditIssue, Need
-from jaxbuild.support.text import some
+from jaxbuild.support.wording import some
 
 _OWN_FOLDER = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(?=/|$)")
 _C_RUNTIME = re.compile(r"ld-|lib(c|m|dl|rt|pthread|util|gcc_s|stdc\+\+)\.so")

@@ -20,7 +20,7 @@ from jaxbuild.checking.audit.structure import (
     requires_python_of,
     tag_findings,
 )
-from jaxbuild.support.files import unnamed_file
+from jaxbuild.support.disks import unnamed_file
 from jaxbuild.support.progress import Advance
 from jaxbuild.tools.patching.file_trees import installed_path
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in

@@ -15,7 +15,7 @@ from packaging.tags import Tag
 from jaxbuild.checking.audit.binaries import Binaries, Binary
 from jaxbuild.checking.audit.elf import glibc_of, newest, too_new
 from jaxbuild.checking.audit.findings import AuditIssue, is_requirement, tags_in, targets_of
-from jaxbuild.support.text import some
+from jaxbuild.support.wording import some
 from jaxbuild.tools.compatibility import pythons_for
 from jaxbuild.tools.patching.file_trees import installed_path
 from jaxbuild.tools.wheels.limits import MAX_HEADER_BYTES

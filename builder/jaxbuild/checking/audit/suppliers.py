@@ -25,7 +25,7 @@ from jaxbuild.support.errors import DownloadFailed
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Host
 from jaxbuild.support.parallel import in_parallel
-from jaxbuild.support.text import some
+from jaxbuild.support.wording import some
 from jaxbuild.tools.compatibility import Target
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.file_trees import installed_path

@@ -14,7 +14,7 @@ from jaxbuild.checking.diagnosis.conflicts import Conflicts
 from jaxbuild.checking.diagnosis.inventory import Copy, Inventory, Problem, is_code, problem
 from jaxbuild.support.files import is_readable
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import quote, some
+from jaxbuild.support.wording import quote, some
 
 _LIBRARY_PATHS = {"linux": "LD_LIBRARY_PATH", "mac": "DYLD_LIBRARY_PATH"}
 _TAG_WORDS = {

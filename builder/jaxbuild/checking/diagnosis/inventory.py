@@ -17,7 +17,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import parse_json, quote
+from jaxbuild.support.text import parse_json
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.known_failures import filled, load_failures
 
 _METADATA_FOLDER = re.compile(r"site-packages/([^/]+\.(?:dist|egg)-info)\b")

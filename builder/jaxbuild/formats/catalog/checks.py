@@ -14,7 +14,7 @@ from jaxbuild.formats.catalog.conda_table import SystemVersion
 from jaxbuild.formats.catalog.documents import RECIPES, read_toml
 from jaxbuild.formats.catalog.fields import DocumentWithLists, Model, RangeField, RequirementText
 from jaxbuild.formats.catalog.platforms import Platform
-from jaxbuild.support.text import nearest, suggest
+from jaxbuild.support.wording import nearest, suggest
 
 PROBES = RECIPES / "probes"
 KERNELS = ("solve", "random", "tridiagonal")

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import parse_toml, read_text, suggest
+from jaxbuild.support.text import parse_toml, read_text
+from jaxbuild.support.wording import suggest
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 _DATA = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parents[1]

@@ -14,7 +14,7 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog, KeyPath
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 
 NAMED_BY: dict[KeyPath, str] = {("source", "trees"): "version", ("source", "eras"): "name"}
 """The lists that grow when merged, and the key that tells their entries apart."""

@@ -22,7 +22,7 @@ from jaxbuild.formats.catalog.fields import (
 )
 from jaxbuild.formats.catalog.promises import Promises
 from jaxbuild.formats.catalog.source_table import Source
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 
 
 class PublishedFile(Model):

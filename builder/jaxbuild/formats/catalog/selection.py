@@ -12,7 +12,7 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.ranges import release_of
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 
 KeyPath = tuple[str | int, ...]
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from jaxbuild.formats.catalog.source_table import Era, Source
 from jaxbuild.formats.request import SourceOptions, netrc_entry
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import suggest
 from jaxbuild.support.urls import public_url, redact
+from jaxbuild.support.wording import suggest
 from jaxbuild.tools.download.settings import Settings
 
 _LEAVES_OUTPUT_ALONE = re.compile(

@@ -22,7 +22,7 @@ from jaxbuild.making.source.machine import (
     find_msys2,
 )
 from jaxbuild.support.files import with_home
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.processes import run
 
 GB = 10**9

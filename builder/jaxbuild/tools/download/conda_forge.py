@@ -13,8 +13,9 @@ from packaging.version import InvalidVersion, Version
 
 from jaxbuild.formats.catalog.conda_table import PackageFile, Subdir
 from jaxbuild.formats.catalog.fields import Model, Sha256
+from jaxbuild.support.disks import says_no_room
 from jaxbuild.support.errors import DownloadFailed, MachineLacks
-from jaxbuild.support.files import key_of, says_no_room
+from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Python
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools import processes

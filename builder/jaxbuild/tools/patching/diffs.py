@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import NoReturn, Self
 
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import nearest
+from jaxbuild.support.wording import nearest
 from jaxbuild.tools.patching.file_trees import Draft, Misfit, installed_path, is_inside
 from jaxbuild.tools.patching.hunks import Hunk, apply_hunks, plain
 from jaxbuild.tools.patching.notices import join_notices, split_notices

@@ -13,7 +13,7 @@ from jaxbuild.formats.report import Check, Evidence, Report, WheelRecord, streng
 from jaxbuild.formats.set_folder import FAILED_REPORT, REPORT, read_set, urls_in
 from jaxbuild.support.errors import BadInput, CheckFailed
 from jaxbuild.support.host import Python
-from jaxbuild.support.text import quote
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.wheels.wheel import Wheel, headers_of
 
 _REBUILD = "Build the set again with `jaxbuild wheel`; do not rename or edit its files."

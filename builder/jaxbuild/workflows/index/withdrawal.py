@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 
 from jaxbuild.formats.index_records import SetSummary, version_of
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 from jaxbuild.workflows.index.admission import failed_wheels_error
 from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.index.stores import Store

@@ -15,7 +15,7 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 from jaxbuild.tools.patching.diff_paths import may_be_shipped, places_in, refuse_compiled, relocated
 from jaxbuild.tools.patching.diffs import FileDiff, apply_diff, parse_diff
 from jaxbuild.tools.patching.edits import apply_edit

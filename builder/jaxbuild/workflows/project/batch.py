@@ -25,7 +25,7 @@ from jaxbuild.formats.wheel_set import Tests
 from jaxbuild.making.replay import located, save_plan
 from jaxbuild.support.errors import BadInput, ExitCode, Interrupted, JaxbuildError
 from jaxbuild.support.files import is_readable, key_of, sha256_of
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 from jaxbuild.tools.cache import Cache, code_version
 from jaxbuild.workflows.build import build_plan, context_for
 from jaxbuild.workflows.project.conditions import PLACES, digests_of_options

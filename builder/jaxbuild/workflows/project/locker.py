@@ -22,7 +22,7 @@ from jaxbuild.making.replay import located, save_plan
 from jaxbuild.support.errors import BadInput, JaxbuildError
 from jaxbuild.support.files import remove_leftovers
 from jaxbuild.support.progress import Progress
-from jaxbuild.support.text import suggest
+from jaxbuild.support.wording import suggest
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.context import Context
 from jaxbuild.workflows.build import context_for
