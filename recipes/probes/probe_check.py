@@ -76,6 +76,20 @@ def run_script(script: Path) -> None:
             raise
 
 
+def working_copy(root: Path, empty_folders: list[str]) -> Path:
+    """It gets back what files lose on their way in a set or a kit."""
+    place = Path(tempfile.mkdtemp(dir=Path.cwd().parent))
+    copy = Path(shutil.copytree(root, place / root.name))
+    for name in empty_folders:
+        (copy / name).mkdir(parents=True, exist_ok=True)
+    for file in filter(Path.is_file, copy.rglob("*")):
+        with file.open("rb") as stream:
+            is_program = stream.read(4).startswith((b"#!", b"\x7fELF", b"\xcf\xfa\xed\xfe"))
+        if is_program:
+            file.chmod(0o755)
+    return copy
+
+
 def watch(root: Path) -> None:
     libraries = [place for place in sys.path if place]
     for_children = [str(_WATCHING), *filter(None, [os.environ.get("PYTHONPATH")])]
@@ -96,11 +110,11 @@ def main() -> int:
     parser.add_argument("--pytest", action="store_true")
     parser.add_argument("--settings", default="")
     parser.add_argument("--copy", action="store_true", help="the check must not change its files")
+    parser.add_argument("--folder", action="append", default=[], help="an empty one, for the copy")
     order = parser.parse_args()
     root = Path(os.path.abspath(os.environ["JAXBUILD_CHECK"]))  # noqa: PTH100 (it keeps links)
     if order.copy:
-        place = Path(tempfile.mkdtemp(dir=Path.cwd().parent))
-        root = Path(shutil.copytree(root, place / root.name))
+        root = working_copy(root, order.folder)
     target = root / order.target
     watch(root)
     del sys.path[0]  # The names of the probes could hide a module.

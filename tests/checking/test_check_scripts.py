@@ -251,3 +251,19 @@ def test_a_script_behaves_as_it_does_when_python_runs_it(lab, project):
     """
     check = lab.build("--check", write(project, code)).checks["check:model"]
     assert (check["status"], check["detail"], check["files"]) == ("passed", "State.", ["model.py"])
+
+
+@pytest.mark.slow
+@pytest.mark.needs("sh")
+def test_a_copy_has_the_scripts_programs_and_empty_folders(lab, project):
+    write(project.with_name("helper.sh"), "#!/bin/sh\nexit 0\n").chmod(0o755)
+    project.with_name("logs").mkdir()
+    code = """
+        import pathlib, subprocess
+        here = pathlib.Path(__file__).parent
+        subprocess.run([here / "helper.sh"], check=True)
+        (here / "logs/run.log").write_text("done")
+    """
+    assert lab.build("--check", write(project, code)).code == 0
+    for more in ((), VIA, ("--check", project, *VIA)):
+        assert lab.smoke("out", *more).checks["check:model"]["status"] == "passed"

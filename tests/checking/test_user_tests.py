@@ -281,3 +281,9 @@ def test_a_package_that_does_not_install_leaves_the_sets_own_tests_alone(lab, se
     result = lab.smoke("out", "--with", "misfit", "--index-url", server.index)
     names = ("with:addon", "check:my tést", "with:misfit")
     assert [result.checks[name]["status"] for name in names] == ["passed", "passed", "failed"]
+
+
+@pytest.mark.parametrize(("answers", "blame"), [((42,), "wheels"), ((41, 42), "machine")])
+def test_a_limit_that_only_our_wheels_reach_is_their_fault(lab, build, answers, blame):
+    code = f"if gadget.answer in {answers}: raise OSError(24, 'Too many open files')"
+    assert build(*script(lab, code)).checks["check:my tést"]["blame"] == blame

@@ -2,11 +2,9 @@
 
 import tempfile
 from datetime import UTC, datetime, timedelta
-from itertools import combinations
 from pathlib import Path
 
-import pytest
-from hypothesis import assume, example, given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jaxbuild.formats.ledger import Ledger
@@ -69,7 +67,10 @@ def uncleared(runs):
 def test_in_the_order_of_time_just_the_uncleared_failures_stand(runs):
     expected, found = uncleared(runs), failures_after(runs)
     assert {failure.name for failure in found} == {failure.name for failure in expected}
-    assert all(failure in expected for failure in found)
+    for failure in found:
+        same = [run for run in expected if run.name == failure.name]
+        assert failure.evidence.strength == max(run.evidence.strength for run in same)
+        assert failure.time == max(run.time for run in same)
 
 
 def assert_none_is_lost_or_weakened(arrivals):
@@ -78,29 +79,12 @@ def assert_none_is_lost_or_weakened(arrivals):
         assert any(is_as_strong(kept, failure) for kept in found)
 
 
-def has_a_newer_weaker_failure(runs):
-    """Whether a pass lies in time between a failure and a weaker failure of the same check."""
-    for first, second, third in combinations(sorted(runs, key=lambda run: run.time), 3):
-        if (first.blame, second.status, third.blame) != ("wheels", "passed", "wheels"):
-            continue
-        is_weaker = third.name == first.name and not is_as_strong(third, first)
-        if is_weaker and is_as_strong(second, first):
-            return True
-    return False
-
-
 @given(histories().flatmap(st.permutations))
 @example([run_of(1, "wheels", Evidence.HARDWARE), run_of(0, "passed", Evidence.HARDWARE)])
 def test_no_order_of_arrival_loses_or_weakens_an_uncleared_failure(arrivals):
-    assume(not has_a_newer_weaker_failure(arrivals))  # The next test has this case.
     assert_none_is_lost_or_weakened(arrivals)
 
 
-@pytest.mark.xfail(
-    strict=True,
-    raises=AssertionError,
-    reason="the ledger keeps only a check's strongest failure, and so forgets the newer one's time",
-)
 def test_a_pass_that_arrives_late_leaves_a_newer_and_weaker_failure():
     strong, weak = run_of(0, "wheels", Evidence.HARDWARE), run_of(2, "wheels", Evidence.COMPILED)
     assert_none_is_lost_or_weakened([strong, weak, run_of(1, "passed", Evidence.HARDWARE)])

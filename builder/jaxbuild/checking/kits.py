@@ -213,7 +213,9 @@ class _Packer:
 
     def _variant(self, suite: Suite, has_device: bool) -> dict[str, Any]:
         """The jobs and environments for a machine with the recipe's device, or without it."""
-        bed = Testbed(self.wheel_set, Capabilities.of(self.context.host, "", has_device))
+        bed = Testbed(
+            self.wheel_set, Capabilities.of(self.context.host, "", has_device), is_kit=True
+        )
         jobs, usual = suite.jobs(bed), self._choose(bed.spec_of(SET))
         versions = {wheel.project: str(wheel.version) for wheel in usual}
         environments: dict[str, list[str] | str] = {SET: self._add_wheels(usual)}

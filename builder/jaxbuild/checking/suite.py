@@ -17,7 +17,7 @@ from jaxbuild.formats.privacy import hide_private
 from jaxbuild.formats.report import Blame, Check, Evidence, any_failed
 from jaxbuild.formats.wheel_set import Tests, WheelSet
 from jaxbuild.support.errors import DownloadFailed
-from jaxbuild.target.driver import SET, Job, Outcome
+from jaxbuild.target.driver import SET, SKIPPED, Job, Outcome
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.known_failures import machine_fault_in
 from jaxbuild.tools.venvs import NotInstallable
@@ -122,7 +122,8 @@ def blame_an_unfit_machine(
         return checks
     texts = [check.detail for check in failed]
     for name, result in outcome.results.items():
-        if not result.ok and name not in users_jobs:
+        has_failed = not result.ok and result.returncode != SKIPPED
+        if has_failed and name not in users_jobs:
             texts.append(result.tail)
     for text in texts:
         remedy = machine_fault_in(text)

@@ -184,7 +184,7 @@ class UserTests:
         self, result: JobResult, stock: JobResult | None, bed: Testbed
     ) -> tuple[Blame, str, str | None]:
         """Whose failure it is, why, and what to do."""
-        remedy = machine_fault_in(result.tail)
+        remedy = machine_fault_in(result.tail, passes_on_stock=bool(stock and stock.ok))
         if remedy:
             return "machine", "", remedy
         if not result.started:
@@ -279,8 +279,9 @@ def _job_for(script: CheckScript, bed: Testbed) -> Job:
         arguments.append("--pytest")
     if script.uses_pytest and script.pytest_settings:
         arguments.append(f"--settings={script.pytest_settings.relative_to(script.root).as_posix()}")
-    if script.copy_of:
+    if script.copy_of or bed.is_kit:
         arguments.append("--copy")
+        arguments += [f"--folder={name}" for name in script.empty_folders]
     job = bed.job(f"check:{script.stem}", PROBES / "probe_check.py", *arguments)
     return replace(job, inputs={"JAXBUILD_CHECK": str(script.root)})
 

@@ -60,6 +60,7 @@ class CheckScript:
     """The files and folders that it needs, if the user has named them."""
     copy_of: str | None = None
     """If it is the copy in a set's folder, the path that the user gave for the original."""
+    original_empty_folders: tuple[str, ...] = ()
 
     @cached_property
     def target(self) -> Path:
@@ -101,6 +102,20 @@ class CheckScript:
             found.update(files_of(script))
         named = {file.relative_to(self.root).as_posix(): file for file in sorted(found)}
         return {name: file for name, file in named.items() if _is_portable(name)}
+
+    @property
+    def empty_folders(self) -> list[str]:
+        """Those beside it that no file would bring into a copy, such as one for its logs."""
+        if self.copy_of:
+            return list(self.original_empty_folders)
+        found = []
+        for path in sorted(self.folder.iterdir()):
+            name = path.relative_to(self.root).as_posix()
+            if _matches(path.name, _WRITTEN_BY_TOOLS) or not _is_portable(name):
+                continue
+            if path.is_dir() and not any(map(_can_be_data, files_below(path))):
+                found.append(name)
+        return found
 
     @cached_property
     def digest(self) -> str | None:

@@ -201,11 +201,18 @@ def _strongest(checks: Iterable[Check]) -> list[Check]:
     """One for each check. Otherwise a weak failure and then a weak pass would hide a strong one."""
     found: dict[tuple[str, str], Check] = {}
     for check in sorted(checks, key=lambda check: (check.rank, _time_of(check))):
-        weaker = found.get(check.key, check)
-        if check.blame and not set(weaker.files) <= set(check.files):
-            check = check.model_copy(update={"files": tuple(sorted({*weaker.files, *check.files}))})
+        weaker = found.get(check.key)
+        if weaker and check.blame:
+            check = _merge_failures(check, weaker)
         found[check.key] = check
     return list(found.values())
+
+
+def _merge_failures(stronger: Check, weaker: Check) -> Check:
+    """A failure that only a pass which clears both of these would clear."""
+    newer = max(stronger, weaker, key=_time_of)
+    files = tuple(sorted({*stronger.files, *weaker.files}))
+    return stronger.model_copy(update={"time": newer.time, "files": files})
 
 
 def _time_of(check: Check) -> datetime:

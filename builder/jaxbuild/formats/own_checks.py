@@ -33,6 +33,7 @@ class _Script(Model):
     path: RelativePath
     files: list[RelativePath]
     copy_of: str
+    empty_folders: list[RelativePath]
 
 
 class _Index(Model):
@@ -86,7 +87,8 @@ class OwnChecks:
         scripts = []
         for script in index.scripts:
             files = tuple(place / name for name in script.files)
-            scripts.append(CheckScript(place / script.path, files, script.copy_of))
+            folders = tuple(script.empty_folders)
+            scripts.append(CheckScript(place / script.path, files, script.copy_of, folders))
         return cls(recipe, patches, scripts)
 
     def added_to(self, catalog: Catalog) -> Catalog:
@@ -143,7 +145,9 @@ def _place_script(script: CheckScript, files: dict[str, Path]) -> _Script:
     own = {str(place / name): file for name, file in script.files.items()}
     files.update(own)
     path = place / script.target.relative_to(script.root).as_posix()
-    return _Script(path=str(path), files=list(own), copy_of=script.origin)
+    return _Script(
+        path=str(path), files=list(own), copy_of=script.origin, empty_folders=script.empty_folders
+    )
 
 
 def check_replaceable(set_folder: Path) -> None:

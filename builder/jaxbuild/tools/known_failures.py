@@ -30,6 +30,7 @@ class Failure(Model):
     explains: tuple[str, ...] = Field((), description="The failures that this one leads to.")
     machine: bool = Field(False, description="A check that fails so says nothing of the wheels.")
     machine_if: tuple[str, ...] = Field((), description="The same, if its line has one of these.")
+    per_process: bool = Field(False, description="The limit is the same for the stock wheels.")
     cause: str
     remedy: str
     for_a_log: str = Field("", description="More advice, if the environment was not examined.")
@@ -176,9 +177,11 @@ def remedy_for(detail: str) -> str | None:
     return f"{found.cause} {found.remedy}"
 
 
-def machine_fault_in(text: str) -> str | None:
+def machine_fault_in(text: str, *, passes_on_stock: bool = False) -> str | None:
     """The cause and the cure, if a failed check's detail or output shows a fault of the machine."""
     failures = [one for one in load_failures().values() if one.machine or one.machine_if]
+    if passes_on_stock:  # Then it is our wheels that use too much.
+        failures = [one for one in failures if not one.per_process]
     for line in fatal_lines(text):
         log = Log([line])
         for failure in failures:
