@@ -15,7 +15,7 @@ import dis
 import importlib.util
 import json
 import os
-import runpy
+import subprocess
 import sys
 import threading
 import traceback
@@ -30,6 +30,7 @@ from typing import Any
 from program_recorder import Recorder
 
 LONGEST_MESSAGE = 1000
+LONGEST_CAPTURE = 20_000
 OUTPUT = os.fdopen(os.dup(1), "wb")
 
 
@@ -151,6 +152,30 @@ def message_of(error: BaseException, printed: tuple[Any, ...]) -> str:
     return ""
 
 
+def child_of(error: BaseException, tracer: Tracer) -> dict[str, Any] | None:
+    """What the error holds of a child process, or None if the script started none."""
+    if isinstance(error, subprocess.CalledProcessError):
+        captured = error.stderr or error.output or ""
+        if isinstance(captured, bytes):
+            captured = captured.decode(errors="replace")
+        return {"code": error.returncode, "captured": str(captured)[-LONGEST_CAPTURE:]}
+    files = [file for file, _ in list(tracer.calls)]
+    if subprocess.__file__ not in files:
+        return None
+    captured = ""
+    with suppress(Exception):  # The script may have made the child's output its message.
+        captured = str(error)
+    return {"code": None, "captured": captured[-LONGEST_CAPTURE:]}
+
+
+def run_script(script: str, printer: Printer) -> None:
+    # runpy would put this module back afterwards, while the script's threads may still need theirs.
+    module = sys.modules["__main__"] = ModuleType("__main__")
+    module.__file__ = script
+    vars(module)["print"] = printer
+    exec(compile(Path(script).read_bytes(), script, "exec", dont_inherit=True), vars(module))
+
+
 def within(package: Path, rows: Iterable[tuple[Any, ...]]) -> list[tuple[Any, ...]]:
     """The rows that start with a file of the package, with that file's path in the wheel."""
     return [
@@ -168,16 +193,20 @@ def main(order: dict[str, Any]) -> None:
     script = order["script"]
     os.chdir(order["folder"])
     sys.argv, sys.path[0] = [script], str(Path(script).parent)
+    # This is how faulthandler spells the path.
+    report("script", script.encode("ascii", "backslashreplace").decode())
     tracer, printer = Tracer(script), Printer()
     threading.settrace(tracer.on_call)
     sys.settrace(tracer.on_call)
     raised: list[tuple[str, int]] = []
     try:
-        runpy.run_path(script, {"print": printer}, "__main__")
+        run_script(script, printer)
     except BaseException as error:
         sys.settrace(None)
         raised = raised_in(error)
-        report("stop", json.dumps(describe(error, script, package)))
+        stop = describe(error, script, package)
+        stop["child"] = child_of(error, tracer)
+        report("stop", json.dumps(stop))
         report("message", message_of(error, printer.last))
         raise
     finally:

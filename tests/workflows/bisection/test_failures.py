@@ -46,6 +46,15 @@ import gadget
 for name in ('sum', 'max'):
     assert gadget.f() != name, f'{name} is wrong'
 """
+QUOTES = LOOPS.replace("{name}", "{name!r}")
+CALLS = "import gadget\ngadget.f(1)\ngadget.f(2)\n"
+CHILD = """\
+import subprocess, sys
+command = [sys.executable, '-B', '-S', '-c', 'import gadget; assert gadget.f() == 0, gadget.f()']
+"""
+CHECKS_CHILD = CHILD + "subprocess.run(command, check=True)\n"
+CAPTURES_CHILD = CHILD + "subprocess.run(command, check=True, capture_output=True)\n"
+ASSERTS_CHILD = CHILD + "assert subprocess.run(command).returncode == 0\n"
 UNITTEST = """\
 import gadget, unittest
 class Test(unittest.TestCase):
@@ -77,6 +86,8 @@ SAME = {
     "printed values": (PRINTS, ONE, TWO),
     "values under unittest": (UNITTEST, ONE, TWO),
     "merged by the script": (MERGES, ONE, TOO_SMALL),
+    "quoted values": (ASSERTS, does("return 'a b'"), does("return 'c d'")),
+    "values in a child": (CHECKS_CHILD, ONE, TWO),
     "a crash": (ASSERTS, does("os.abort()"), does("print('other words'); os.abort()")),
 }
 DIFFERENT = {
@@ -87,6 +98,16 @@ DIFFERENT = {
     "another name": (ASSERTS, does("os.first"), does("os.second")),
     "another line": (STEPS, ONE, TWO),
     "another case": (LOOPS, does("return 'sum'"), does("return 'max'")),
+    "another quoted case": (QUOTES, does("return 'sum'"), does("return 'max'")),
+    "an error in a child": (CHECKS_CHILD, ONE, TOO_SMALL),
+    "a captured error in a child": (CAPTURES_CHILD, does("os.first"), does("os.second")),
+    "an error in a child that is asserted": (ASSERTS_CHILD, ONE, TOO_SMALL),
+    "a child's exit code": (CHECKS_CHILD, does("os._exit(1)"), does("os._exit(2)")),
+    "a crash on another line": (
+        CALLS,
+        "import os\ndef f(n): n == 1 and os.abort()\n",
+        "import os\ndef f(n): n == 2 and os.abort()\n",
+    ),
     "an error that also exits with 1": (EXITS, ONE, TOO_SMALL),
     "an exit in the library": (EXITS, ONE, does("raise SystemExit(1)")),
     "a caught error": (CATCHES, ONE, TOO_SMALL),
@@ -101,11 +122,11 @@ DIFFERENT = {
 
 def failure(folder, script, source):
     write(folder / "site/gadget/__init__.py", source)
-    order = {"script": str(write(folder / "bug.py", script)), "folder": str(folder)}
+    order = {"script": str(write(folder / "bög.py", script)), "folder": str(folder)}
     order |= {"package": "gadget", "replaced": {}, "record": False}
     env = {"JAXBUILD_ORDER": str(write(folder / "order.json", json.dumps(order)))}
     done = subprocess.run(
-        [sys.executable, "-B", "-S", PROBES / "script_tracer.py"],
+        [sys.executable, "-B", "-S", "-X", "faulthandler", PROBES / "script_tracer.py"],
         env={**os.environ, **env, "PYTHONPATH": str(folder / "site")},
         cwd=folder,
         stdout=subprocess.PIPE,
@@ -117,8 +138,17 @@ def failure(folder, script, source):
     return failure_in(JobResult(done.returncode, done.stdout, reported))
 
 
+def test_the_script_is_still_the_main_module_at_exit(tmp_path):
+    script = """\
+import atexit, os, sys
+code = 7
+atexit.register(lambda: os._exit(sys.modules['__main__'].code))
+"""
+    assert failure(tmp_path, script, "").ending == "7"
+
+
 def test_an_error_in_a_test_that_pytest_runs_is_not_its_assertion():
-    stop = {"error": "SystemExit", "built_in": True, "deliberate": True}
+    stop = {"error": "SystemExit", "built_in": True, "deliberate": True, "child": None}
     reported = [f"stop {json.dumps({**stop, 'handled': '', 'lines': [2]})}"]
     one, two, error = (
         failure_in(JobResult(1, f"E       {said}\nFAILED test_f.py::test_f - {said}", reported))

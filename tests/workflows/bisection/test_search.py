@@ -81,6 +81,20 @@ def test_a_script_that_changes_stops_the_search(history):
     assert (result.code, "changed during the search" in result.err) == (2, True)
 
 
+def test_a_script_that_changes_after_both_ends_stops_the_search(history):
+    for version, answer in [("1.0", 42), ("2.0", 42), ("3.0", 41)]:
+        history.release(version, answer)
+    script = """\
+import gadget
+if gadget.answer() == 41:
+    open(__file__, 'a').write('#')
+assert gadget.answer() == 42
+"""
+    result = history.bisect("1.0", "3.0", script=script)
+    assert (result.code, "2.0 is skip" in result.err) == (2, False)
+    assert "changed during the search" in result.err
+
+
 def test_wrong_ends_and_options_are_refused(history, tmp_path):
     history.release("1.0", 41)
     history.release("2.0", 42)

@@ -39,6 +39,8 @@ _PATH = re.compile(r"\S*[/\\]\S*")
 _BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\{[^{}]*\}")
 _OPEN_BRACKET = re.compile(r"[(\[{].*")
 _QUOTED = re.compile(r"""(?<!\w)(['"]).*?\1""")
+_STACK = re.compile(r"(?m)^(?=(?:Current thread|Thread) 0x)")
+_FRAME = re.compile(r'(?m)^  File "(.*)", line (\d+) in ')
 _WORD = re.compile(r"(?<!\w)[^\W\d]\w*")
 _VALUE_WORDS = {"nan", "inf", "nanj", "infj", "true", "false", "none", "array", "devicearray"}
 
@@ -55,11 +57,11 @@ class Failure:
     in_import: bool = False
     """Whether the project's own import did not finish."""
     lines: tuple[int, ...] = ()
-    """The script's lines in the traceback."""
+    """The script's lines in the traceback, or in the stack of a crash."""
     error: str = ""
     """The name of the exception's class."""
     handled: str = ""
-    """That of an exception which the script caught or printed before it gave up."""
+    """That of an exception which the script caught or printed, or which ended its child."""
     tests: frozenset[str] = frozenset()
     """Those that unittest or pytest reported as failed."""
     words: tuple[str, ...] = ()
@@ -76,13 +78,20 @@ class Failure:
             return cls(_HANG, in_import)
         ending = str(result.returncode)
         if result.returncode < 0 or not stop:
-            return cls(ending, in_import)
+            return cls(ending, in_import, lines=_lines_of_crash(result))
         handled = stop["handled"] if stop["deliberate"] else ""
         if stop["error"] == "SystemExit" and not handled:
             printed = ERROR_LINE.findall(_PYTEST_ERROR.sub("", result.tail))
             handled = printed[-1] if printed else ""
-        if stop["deliberate"]:  # The script quotes values, but a library quotes names.
-            message = _QUOTED.sub(" ", message)
+        words = _words(message, deliberate=stop["deliberate"])
+        child = stop["child"]
+        if child and child["code"]:
+            ending += f" after {child['code']}"
+        childs_error = _error_of_child(result, stop)
+        if childs_error:
+            handled = childs_error[1]
+            childs_message = childs_error[0].partition(":")[2]
+            words += _words(childs_message, deliberate=handled == "AssertionError")
         return cls(
             ending,
             in_import,
@@ -90,7 +99,7 @@ class Failure:
             error=stop["error"],
             handled=handled,
             tests=frozenset(_FAILED_TEST.findall(result.tail)),
-            words=_words(message),
+            words=words,
             deliberate=stop["deliberate"],
             built_in=stop["built_in"],
         )
@@ -117,7 +126,42 @@ class Failure:
         return self.ending, self.in_import, self.lines, self.handled, self.tests, self.deliberate
 
 
-def _words(message: str) -> tuple[str, ...]:
+def _lines_of_crash(result: JobResult) -> tuple[int, ...]:
+    """If a thread of native code crashed, they are those of the main thread, which comes last."""
+    stacks = _STACK.split(result.tail)
+    crashed = stacks[-1]
+    for stack in stacks:
+        if stack.startswith("Current thread"):
+            crashed = stack
+    script = _reported(result, "script")
+    lines = {int(line) for file, line in _FRAME.findall(crashed) if file in script}
+    return tuple(sorted(lines))
+
+
+def _error_of_child(result: JobResult, stop: Any) -> re.Match[str] | None:
+    """The last that a child process printed, if the script may have failed because of it."""
+    child = stop["child"]
+    if not child:
+        return None
+    if not (child["code"] or stop["deliberate"]):
+        return None
+    before_the_scripts_traceback = result.tail.rpartition(f"{MARK}stop ")[0]
+    for output in (child["captured"], before_the_scripts_traceback):
+        output = _PYTEST_ERROR.sub("", output.replace("\r\n", "\n"))
+        errors = list(ERROR_LINE.finditer(output))
+        if errors:
+            return errors[-1]
+    return None
+
+
+def _only_a_name(quoted: re.Match[str]) -> str:
+    text = quoted[0][1:-1]
+    return f" {text} " if text.isidentifier() else " "
+
+
+def _words(message: str, *, deliberate: bool) -> tuple[str, ...]:
+    if deliberate:  # A library quotes names. A script quotes values too.
+        message = _QUOTED.sub(_only_a_name, message)
     text, removed = message, 1
     while removed:
         text, removed = _BRACKETS.subn(" ", text)
@@ -233,9 +277,11 @@ class Bench:
     def step(self, release: Version) -> Step:
         """A release that cannot be installed is skipped."""
         try:
-            step = self.run(self.install(release))
+            installation = self.install(release)
         except (BadInput, BuildFailed, NotInstallable) as error:
             step = Step(release, Verdict.SKIP, error.message.splitlines()[0])
+        else:
+            step = self.run(installation)
         self.context.progress.note(f"{release} is {step.verdict} ({step.detail})")
         return step
 
