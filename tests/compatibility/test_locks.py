@@ -341,6 +341,16 @@ def test_an_old_lock_finds_a_set_by_the_last_part_of_its_folder(project, jaxbuil
     assert locked()["asked"].endswith("in prod/wheels")
 
 
+def test_an_old_lock_is_in_doubt_about_a_probe_among_built_in_checks(project):
+    locker, wanted = locker_of()
+    entry, catalog = locker.valid_entry(wanted), locker.catalog(wanted.options)
+    own = Authorship.of(catalog.recipe_for(entry.plan.platform, entry.plan.release), catalog)
+    mixed = replace(own, origins={**own.origins, ("checks", "timeout"): RECIPES / "part.toml"})
+    assert migrations.compare_old_digests(entry.schema_1, entry.plan, mixed).is_certain
+    edit("recipes/probe_gadget.py", "42", "43")
+    assert not migrations.compare_old_digests(entry.schema_1, entry.plan, mixed).is_certain
+
+
 def test_a_lock_of_a_later_format_is_refused_and_kept(project, jaxbuild):
     edit(LOCK, "schema = 1", "schema = 3")
     result = jaxbuild("lock")

@@ -4,6 +4,7 @@ A file is named with its hash and not by its URL, so the lock holds no credentia
 and works with any mirror.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -14,6 +15,7 @@ from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.documents import validate
 from jaxbuild.formats.catalog.fields import FileName, Model, Sha256
 from jaxbuild.formats.migrations import OldDigests, migrate_lock
+from jaxbuild.formats.project_file import ProjectSet, without_place
 from jaxbuild.formats.saved_plan import SavedPlan
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import write_text
@@ -90,13 +92,27 @@ class Lock(Model):
         data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         write_text(path, _HEADER + tomlkit.dumps(_without_nulls(data)))
 
-    def entry(self, asked: str, asked_in_schema_1: str) -> LockedSet | None:
+    def entry(self, wanted: ProjectSet, sets: Sequence[ProjectSet]) -> LockedSet | None:
+        """A set keeps its entry when its folder changes. `sets` are all of the project's."""
+        exact = self._exact_entry(wanted)
+        if exact:
+            return exact
+        claimed = [self._exact_entry(other) for other in sets]
+        left = []
+        for entry in self.sets:
+            if entry not in claimed and without_place(entry.asked) == without_place(wanted.asked):
+                left.append(entry)
+        if len(left) > 1:
+            left = [entry for entry in left if entry.name == wanted.own_name]
+        return left[0] if len(left) == 1 else None
+
+    def _exact_entry(self, wanted: ProjectSet) -> LockedSet | None:
         """The set that was asked for in these words. The first format used other words."""
         for entry in self.sets:
-            if entry.asked == asked:
+            if entry.asked == wanted.asked:
                 return entry
         for entry in self.sets:
-            if entry.schema_1 and entry.asked == asked_in_schema_1:
+            if entry.schema_1 and entry.asked == wanted.asked_in_schema_1:
                 return entry
         return None
 

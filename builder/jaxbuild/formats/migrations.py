@@ -66,7 +66,7 @@ class OldDigests(Model):
 class Comparison:
     changes: list[str] = field(default_factory=list)
     is_certain: bool = True
-    """False if the user's recipe may have an edit that the lock cannot show."""
+    """False if the user's recipe or probes may have an edit that the lock cannot show."""
 
 
 def migrate_lock(lock: dict[str, Any]) -> dict[str, Any]:
@@ -94,9 +94,10 @@ def compare_old_digests(old: OldDigests, plan: SavedPlan, authorship: Authorship
     is_same = _recipe_digest(authorship.recipe, plan.compiles) == old.recipe
     if not is_same and (not authorship.has_built_in() or _rules_out(authorship, plan)):
         return Comparison([f"{RECIPE} has changed"])
-    if _has_only_own_checks(authorship) and _checks_digest(authorship.recipe) != old.checks:
+    has_same_checks = _checks_digest(authorship.recipe) == old.checks
+    if not has_same_checks and _has_only_own_checks(authorship):
         return Comparison([f"{CHECKS} has changed"])
-    return Comparison(is_certain=is_same)
+    return Comparison(is_certain=is_same and has_same_checks)
 
 
 def _has_only_own_checks(authorship: Authorship) -> bool:

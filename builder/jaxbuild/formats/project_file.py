@@ -146,6 +146,11 @@ def _asked(options: BuildOptions, place: str) -> str:
     return ", ".join(words)
 
 
+def without_place(asked: str) -> str:
+    """The words for the platform, the release and Python."""
+    return asked.partition(", in ")[0]
+
+
 def _place(out: str) -> str:
     """An absolute path belongs to one machine, so it stays out of the lock."""
     path = posixpath.normpath(Path(out).as_posix())

@@ -241,6 +241,33 @@ def test_what_a_killed_run_left_is_removed_even_if_the_lock_stays(team):
     assert not leftover.exists()
 
 
+def test_a_set_keeps_its_pins_when_its_folder_changes(team):
+    team.write(f"{ONE}out = 'a/x'")
+    (before,) = team.lock()["sets"]
+    team.release("2.0")
+    team.write(f"{ONE}out = 'other'")
+    locker = Locker(Project.read(Path("jaxbuild.toml"), {}), Progress())
+    assert locker.differences(locker.project.sets[0]) == []
+    (after,) = team.lock()["sets"]
+    assert after == before | {"asked": f"{PLATFORM}, in other", "name": "other"}
+
+
+def test_a_set_takes_no_entry_of_another_set(team):
+    def entries(*folders):
+        team.write("".join(f"{ONE}out = '{folder}'\n" for folder in folders))
+        sets = Project.read(Path("jaxbuild.toml"), {}).sets
+        return [lock.entry(wanted, sets) for wanted in sets]
+
+    team.write(f"{ONE}out = 'a/x'\n{ONE}out = 'a/y'")
+    team.lock()
+    lock = Lock.read(Path("jaxbuild.lock"))
+    x, y = lock.sets
+    assert entries("a/x", "a/y", "new") == [x, y, None]
+    assert entries("new", "a/x") == [y, x]
+    assert entries("b/y", "b/x") == [y, x]
+    assert entries("one", "two") == [None, None]
+
+
 def test_an_absolute_folder_stays_out_of_the_lock(team, tmp_path):
     team.write(f"{ONE}out = '{tmp_path / 'wheels'}'")
     assert tmp_path.name not in str(team.lock())

@@ -108,7 +108,7 @@ class Batch:
     def _from_lock(self, wanted: ProjectSet) -> SetResult | None:
         locker = self.locker
         assert locker.old
-        old = locker.old.entry(wanted.asked, wanted.asked_in_schema_1)
+        old = locker.old.entry(wanted, locker.project.sets)
         if old and not self._is_chosen(_name_of(wanted, old.plan)):
             return None
         differences = [] if self.locked else locker.differences(wanted)

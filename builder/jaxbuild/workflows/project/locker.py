@@ -174,7 +174,7 @@ class Locker:
             for wanted in self.project.sets:
                 entry = self._new.get(wanted.asked)
                 if current and entry in (None, self._old_entry(wanted)):
-                    entry = current.entry(wanted.asked, wanted.asked_in_schema_1) or entry
+                    entry = current.entry(wanted, self.project.sets) or entry
                 if entry:
                     sets.append(entry.model_copy(update={"asked": wanted.asked}))
             if current and current.sets == tuple(sets):
@@ -186,7 +186,7 @@ class Locker:
             Lock(schema=2, jaxbuild=VERSION, revision=revision, sets=tuple(sets)).write(path)
 
     def _old_entry(self, wanted: ProjectSet) -> LockedSet | None:
-        return self.old.entry(wanted.asked, wanted.asked_in_schema_1) if self.old else None
+        return self.old.entry(wanted, self.project.sets) if self.old else None
 
     def _can_keep(self, entry: LockedSet, wanted: ProjectSet, context: Context) -> bool:
         """Whether nothing asks for another plan, and the entry still gives its bytes."""
