@@ -4,7 +4,8 @@ import zlib
 
 import pytest
 
-from jaxbuild.checking.audit.binaries import Unreadable, gpu_code_in, zstd
+from jaxbuild.checking.audit.binaries import gpu_code_in, zstd
+from jaxbuild.tools.wheels.limits import Damaged
 
 
 def bundle(*targets):
@@ -38,7 +39,7 @@ def test_a_compressed_bundle(version, method):
 
 
 def test_a_damaged_bundle():
-    with pytest.raises(Unreadable, match="GPU code is damaged"):
+    with pytest.raises(Damaged, match="GPU code is damaged"):
         read(compressed(bundle(b"gfx1100"), 3, 1)[:32] + b"not zstd")
 
 

@@ -13,7 +13,8 @@ import pytest
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.making.conda import macho_edits
-from jaxbuild.making.conda.bundle import Relinking, Unlinkable, unpack_package
+from jaxbuild.making.conda.bundle import Relinking, unpack_package
+from jaxbuild.tools.wheels.limits import Damaged
 from tests.making.conda.channels import CONDA_FORGE, FOR_PYTHON, Channel, project_files
 
 pytestmark = pytest.mark.registry
@@ -112,5 +113,5 @@ def test_a_set_for_intel_macs(jaxbuild, fetcher, server, llvm, link, monkeypatch
 
 def test_a_library_for_apple_silicon_is_refused_since_it_cannot_be_signed(link):
     library = link("libarm.dylib", "function", [], arch="arm64")
-    with pytest.raises(Unlinkable, match="for Apple silicon"):
+    with pytest.raises(Damaged, match="for Apple silicon"):
         macho_edits.relink(library, Relinking("libarm-jb.dylib", {}, ()))

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import IO
 
+from jaxbuild.tools.wheels.limits import Damaged
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -31,10 +33,6 @@ _COMPRESSED_HEADER_SIZES = {1: 20, 2: 24, 3: 32}
 _BUNDLE_ALIGNMENT = 1 << 12
 _BUNDLE_START = 1 << 18  # Enough for the first compressed block, which has the list of targets.
 _TARGET = re.compile(rb"hip(?:v\d)?-\w+-\w+-\w+--?([a-z][a-z0-9-]+)")
-
-
-class Unreadable(Exception):
-    """The file is too damaged for a loader."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +118,7 @@ def _in_bundles(stream: IO[bytes], start: int, end: int) -> Iterator[str]:
             try:
                 data = decompressor.decompress(stream.read(_BUNDLE_START), _BUNDLE_ALIGNMENT)
             except (zstd.ZstdError, zlib.error) as error:
-                raise Unreadable("its GPU code is damaged") from error
+                raise Damaged("its GPU code is damaged") from error
         if data.startswith(_BUNDLE):
             for target in _TARGET.findall(data):
                 yield target.decode()

@@ -16,7 +16,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.constants import P_FLAGS
 from elftools.elf.elffile import ELFFile
 
-from jaxbuild.checking.audit.binaries import Binary, Unreadable, gpu_code_in
+from jaxbuild.checking.audit.binaries import Binary, gpu_code_in
+from jaxbuild.tools.wheels.limits import Damaged
 
 _ARCHITECTURES = {
     "EM_386": "i686",
@@ -40,14 +41,14 @@ def read_elf(stream: IO[bytes], size: int) -> list[Binary]:
             return []
         return [_describe(elf, size)]
     except (ELFError, AssertionError, AttributeError) as error:
-        raise Unreadable("cut short or damaged") from error
+        raise Damaged("cut short or damaged") from error
 
 
 def _describe(elf: ELFFile, size: int) -> Binary:
     segments: list[Any] = list(elf.iter_segments())
     loaded = [segment for segment in segments if segment["p_type"] == "PT_LOAD"]
     if any(segment["p_offset"] + segment["p_filesz"] > size for segment in loaded):
-        raise Unreadable("cut short")
+        raise Damaged("cut short")
     tags = []
     for segment in segments:
         if segment["p_type"] == "PT_DYNAMIC":

@@ -5,7 +5,8 @@ from typing import IO
 
 import lief
 
-from jaxbuild.checking.audit.binaries import Binary, Unreadable, gpu_code_in
+from jaxbuild.checking.audit.binaries import Binary, gpu_code_in
+from jaxbuild.tools.wheels.limits import Damaged
 
 _PE_ARCHITECTURES = {0x8664: "x86_64", 0xAA64: "aarch64", 0x14C: "i686"}
 _HEADERS = 1 << 16
@@ -27,7 +28,7 @@ def read_pe(stream: IO[bytes], size: int) -> list[Binary]:
     headers = stream.read(_HEADERS)
     outline = _parse_pe(headers)
     if any(s.pointerto_raw_data + s.sizeof_raw_data > size for s in outline.sections):
-        raise Unreadable("cut short")
+        raise Damaged("cut short")
     tables = _parse_pe(_only_tables(stream, headers, outline))
     sections = [(str(s.name), s.offset, s.size) for s in outline.sections]
     machine = outline.header.machine
@@ -54,7 +55,7 @@ def _parse_pe(data: bytes) -> lief.PE.Binary:
     config.parse_signature = config.parse_rsrc = config.parse_reloc = False
     binary = lief.PE.parse(data, config)
     if binary is None:
-        raise Unreadable("cut short or damaged")
+        raise Damaged("cut short or damaged")
     return binary
 
 
@@ -114,14 +115,14 @@ def _parse_macho(stream: IO[bytes], start: int) -> lief.MachO.Binary:
     fat = lief.MachO.parse(stream.read(_LOAD_COMMANDS), lief.MachO.ParserConfig.quick)
     binary = None if fat is None else fat.at(0)
     if binary is None:
-        raise Unreadable("cut short or damaged")
+        raise Damaged("cut short or damaged")
     return binary
 
 
 def _describe_macho(macho: lief.MachO.Binary, size: int) -> Binary:
     cut = any(segment.file_offset + segment.file_size > size for segment in macho.segments)
     if cut or len(macho.segments) == 0 or len(macho.commands) < macho.header.nb_cmds:
-        raise Unreadable("cut short or damaged")
+        raise Damaged("cut short or damaged")
     kinds = lief.MachO.LoadCommand.TYPE
     cpu = str(macho.header.cpu_type).rpartition(".")[2]
     optional = (kinds.ID_DYLIB, kinds.LOAD_WEAK_DYLIB)

@@ -10,7 +10,7 @@ from pathlib import Path
 from posixpath import basename
 from typing import IO
 
-from jaxbuild.checking.audit.binaries import Binary, Unreadable
+from jaxbuild.checking.audit.binaries import Binary
 from jaxbuild.checking.audit.elf import read_elf
 from jaxbuild.checking.audit.findings import AuditIssue, Inspection, is_requirement
 from jaxbuild.checking.audit.libraries import loading_findings, needs_of
@@ -23,6 +23,7 @@ from jaxbuild.checking.audit.structure import (
 from jaxbuild.support.disks import unnamed_file
 from jaxbuild.support.progress import Advance
 from jaxbuild.tools.patching.file_trees import installed_path
+from jaxbuild.tools.wheels.limits import Damaged
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
 
 _ELF, _PE = b"\x7fELF", b"MZ"
@@ -62,7 +63,7 @@ def read_binary(stream: IO[bytes]) -> list[Binary]:
         # EINVAL is a seek to where a damaged header points.
         if isinstance(error, OSError) and error.errno != errno.EINVAL:
             raise
-        raise Unreadable("cut short or damaged") from error
+        raise Damaged("cut short or damaged") from error
 
 
 def inspect_wheel(wheel: Wheel, scratch: Path, advance: Advance) -> Inspection:
@@ -131,7 +132,7 @@ class _Members:
                 yield chunk
             try:
                 binaries = read_binary(copy)
-            except Unreadable as error:
+            except Damaged as error:
                 self.findings.append(AuditIssue("loading", f"{path}: {error}"))
                 return
         self.binaries += [(path, binary) for binary in binaries]

@@ -121,10 +121,6 @@ def _members(archive: Path) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]
                     yield tar, member
 
 
-class Unlinkable(Exception):
-    """A binary cannot be edited. The text is a clause about it, such as "it is damaged"."""
-
-
 @dataclass(frozen=True)
 class Linkage:
     needs: tuple[str, ...]
@@ -270,5 +266,5 @@ def _starts_with(file: Path, magic: bytes) -> bool:
 def _editing(path: str) -> Iterator[None]:
     try:
         yield
-    except Unlinkable as reason:
+    except Damaged as reason:
         raise BuildFailed(f"Cannot edit {path}: {reason}.", TRY_OTHER_PACKAGES) from reason

@@ -19,7 +19,8 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.enums import ENUM_D_TAG as TAGS
 from elftools.elf.hash import ELFHashTable
 
-from jaxbuild.making.conda.bundle import Linkage, Relinking, Unlinkable
+from jaxbuild.making.conda.bundle import Linkage, Relinking
+from jaxbuild.tools.wheels.limits import Damaged
 
 MAGIC = b"\x7fELF"
 EDITS = """\
@@ -134,7 +135,7 @@ def _opened(path: Path, mode: str) -> Iterator["_Elf"]:
         try:
             yield _Elf(stream)
         except (ELFError, struct.error, ValueError) as error:
-            raise Unlinkable("it is cut short or damaged") from error
+            raise Damaged("it is cut short or damaged") from error
 
 
 _Located = tuple[int, Any]
@@ -148,7 +149,7 @@ class _Elf:
         self._stream = stream
         elf = ELFFile(stream)
         if elf.elfclass != 64 or not elf.little_endian:
-            raise Unlinkable("it is not a 64-bit, little-endian binary")
+            raise Damaged("it is not a 64-bit, little-endian binary")
         self.structs: Any = elf.structs
         self._header: Any = elf.header
         self.segments: list[Any] = [segment.header for segment in elf.iter_segments()]

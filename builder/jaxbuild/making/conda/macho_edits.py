@@ -7,7 +7,8 @@ from pathlib import Path
 
 import lief
 
-from jaxbuild.making.conda.bundle import Linkage, Relinking, Unlinkable
+from jaxbuild.making.conda.bundle import Linkage, Relinking
+from jaxbuild.tools.wheels.limits import Damaged
 
 MAGIC = b"\xcf\xfa\xed\xfe"
 EDITS = """\
@@ -54,7 +55,7 @@ def relink(path: Path, relinking: Relinking) -> None:
     with _opened(path, lief.MachO.ParserConfig.deep) as binary:
         is_sound, problem = lief.MachO.check_layout(binary)
         if not is_sound:
-            raise Unlinkable(f"macOS would refuse the result ({problem})")
+            raise Damaged(f"macOS would refuse the result ({problem})")
 
 
 def _needs(binary: lief.MachO.Binary) -> list[lief.MachO.DylibCommand]:
@@ -71,7 +72,7 @@ def _opened(path: Path, config: lief.MachO.ParserConfig) -> Iterator[lief.MachO.
         fat = lief.MachO.parse(path, config)
         binary = None if fat is None else fat.at(0)
         if binary is None:
-            raise Unlinkable("it is cut short or damaged")
+            raise Damaged("it is cut short or damaged")
         if binary.header.cpu_type != lief.MachO.Header.CPU_TYPE.X86_64:
-            raise Unlinkable("it is for Apple silicon, whose binaries jaxbuild cannot sign")
+            raise Damaged("it is for Apple silicon, whose binaries jaxbuild cannot sign")
         yield binary

@@ -18,7 +18,7 @@ _UNSAFE = re.compile(r"[\\\x00-\x1f]|(?:^|/)(?:[A-Za-z]:|(?:\.|\.\. *|)(?:/|$))"
 
 
 class Damaged(Exception):
-    """An archive cannot be used. The text completes a sentence about it: "it has ..."."""
+    """An archive, or a binary in one, cannot be used. The text says why, such as "it has ..."."""
 
 
 def size_text(size: int) -> str:
