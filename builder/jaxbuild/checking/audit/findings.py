@@ -22,6 +22,8 @@ class AuditIssue:
     """Users' recipes match this with `tolerated`, so do not reword a released failure."""
     fails: bool = True
     """If not, it is something that a user should know of a sound wheel."""
+    judged: bool = True
+    """If not, the text says why the check could not be made."""
 
 
 @dataclass(frozen=True)

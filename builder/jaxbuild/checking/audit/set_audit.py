@@ -18,7 +18,7 @@ from jaxbuild.checking.audit.findings import (
     is_requirement,
     tags_in,
 )
-from jaxbuild.checking.audit.suppliers import Unjudged, library_findings
+from jaxbuild.checking.audit.suppliers import library_findings
 from jaxbuild.formats.catalog.promises import Promises, common_promises
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.report import Check, Evidence
@@ -148,7 +148,7 @@ def _checks(findings: Sequence[AuditIssue], names: Iterable[str]) -> Iterator[Ch
         meaning_of_a_pass, remedy = _CHECKS[name]
         own = [finding for finding in findings if finding.check == name]
         faults = [finding.text for finding in own if finding.fails]
-        unjudged = [finding.text for finding in own if isinstance(finding, Unjudged)]
+        unjudged = [finding.text for finding in own if not finding.judged]
         notes = [finding.text for finding in own]
         if meaning_of_a_pass:
             notes.insert(0, meaning_of_a_pass)

@@ -33,10 +33,6 @@ from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.tools.wheels.wheel import Wheel
 
 
-class Unjudged(AuditIssue):
-    """Why a check could not be made."""
-
-
 class Dependencies:
     """The wheels that an installer would add to a set. No index is asked until one is needed."""
 
@@ -173,7 +169,7 @@ def _look_in_its_project(
     files = dependencies.files(known.project)
     if dependencies.trouble:
         text = f"The dependencies could not be read: {dependencies.trouble}"
-        return Unjudged("dependencies", text, fails=False)
+        return AuditIssue("dependencies", text, fails=False, judged=False)
     if not files:
         return None
     for name, paths in files.items():

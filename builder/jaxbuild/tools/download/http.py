@@ -28,14 +28,6 @@ _BUSY = frozenset({408, 425, 429, 500, 502, 503, 504})
 _LONGEST_WAIT = 60
 
 
-class Transient(Exception):
-    """A failure that another try may not meet."""
-
-    def __init__(self, reason: str, wait: float = 0) -> None:
-        super().__init__(reason)
-        self.wait = wait
-
-
 class Http:
     def __init__(self, settings: Settings) -> None:
         truststore.inject_into_ssl()  # Like pip, trust the system's certificates as well.
@@ -87,13 +79,11 @@ class Http:
                     f"Cannot fetch {shown}: a character in the credentials cannot be sent.",
                     "The proxy's credentials and those in ~/.netrc must be Latin-1, as for pip.",
                 ) from error
-            except (Transient, requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
                 lasting = isinstance(error, ValueError | requests.exceptions.SSLError)
                 if lasting or attempt >= self._settings.retries:
                     raise _failure(shown, error) from error
-                wait = 0.1 * 2**attempt
-                if isinstance(error, Transient):
-                    wait = max(wait, error.wait)
+                wait = max(0.1 * 2**attempt, _wait_asked_for(error))
                 self._stopping.wait(min(wait, _LONGEST_WAIT))
                 attempt += 1
 
@@ -211,9 +201,7 @@ def _check_status(response: requests.Response, shown: str) -> None:
     status = response.status_code
     answer = f"the server answered {status} {response.reason}"
     if status in _BUSY:
-        retry_after = response.headers.get("Retry-After", "")
-        wait = int(retry_after) if retry_after.isdecimal() else 0
-        raise Transient(answer, wait)
+        raise requests.HTTPError(answer, response=response)  # Another try may not meet it.
     if status in (404, 410):
         raise NotFound(f"Cannot fetch {shown}: {answer}.", "Check the URL.")
     if status in (401, 403, 407):
@@ -225,6 +213,14 @@ def _check_status(response: requests.Response, shown: str) -> None:
     # A range that cannot be met is for the reader to deal with.
     if status >= 400 and status != 416:
         raise DownloadFailed(f"Cannot fetch {shown}: {answer}.", "Check the URL.")
+
+
+def _wait_asked_for(error: Exception) -> int:
+    """The seconds that a busy server wants before the next try."""
+    if not isinstance(error, requests.HTTPError) or error.response is None:
+        return 0
+    retry_after = error.response.headers.get("Retry-After", "")
+    return int(retry_after) if retry_after.isdecimal() else 0
 
 
 def _failure(shown: str, error: Exception) -> Unreachable:
