@@ -15,7 +15,6 @@ from typing import Self
 from filelock import FileLock, Timeout
 from packaging.utils import canonicalize_name
 
-from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.catalog.source_table import Origin, Repository, Source
 from jaxbuild.formats.request import LocalTree
@@ -125,14 +124,6 @@ def _make_root(root: Path) -> None:
 
 
 @dataclass(frozen=True)
-class Dependencies:
-    options: tuple[str, ...]
-    """For Bazel to use the changed dependencies."""
-    pinned: tuple[Artifact, ...]
-    """The archives of dependencies, as the project's tree pins them."""
-
-
-@dataclass(frozen=True)
 class Layout:
     steps: SourceSteps
     source: Source
@@ -141,36 +132,46 @@ class Layout:
     place: BuildFolder
     context: Context
 
-    def lay_out(self, origin: Origin | LocalTree) -> Dependencies:
-        place, own, forks = self.place, self.steps.repository, self.source.repositories
+    def lay_out_project(self, origin: Origin | LocalTree) -> None:
+        place, own = self.place, self.steps.repository
         # Afresh each time, since builds write into it. Bazel goes by content, so no work is lost.
         if isinstance(origin, LocalTree):
             copy_local_tree(origin, place.tree)
         else:
             extract(fetch_origin(own, origin, self.context), place.tree)
         self._patch(own, place.tree)
-        patched = set()
-        for patch in self.patches:
-            for edit in source_edits(patch, self.steps.version):
-                patched.add(edit.target.removeprefix(SOURCE_PREFIX))
-        patched -= {own, *map(canonicalize_name, forks)}
-        pins = list(self._pins(patched))
-        changed: dict[str, Repository | Pin] = {**forks}
+
+    def lay_out_dependencies(self, pins: Sequence[Pin]) -> list[str]:
+        """Returns the options with which Bazel uses the changed dependencies."""
+        patched = self._patched_dependencies()
+        changed: dict[str, Repository | Pin] = {**self.source.repositories}
         changed |= {pin.name: pin for pin in pins if canonicalize_name(pin.name) in patched}
         options = []
         for name, dependency in changed.items():
             self._lay_out_dependency(name, dependency)
-            folder = place.repository(name)
+            folder = self.place.repository(name)
             options.append(f"--override_repository={name}={folder.as_posix()}")
             # Bazel refuses to override a module that does not exist.
             if self.steps.bzlmod and (folder / "MODULE.bazel").is_file():
                 options.append(f"--override_module={name}={folder.as_posix()}")
-        return Dependencies(tuple(options), tuple(pin.archive for pin in pins))
+        return options
 
-    def _pins(self, patched: set[str]) -> Iterator[Pin]:
+    def _patched_dependencies(self) -> set[str]:
+        """Those that a patch edits, apart from the ones whose source the recipe gives."""
+        patched = set()
+        for patch in self.patches:
+            for edit in source_edits(patch, self.steps.version):
+                patched.add(edit.target.removeprefix(SOURCE_PREFIX))
+        forks = set(map(canonicalize_name, self.source.repositories))
+        return patched - forks - {self.steps.repository}
+
+    def read_pins(self) -> list[Pin]:
+        """The dependencies to patch or to record, as the project's tree pins them."""
         source, steps = self.source, self.steps
+        patched = self._patched_dependencies()
         recorded = set(map(canonicalize_name, source.dependencies))
         forks = set(map(canonicalize_name, source.repositories))
+        pins = []
         for name in sorted(patched | (recorded - forks)):
             pin = read_pin(self.place.tree, name, bzlmod=steps.bzlmod)
             if name in patched and (not pin or pin.further_steps):
@@ -183,7 +184,8 @@ class Layout:
                     "Check the name, or pin its source under [source.repositories] in a recipe.",
                 )
             if pin:
-                yield pin
+                pins.append(pin)
+        return pins
 
     def _lay_out_dependency(self, name: str, origin: Repository | Pin) -> None:
         """These trees are large, so one that was made from the same things is kept."""

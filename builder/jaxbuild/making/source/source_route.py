@@ -22,7 +22,7 @@ from jaxbuild.making.pairing import Chosen
 from jaxbuild.making.repack import refuse_obsolete, write_planned
 from jaxbuild.making.route import Outline, Prerequisite, Route, refuse_lacking
 from jaxbuild.making.source import analysis, bazel, bazelrc
-from jaxbuild.making.source.build_folder import BuildFolder, Dependencies, Layout
+from jaxbuild.making.source.build_folder import BuildFolder, Layout
 from jaxbuild.making.source.container import build_in_container, find_engine
 from jaxbuild.making.source.machine import HostResources
 from jaxbuild.making.source.prerequisites import output_root, survey
@@ -256,15 +256,17 @@ class _BazelBuild:
             # Every wheel of the build lists all the patches to the source.
             plan, patches = self._plan, wheels[0].patches
             layout = Layout(steps, self._source, patches, plan.python, place, self._context)
-            dependencies = layout.lay_out(origin)
+            layout.lay_out_project(origin)
+            pins = layout.read_pins()
+            overrides = layout.lay_out_dependencies(pins)
             python, library = self._python()
-            command, options = self._command_and_options(python, library, dependencies)
+            command, options = self._command_and_options(python, library, overrides)
             env = self._environment(python) | bazel.install(
                 place, self._named_bazel, self._source, self._computer, self._context
             )
             version = bazel.check_version(self._launcher, place.tree, self._source, env, progress)
             progress.note(f"The log is {place.log}")
-            yield _Run(command, options, env, version, dependencies.pinned)
+            yield _Run(command, options, env, version, tuple(pin.archive for pin in pins))
 
     def _python(self) -> tuple[Path, Path]:
         """The interpreter that runs the command, and where its packages really are."""
@@ -280,7 +282,7 @@ class _BazelBuild:
         return venvs.venv_python(self._place.link_python(folder)), venvs.venv_site(folder, python)
 
     def _command_and_options(
-        self, python: Path, library: Path, dependencies: Dependencies
+        self, python: Path, library: Path, overrides: Sequence[str]
     ) -> tuple[Sequence[str], Sequence[str]]:
         """The command and Bazel's options, with this machine's values."""
         steps, place = self._steps, self._place
@@ -298,7 +300,7 @@ class _BazelBuild:
         options = (
             *bazelrc.fill(steps.templates(self._options), values),
             *bazelrc.download_options(self._context.settings, place.folder),
-            *dependencies.options,
+            *overrides,
             *self._options.bazel_options,
         )
         return bazelrc.fill(steps.command, values), options
