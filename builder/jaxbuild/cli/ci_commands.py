@@ -23,7 +23,7 @@ from jaxbuild.support.progress import Progress
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.workflows import ci
-from jaxbuild.workflows.ci import Job, Wanted, parse_runners, plan_jobs, project_jobs
+from jaxbuild.workflows.ci import Job, Matrix, parse_runners, project_jobs
 from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.project.locker import Locker
 
@@ -107,7 +107,9 @@ def matrix_command(
             Locker(Project.read(project, overrides), context.progress), labels, published
         )
     else:
-        wanted = Wanted(
+        matrix = Matrix(
+            catalog,
+            context,
             platforms=[catalog.platform(name) for name in _words(platforms)],
             releases=_words(releases),
             pythons=[Python.parse(text) for text in _words(pythons)],
@@ -117,7 +119,7 @@ def matrix_command(
             keep_going=keep_going,
             published=published,
         )
-        jobs = plan_jobs(wanted, catalog, context)
+        jobs = matrix.jobs()
     # One line, for $GITHUB_OUTPUT; and no other key, since each would multiply the jobs.
     echo(json.dumps({"include": [job.model_dump() for job in jobs]}))
 

@@ -51,25 +51,6 @@ class Job(BaseModel):
     compiles: bool
 
 
-@dataclass(frozen=True)
-class Wanted:
-    platforms: Sequence[Platform] = ()
-    """If empty, every platform that has a runner and such a set."""
-    releases: Sequence[str] = ()
-    pythons: Sequence[Python] = ()
-    runners: Mapping[Platform, list[str]] = field(default_factory=dict)
-    revision: int | None = None
-    nightly_index: str | None = None
-    keep_going: bool = False
-    """Give a platform that cannot be planned a job all the same, which fails by itself."""
-    published: frozenset[tuple[str, ...]] = frozenset()
-    """Sets to leave out, each as its platform, its Python and its files."""
-
-
-def plan_jobs(wanted: Wanted, catalog: Catalog, context: Context) -> list[Job]:
-    return _within_limit(_Planner(wanted, catalog, context).jobs())
-
-
 def project_jobs(
     locker: Locker, runners: Sequence[str], published: Collection[tuple[str, ...]]
 ) -> list[Job]:
@@ -115,10 +96,22 @@ def parse_runners(pairs: Iterable[str], catalog: Catalog) -> dict[Platform, list
 
 
 @dataclass(frozen=True)
-class _Planner:
-    wanted: Wanted
+class Matrix:
+    """The sets that CI is asked to build."""
+
     catalog: Catalog
     context: Context
+    platforms: Sequence[Platform] = ()
+    """If empty, every platform that has a runner and such a set."""
+    releases: Sequence[str] = ()
+    pythons: Sequence[Python] = ()
+    runners: Mapping[Platform, list[str]] = field(default_factory=dict)
+    revision: int | None = None
+    nightly_index: str | None = None
+    keep_going: bool = False
+    """Give a platform that cannot be planned a job all the same, which fails by itself."""
+    published: frozenset[tuple[str, ...]] = frozenset()
+    """Sets to leave out, each as its platform, its Python and its files."""
 
     def jobs(self) -> list[Job]:
         requests = self._requests()
@@ -133,15 +126,15 @@ class _Planner:
                 jobs += self._jobs_after_error(request, outcome, peers)
             else:
                 raise outcome
-        return jobs
+        return _within_limit(jobs)
 
     def _requests(self) -> list[Request]:
-        platforms = self.wanted.platforms
+        platforms = self.platforms
         if not platforms:
             platforms = [each for each in self.catalog.platforms if self._has_runner(each)]
-        pythons: Sequence[Python | None] = self.wanted.pythons or [None]
-        releases: Sequence[str | None] = self.wanted.releases or [None]
-        revision, nightlies = self.wanted.revision, self.wanted.nightly_index
+        pythons: Sequence[Python | None] = self.pythons or [None]
+        releases: Sequence[str | None] = self.releases or [None]
+        revision, nightlies = self.revision, self.nightly_index
         requests = []
         for release, platform, python in product(releases, platforms, pythons):
             requests.append(Request(platform, release, python, revision, nightly_index=nightlies))
@@ -156,7 +149,7 @@ class _Planner:
     def _job_unless_published(self, plan: Plan) -> list[Job]:
         job = self._job(plan.recipe.platform, str(plan.release), plan.python, plan.compiles)
         files = [wheel.file for wheel in plan.wheels]
-        if (job.platform, job.python, *files) in self.wanted.published:
+        if (job.platform, job.python, *files) in self.published:
             self.context.progress.note(f"{job.name} is already published.")
             return []
         return [job]
@@ -169,14 +162,14 @@ class _Planner:
         `peers` are the plans of the same release. With none, as when the nightlies' index is down,
         the job has to settle `nightly` itself.
         """
-        if not peers and not (self.wanted.keep_going and self._is_moving(request)):
+        if not peers and not (self.keep_going and self._is_moving(request)):
             raise error
         served = any(plan.recipe.platform == request.platform for plan in peers)
-        expected = served or not self.wanted.platforms or self._lacks_nightlies(request)
+        expected = served or not self.platforms or self._lacks_nightlies(request)
         if isinstance(error, BadInput) and expected:
             self.context.progress.warn(f"Left out: {error.message}")
             return []
-        if not self.wanted.keep_going:
+        if not self.keep_going:
             raise error
         self.context.progress.warn(f"The job for this set will fail: {error.message}")
         release = str(request.release)
@@ -192,19 +185,19 @@ class _Planner:
         """A platform that is compiled, converted or held on some releases has no nightlies."""
         recipe = recipe_for(self.catalog, request.platform, Moving.NIGHTLY)
         nightly = request.wanted(self.catalog) is Moving.NIGHTLY
-        if not self.wanted.keep_going or not nightly:
+        if not self.keep_going or not nightly:
             return False
         if not recipe or recipe.conda:
             return True
         return any(recipe.builds_always(name) for name in recipe.wheels)
 
     def _has_runner(self, platform: Platform) -> bool:
-        if platform in self.wanted.runners:
+        if platform in self.runners:
             return True
         return any(recipe.runner for recipe in self.catalog.recipes_for(platform))
 
     def _job(self, platform: Platform, release: str, python: Python, compiles: bool) -> Job:
-        return _job(self.catalog, self.wanted.runners, platform, release, python, compiles)
+        return _job(self.catalog, self.runners, platform, release, python, compiles)
 
 
 def _job(
