@@ -30,8 +30,9 @@ from jaxbuild.support.host import Host
 from jaxbuild.support.wording import inert, quote, suggest
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.edits import SOURCE_REMEDY
+from jaxbuild.tools.patching.file_trees import Misfit
 from jaxbuild.workflows.patch.checker import PatchTrial, check_patches, plan_trials
-from jaxbuild.workflows.patch.checkout import Start, Started, choose_platform, start_patch
+from jaxbuild.workflows.patch.checkout import Start, choose_platform, start_patch
 from jaxbuild.workflows.patch.export import Saved, save_patch
 from jaxbuild.workflows.patch.published import Published
 from jaxbuild.workflows.patch.quick_check import PatchResult, PatchVerdict
@@ -246,20 +247,22 @@ def new(
         platform = choose_platform(name, target, catalog, host).name
     home = catalog.platform(platform)
     published = Published(home, catalog, context, host, nightly_index)
-    started = None
+    misfits: list[Misfit] = []
+    needs_editing = False
     if workspace:
         version = published.release_named(release) if release else None
         workspace = workspace.resume(name, home, version, target, diff, patches)
     else:
         version = published.release_named(release or "latest")
-        started = start_patch(Start(name, version, target, diff, work, patches), published)
-        workspace = started.workspace
+        start = Start(name, version, target, diff, work, patches)
+        workspace, misfits = start_patch(start, published)
+        # A diff that fitted whole needs no editing, so it is saved at once.
+        needs_editing = bool(misfits) or not diff
     workspace = workspace.record_skipped(skipped)
     if script:
         workspace.use_script(script, published.project)
-    # A diff that fitted whole needs no editing, so it is saved at once.
-    if started and (started.misfits or not diff):
-        _print_started(name, started, as_json)
+    if needs_editing:
+        _print_started(name, workspace, misfits, as_json)
         return ExitCode.DONE
     saved = save_patch(workspace, published)
     whole = load_catalog(recipes, [patches], keep_going=True)
@@ -296,16 +299,16 @@ def _workspace_as_json(workspace: Workspace) -> dict[str, object]:
     return {"work": str(workspace.root), "target": state.target, "release": str(state.release)}
 
 
-def _print_started(name: str, started: Started, as_json: bool) -> None:
-    workspace, state = started.workspace, started.workspace.state
+def _print_started(name: str, workspace: Workspace, misfits: list[Misfit], as_json: bool) -> None:
+    state = workspace.state
     if as_json:
-        misfits = [vars(misfit) for misfit in started.misfits]
+        left = [vars(misfit) for misfit in misfits]
         print_json(
-            {"patch": name, "step": "unpacked", **_workspace_as_json(workspace), "misfits": misfits}
+            {"patch": name, "step": "unpacked", **_workspace_as_json(workspace), "misfits": left}
         )
         return
     echo(f"Unpacked {state.target} of release {state.release} into {workspace.root}")
-    for misfit in started.misfits:
+    for misfit in misfits:
         echo(f"\nNot applied, and left for you to edit in {misfit.path}: {misfit.reason}.")
         _print_misfit(misfit.hunk, misfit.found)
     echo("\nEdit the files there.")

@@ -65,31 +65,39 @@ def repack_command(
     opened = [context.with_resource(Wheel(path)) for path in distinct]
     # Checking a large wheel takes longest, so the imports and the recipes load while it runs.
     opened[0].start_verifying()
-    from jaxbuild.workflows.repack_files import Repacking, repack_wheels
+    from jaxbuild.workflows.repack_files import repack_wheels
 
     catalog = open_catalog(recipes, patches)
     skipped = [catalog.patch(name).name for name in skip_patch]
     chosen = catalog.platform(platform) if platform else None
-    how = Repacking(catalog, diffs, chosen, skipped, revision)
-    result = repack_wheels(opened, out, how, stderr_progress())
+    written, notes = repack_wheels(
+        opened,
+        out,
+        catalog,
+        stderr_progress(),
+        diffs=diffs,
+        platform=chosen,
+        skip_patches=skipped,
+        revision=revision,
+    )
     versions = {wheel.name: wheel.version for wheel in opened}
     issues = _known_issues(opened, catalog, chosen)
     left_out = skipped_patches([catalog.patch(name) for name in dict.fromkeys(skipped)], versions)
     if as_json:
         print_json(
             {
-                "wheels": [wheel.as_json() for wheel in result.written],
+                "wheels": [wheel.as_json() for wheel in written],
                 "skipped_patches": [patch.as_json() for patch in left_out],
                 "known_issues": [issue.as_json() for issue in issues],
-                "notes": result.notes,
+                "notes": notes,
             }
         )
         return
-    for note in (*result.notes, *left_out, *issues):
+    for note in (*notes, *left_out, *issues):
         echo(note)
-    if result.written:
-        files = [out / wheel.file for wheel in result.written]
-        print_wheels(result.written)
+    if written:
+        files = [out / wheel.file for wheel in written]
+        print_wheels(written)
         echo("\nNothing was run; `jaxbuild smoke` tests wheels. To install:\n")
         echo(quote(["pip", "install", *files]))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from jaxbuild.formats.artifacts import Artifact
@@ -29,37 +29,32 @@ from jaxbuild.tools.patching.file_trees import Draft, Installed
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
 
 
-@dataclass(frozen=True)
-class Repacking:
-    catalog: Catalog
-    diffs: Sequence[Path] = ()
-    platform: Platform | None = None
-    """Brings in the patches for this platform alone, which a wheel's tags cannot ask for."""
-    skip_patches: Collection[str] = ()
-    revision: int | None = None
-
-
-@dataclass(frozen=True)
-class Repacked:
-    written: list[WheelRecord]
-    notes: list[str]
-    """Why a wheel or a patch was passed over."""
-
-
 def repack_wheels(
-    wheels: Sequence[Wheel], out: Path, how: Repacking, progress: Progress
-) -> Repacked:
-    """Write each wheel that changes into `out`. If any cannot be patched, none is written."""
+    wheels: Sequence[Wheel],
+    out: Path,
+    catalog: Catalog,
+    progress: Progress,
+    *,
+    diffs: Sequence[Path],
+    platform: Platform | None,
+    skip_patches: Collection[str],
+    revision: int | None,
+) -> tuple[list[WheelRecord], list[str]]:
+    """Write each wheel that changes into `out`. If any cannot be patched, none is written.
+
+    `platform` brings in the patches for that platform alone, which a wheel's tags cannot ask for.
+    Returns the written wheels, and notes on why a wheel or a patch was passed over.
+    """
     check_writable(out)
     remove_leftovers(out)
-    patches = {wheel: _catalog_patches(wheel, how) for wheel in wheels}
+    patches = {wheel: _catalog_patches(wheel, catalog, platform, skip_patches) for wheel in wheels}
     for wheel in wheels:
-        refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, how.skip_patches)
+        refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, skip_patches)
     notes = []
-    for diff in how.diffs:
+    for diff in diffs:
         notes += _add_diff_to_wheels(diff, patches)
     outcomes = {w: apply_patches(w, patches[w], w.name, w.version) for w in wheels}
-    plans = _plan(patches, outcomes, how)
+    plans = _plan(patches, outcomes, catalog, revision)
     written = []
     with ExitStack() as renames:
         for wheel in wheels:
@@ -71,22 +66,22 @@ def repack_wheels(
                 temporary = renames.enter_context(replacing(out / planned.file))
                 sha256 = write_planned(planned, wheel, outcomes[wheel].changes, temporary)
             written.append(describe_wheel(planned, sha256))
-    return Repacked(written, notes + _notes(outcomes, plans))
+    return written, notes + _notes(outcomes, plans)
 
 
-def _catalog_patches(wheel: Wheel, how: Repacking) -> list[Patch]:
+def _catalog_patches(
+    wheel: Wheel, catalog: Catalog, chosen: Platform | None, skip_patches: Collection[str]
+) -> list[Patch]:
     """The patches that the wheel would get on every platform on which it can be installed."""
-    candidates = [how.platform] if how.platform else how.catalog.platforms
+    candidates = [chosen] if chosen else catalog.platforms
     platforms = []
     for platform in candidates:
         if any(platform.accepts(tag.platform) for tag in wheel.tags):
             platforms.append(platform)
-    if how.platform and not platforms:
-        raise BadInput(
-            f"{wheel.path.name} is not a wheel for {how.platform}.", "Leave out --platform."
-        )
-    patches = how.catalog.patches_for_wheel(wheel.name, wheel.version, platforms)
-    return [patch for patch in patches if patch.name not in how.skip_patches]
+    if chosen and not platforms:
+        raise BadInput(f"{wheel.path.name} is not a wheel for {chosen}.", "Leave out --platform.")
+    patches = catalog.patches_for_wheel(wheel.name, wheel.version, platforms)
+    return [patch for patch in patches if patch.name not in skip_patches]
 
 
 def _add_diff_to_wheels(diff: Path, patches: dict[Wheel, list[Patch]]) -> list[str]:
@@ -140,15 +135,19 @@ def _paths_in(file: FileDiff) -> tuple[str, ...]:
 
 
 def _plan(
-    patches: dict[Wheel, list[Patch]], outcomes: dict[Wheel, Patched], how: Repacking
+    patches: dict[Wheel, list[Patch]],
+    outcomes: dict[Wheel, Patched],
+    catalog: Catalog,
+    revision: int | None,
 ) -> dict[Wheel, PlannedWheel]:
     changed = {wheel for wheel in outcomes if outcomes[wheel].applied or wheel.mislabelled}
     requirements = {wheel.name: requirements_in(wheel.metadata) for wheel in outcomes}
     peers = stale_pins(requirements, {wheel.name for wheel in changed})
     closed: set[str] = set()
-    for recipe in how.catalog.recipes:
+    for recipe in catalog.recipes:
         closed.update(name for name, rule in recipe.wheels.items() if rule.closed)
-    revision = how.catalog.revision if how.revision is None else how.revision
+    if revision is None:
+        revision = catalog.revision
     plans = {}
     for wheel, outcome in outcomes.items():
         if wheel in changed or peers[wheel.name]:

@@ -84,13 +84,6 @@ class Start:
     patches: Path
 
 
-@dataclass(frozen=True)
-class Started:
-    workspace: Workspace
-    misfits: list[Misfit]
-    """What was to be carried over from a diff or an earlier edit, and is left for the user."""
-
-
 def choose_platform(name: str, target: str | None, catalog: Catalog, host: Host) -> Platform:
     if name in catalog.patches and not target:
         return home_platform(catalog.patches[name], catalog, host)
@@ -98,7 +91,8 @@ def choose_platform(name: str, target: str | None, catalog: Catalog, host: Host)
     return nearest_platform(catalog.recipes, targets, host)
 
 
-def start_patch(start: Start, published: Published) -> Started:
+def start_patch(start: Start, published: Published) -> tuple[Workspace, list[Misfit]]:
+    """Returns the workspace, and what could not be carried over from a diff or an earlier edit."""
     present = published.catalog.patches.get(start.name)
     if not published.file(published.project, start.release):
         raise published.no_such(start.release)
@@ -141,7 +135,7 @@ def start_patch(start: Start, published: Published) -> Started:
             "carried": [path for path in head_start.changes if path not in files],
         }
     )
-    return Started(Workspace.create(start.work, state, files, head_start.changes), misfits)
+    return Workspace.create(start.work, state, files, head_start.changes), misfits
 
 
 def _editable_files(tree: Draft) -> dict[str, bytes]:
