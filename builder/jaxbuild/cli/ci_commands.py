@@ -23,7 +23,7 @@ from jaxbuild.support.progress import Progress
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.workflows import ci
-from jaxbuild.workflows.ci import Job, Matrix, parse_runners, project_jobs
+from jaxbuild.workflows.ci import Matrix, MatrixJob, parse_runners, project_jobs
 from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.project.locker import Locker
 
@@ -145,10 +145,10 @@ def workflow_command() -> None:
 
 
 @workflow_command.command()
-@click.argument("job", type=Job.model_validate_json)
+@click.argument("job", type=MatrixJob.model_validate_json)
 @click.argument("sets", type=FOLDER)
 @click.argument("printed", type=click.Path(path_type=Path))
-def finish(job: Job, sets: Path, printed: Path) -> None:
+def finish(job: MatrixJob, sets: Path, printed: Path) -> None:
     """Prepare the results of a matrix job for upload, and print its summary."""
     echo(ci.summarise(ci.finish(job, sets, printed)))
 

@@ -138,7 +138,7 @@ def _pinned(recipe: Recipe, name: str) -> list[Artifact]:
 
 
 def requirements_in_sdist(files: Mapping[str, bytes]) -> list[str]:
-    class Folder(Distribution):
+    class SdistMetadata(Distribution):
         def __init__(self, prefix: str) -> None:
             self._prefix = prefix
 
@@ -152,7 +152,7 @@ def requirements_in_sdist(files: Mapping[str, bytes]) -> list[str]:
     found = (re.fullmatch(r"(([^/]+/)?[^/]+\.egg-info/)requires\.txt", path) for path in files)
     prefixes = ["", *sorted(match[1] for match in found if match)]
     for prefix in prefixes:
-        requirements = Folder(prefix).requires
+        requirements = SdistMetadata(prefix).requires
         if requirements:
             return requirements
     return []

@@ -37,7 +37,7 @@ _MATRIX = "matrix.json"
 _SPECIAL_CHARACTER = re.compile(r"[\\`*_\[\]<>|&~$#@]|[^\0-~]")
 
 
-class Job(BaseModel):
+class MatrixJob(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     platform: str
@@ -53,7 +53,7 @@ class Job(BaseModel):
 
 def project_jobs(
     locker: Locker, runners: Sequence[str], published: Collection[tuple[str, ...]]
-) -> list[Job]:
+) -> list[MatrixJob]:
     """A job for each set of a project. With a lock, which must hold, no index is asked."""
     jobs = []
     for wanted in locker.project.sets:
@@ -72,7 +72,7 @@ def project_jobs(
     return _within_limit(jobs)
 
 
-def _within_limit(every: Iterable[Job]) -> list[Job]:
+def _within_limit(every: Iterable[MatrixJob]) -> list[MatrixJob]:
     jobs = {job.name: job for job in every}
     if len(jobs) > _MOST_JOBS:
         raise BadInput(
@@ -113,7 +113,7 @@ class Matrix:
     published: frozenset[tuple[str, ...]] = frozenset()
     """Sets to leave out, each as its platform, its Python and its files."""
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[MatrixJob]:
         requests = self._requests()
         outcomes = list(zip(requests, in_parallel(self._plan, requests), strict=True))
         plans = [(request, plan) for request, plan in outcomes if isinstance(plan, Plan)]
@@ -146,7 +146,7 @@ class Matrix:
         except (BadInput, DownloadFailed) as error:
             return error
 
-    def _job_unless_published(self, plan: Plan) -> list[Job]:
+    def _job_unless_published(self, plan: Plan) -> list[MatrixJob]:
         job = self._job(plan.recipe.platform, str(plan.release), plan.python, plan.compiles)
         files = [wheel.file for wheel in plan.wheels]
         if (job.platform, job.python, *files) in self.published:
@@ -156,7 +156,7 @@ class Matrix:
 
     def _jobs_after_error(
         self, request: Request, error: JaxbuildError, peers: list[Plan]
-    ) -> list[Job]:
+    ) -> list[MatrixJob]:
         """Upstream does not serve every Python, so a gap beside a set is no failure.
 
         `peers` are the plans of the same release. With none, as when the nightlies' index is down,
@@ -196,7 +196,7 @@ class Matrix:
             return True
         return any(recipe.runner for recipe in self.catalog.recipes_for(platform))
 
-    def _job(self, platform: Platform, release: str, python: Python, compiles: bool) -> Job:
+    def _job(self, platform: Platform, release: str, python: Python, compiles: bool) -> MatrixJob:
         return _job(self.catalog, self.runners, platform, release, python, compiles)
 
 
@@ -207,7 +207,7 @@ def _job(
     release: str,
     python: Python,
     compiles: bool,
-) -> Job:
+) -> MatrixJob:
     own = recipe_for(catalog, platform, parse_release(release))
     labels = runners.get(platform)
     for recipe in (own, *catalog.recipes_for(platform)):
@@ -218,7 +218,7 @@ def _job(
             f"The recipe for {platform} names no runner.",
             f'Give one with --runner {platform}=LABEL, or runner = "LABEL" in the recipe.',
         )
-    return Job(
+    return MatrixJob(
         platform=platform.name,
         python=str(python),
         jax=release,
@@ -229,7 +229,7 @@ def _job(
     )
 
 
-def finish(job: Job, sets: Path, printed: Path) -> Report:
+def finish(job: MatrixJob, sets: Path, printed: Path) -> Report:
     """Make the job's folder fit to upload. `printed` is the JSON of `wheel` or `build`."""
     folder = sets / job.name
     why, remedy = "The job stopped before the build ended.", "If it ran out of time, run it again."
@@ -280,14 +280,14 @@ def _download_into(folder: Path, wheel: WheelRecord, fetcher: Fetcher, progress:
         shutil.copyfile(cached, folder / wheel.file)
 
 
-def _read_matrix(path: Path) -> list[Job]:
+def _read_matrix(path: Path) -> list[MatrixJob]:
     try:
-        return TypeAdapter(dict[str, list[Job]]).validate_json(read_text(path))["include"]
+        return TypeAdapter(dict[str, list[MatrixJob]]).validate_json(read_text(path))["include"]
     except (ValidationError, KeyError) as error:
         raise BadInput(f"{path} is not a matrix.", "`jaxbuild matrix` prints one.") from error
 
 
-def _blame_for(code: int, job: Job) -> Blame:
+def _blame_for(code: int, job: MatrixJob) -> Blame:
     """Of a build that left no wheels, so nothing is recorded against any bytes."""
     did_not_compile = code == ExitCode.WORK_FAILED and job.compiles
     if code == ExitCode.CHECK_FAILED or did_not_compile:
@@ -298,7 +298,7 @@ def _blame_for(code: int, job: Job) -> Blame:
 
 
 def _report_or_failure(
-    job: Job, folder: Path, why: str, remedy: str, blame: Blame = "machine"
+    job: MatrixJob, folder: Path, why: str, remedy: str, blame: Blame = "machine"
 ) -> Report:
     for name in (FAILED_REPORT, REPORT):
         if (folder / name).is_file():

@@ -221,7 +221,7 @@ def network_variables(settings: Settings) -> dict[str, str]:
     return variables
 
 
-class _Index(BaseModel):
+class _UvIndex(BaseModel):
     url: str
     name: str | None = None
     default: bool = False
@@ -229,19 +229,19 @@ class _Index(BaseModel):
     format: str = "simple"
 
 
-class _Table(BaseModel):
+class _UvTable(BaseModel):
     """The keys of uv.toml that say where packages come from. Others are ignored."""
 
     model_config = ConfigDict(alias_generator=lambda name: name.replace("_", "-"))
 
-    index: tuple[_Index, ...] = ()
+    index: tuple[_UvIndex, ...] = ()
     index_url: str | None = None
     extra_index_url: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     allow_insecure_host: tuple[str, ...] = ()
     keyring_provider: str | None = None
-    pip: "_Table | None" = None
+    pip: "_UvTable | None" = None
 
 
 def uv_settings(environ: Mapping[str, str]) -> dict[str, str]:
@@ -256,7 +256,7 @@ def uv_settings(environ: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def _as_pip(table: _Table, folder: Path, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def _as_pip(table: _UvTable, folder: Path, environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     def place(text: str) -> str:
         # With an @ it may be a URL that has lost its https://, which the caller refuses unseen.
         if "://" in text or "@" in text:
@@ -296,17 +296,17 @@ def _with_credentials(url: str, name: str | None, environ: Mapping[str, str]) ->
     return re.sub(r"://([^/]*@)?", f"://{user}:{password}@", url, count=1)
 
 
-def _uv_tables(environ: Mapping[str, str]) -> Iterator[tuple[_Table, Path]]:
+def _uv_tables(environ: Mapping[str, str]) -> Iterator[tuple[_UvTable, Path]]:
     """Each source, the strongest first, with the folder from which its paths start."""
     yield _from_variables(environ), Path()
     for path in _uv_files(environ):
-        table = _read_uv_table(path) or _Table()
+        table = _read_uv_table(path) or _UvTable()
         if table.pip:
             yield table.pip, path.parent
         yield table, path.parent
 
 
-def _from_variables(environ: Mapping[str, str]) -> _Table:
+def _from_variables(environ: Mapping[str, str]) -> _UvTable:
     def words(name: str) -> list[str]:
         return environ.get(name, "").split()
 
@@ -318,7 +318,7 @@ def _from_variables(environ: Mapping[str, str]) -> _Table:
             if match:
                 indexes.append({"name": match[1], "url": match[2], "default": is_default})
     links = environ.get("UV_FIND_LINKS", "").split(",")
-    return _Table.model_validate(
+    return _UvTable.model_validate(
         {
             "index": indexes,
             "index-url": environ.get("UV_INDEX_URL"),
@@ -357,13 +357,13 @@ def _uv_project_file() -> Path | None:
     return None
 
 
-def _read_uv_table(path: Path) -> _Table | None:
+def _read_uv_table(path: Path) -> _UvTable | None:
     """None for a pyproject.toml that has nothing for uv. Like uv, this skips a broken one."""
     try:
         data = parse_toml(read_text(path))
         if path.name == "pyproject.toml":
             data = data["tool"]["uv"]
-        return _Table.model_validate(data)
+        return _UvTable.model_validate(data)
     except (BadInput, ValueError, LookupError, TypeError) as error:
         if path.name == "pyproject.toml":
             return None

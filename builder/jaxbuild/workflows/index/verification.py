@@ -23,7 +23,7 @@ _RESTORE = (
 
 
 @dataclass(frozen=True)
-class Problem:
+class SiteProblem:
     detail: str
     remedy: str
 
@@ -34,7 +34,7 @@ class Verified:
     files: int
     not_checked: int
     """Files on other hosts, when offline."""
-    problems: list[Problem]
+    problems: list[SiteProblem]
 
 
 @dataclass(frozen=True)
@@ -57,9 +57,9 @@ def verify(site: Site, fetcher: Fetcher, *, quick: bool, offline: bool) -> Verif
         for name, page in pages.items():
             if not site.has_page(name, page):
                 detail = f"{name} is missing or does not match the records."
-                problems.append(Problem(detail, _REFRESH))
+                problems.append(SiteProblem(detail, _REFRESH))
         strays = sorted(site.page_names() - pages.keys())
-        problems += [Problem(f"{name} belongs to no record.", _REFRESH) for name in strays]
+        problems += [SiteProblem(f"{name} belongs to no record.", _REFRESH) for name in strays]
         targets = _targets(entries)
         local = [target for target in targets if not target.is_remote]
         faults = in_parallel(partial(_local_fault, site), local)
@@ -67,7 +67,7 @@ def verify(site: Site, fetcher: Fetcher, *, quick: bool, offline: bool) -> Verif
     if not offline:
         remote = [target for target in targets if target.is_remote]
         faults += in_parallel(partial(_remote_fault, fetcher, quick), remote)
-    problems += [Problem(fault, _RESTORE) for fault in faults if fault]
+    problems += [SiteProblem(fault, _RESTORE) for fault in faults if fault]
     html_pages = [name for name in pages if name.endswith(".html")]
     checked = len(faults)  # It has None for a sound file.
     return Verified(len(html_pages), checked, len(targets) - checked, problems)
