@@ -228,11 +228,18 @@ class Wine(Emulator):
 
 
 class Qemu(Emulator):
+    """It acts as another architecture, or as an old CPU of this machine's own."""
+
     @classmethod
     def find(cls, recipe: Recipe, host: Host) -> Self | None:
-        platform, arch = recipe.platform, recipe.platform.arch
-        if not (platform.os == host.os == "linux" and arch != host.arch):
-            return None
+        platform = recipe.platform
+        if platform.os == host.os == "linux" and platform.arch != host.arch:
+            return cls._as_other_architecture(platform, host)
+        return cls._as_old_cpu(recipe, host)
+
+    @classmethod
+    def _as_other_architecture(cls, platform: Platform, host: Host) -> Self:
+        arch = platform.arch
         qemu = _find_qemu(arch)
         sysroot = _find_sysroot(arch)
         if not qemu or not sysroot:
@@ -245,12 +252,9 @@ class Qemu(Emulator):
         command = (qemu, *_QEMU_OPTIONS, "-L", str(Path(sysroot).resolve()))
         return cls.of(command, platform, host, "QEMU")
 
-
-class OldCpu(Emulator):
-    """QEMU refuses every instruction that its model of CPU lacks."""
-
     @classmethod
-    def find(cls, recipe: Recipe, host: Host) -> Self | None:
+    def _as_old_cpu(cls, recipe: Recipe, host: Host) -> Self | None:
+        """QEMU refuses every instruction that its model of CPU lacks."""
         emulation, qemu = _emulation(recipe, host), _find_qemu(host.arch)
         if not (emulation and emulation.cpu and qemu):
             return None
@@ -331,7 +335,7 @@ def _version(emulator: str) -> str:
     return version[1]
 
 
-RUNNERS: list[type[Runner]] = [Local, Wine, Qemu, OldCpu, OldGlibc]
+RUNNERS: list[type[Runner]] = [Local, Wine, Qemu, OldGlibc]
 
 
 def runner_for(recipe: Recipe, host: Host) -> Runner:
