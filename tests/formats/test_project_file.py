@@ -8,7 +8,7 @@ import pytest
 from jaxbuild.formats.project_file import KEYS, Project
 from tests.helpers.demo import write
 
-PAGE = Path(__file__).parents[3] / "docs/projects.md"
+PAGE = Path(__file__).parents[2] / "docs/projects.md"
 EXAMPLE = re.search(
     r"```toml title=jaxbuild.toml\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL
 )[1]
