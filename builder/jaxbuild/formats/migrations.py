@@ -63,7 +63,7 @@ class OldDigests(Model):
 
 
 @dataclass(frozen=True)
-class Comparison:
+class DigestComparison:
     changes: list[str] = field(default_factory=list)
     is_certain: bool = True
     """False if the user's recipe or probes may have an edit that the lock cannot show."""
@@ -86,18 +86,20 @@ def _move_old_digests(entry: Any) -> None:
         }
 
 
-def compare_old_digests(old: OldDigests, plan: SavedPlan, authorship: Authorship) -> Comparison:
+def compare_old_digests(
+    old: OldDigests, plan: SavedPlan, authorship: Authorship
+) -> DigestComparison:
     """What the user has changed in the recipe. A change that jaxbuild made does not count."""
     was_built_in = old.recipe in _stored()["built-in recipes"]
     if not authorship.is_own():
-        return Comparison([] if was_built_in else [f"{RECIPE} was removed"])
+        return DigestComparison([] if was_built_in else [f"{RECIPE} was removed"])
     is_same = _recipe_digest(authorship.recipe, plan.compiles) == old.recipe
     if not is_same and (not authorship.has_built_in() or _rules_out(authorship, plan)):
-        return Comparison([f"{RECIPE} has changed"])
+        return DigestComparison([f"{RECIPE} has changed"])
     has_same_checks = _checks_digest(authorship.recipe) == old.checks
     if not has_same_checks and _has_only_own_checks(authorship):
-        return Comparison([f"{CHECKS} has changed"])
-    return Comparison(is_certain=is_same and has_same_checks)
+        return DigestComparison([f"{CHECKS} has changed"])
+    return DigestComparison(is_certain=is_same and has_same_checks)
 
 
 def _has_only_own_checks(authorship: Authorship) -> bool:
