@@ -275,6 +275,6 @@ def test_every_choice_between_equally_near_pythons_takes_the_newer(demo):
     assert demo.plan().json["python"] == NEXT
 
     tags = parse_tag("py3-none-any")
-    stand_in = SimpleNamespace(tags=tags, requires_python=f"!={OWN}.*", targets=())
+    stand_in = SimpleNamespace(tags=tags, requires_python=f"!={OWN}.*", targets=set())
     assert str(python_for([stand_in], None, Host.current())) == NEXT
     assert str(target_for([stand_in]).python) == NEXT

@@ -73,7 +73,7 @@ class Prerequisite:
 
 
 class Route(ABC, Generic[S]):
-    """A route must have `plan` and `build`. The other methods come in the order of their use."""
+    """A route must have `steps_model`, `plan` and `build`. Methods come in their order of use."""
 
     steps_model: type[S]
     slow = False
