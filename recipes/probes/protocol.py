@@ -26,12 +26,14 @@ class Options(TypedDict, total=False):
     backend: str
     buffers: list[str]
     contracts: list[Contract]
+    controls: bool
     cross_lowering: bool
     dlls: list[str]
     driver: str
     driver_stand_ins: dict[str, list[str]]
     flags: list[str]
     gpu_limits: str
+    groups: dict[str, str]
     imports: list[str]
     needs_device: list[str]
     platform: str

@@ -153,7 +153,13 @@ def _patch_folders(folder: Path) -> list[Path]:
                 f"{path} is only a diff. A patch is a folder that contains a patch.toml.",
                 "Make one with `jaxbuild patch new`, or pass it to `jaxbuild repack --patch`.",
             )
-    return [path for path in entries if path.is_dir() and any(path.iterdir())]
+    found = []
+    for path in entries:
+        if any(path.glob("*/patch.toml")):  # A group of patches.
+            found += _patch_folders(path)
+        elif path.is_dir() and any(path.iterdir()):
+            found.append(path)
+    return found
 
 
 def _load_recipe(

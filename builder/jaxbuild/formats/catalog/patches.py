@@ -159,6 +159,9 @@ class PatchFile(Document):
     requires: tuple[RequiredPatch, ...] = Field(
         (), description="Patches that must be applied whenever this one is."
     )
+    fixes: tuple[str, ...] = Field(
+        (), description="The known bugs that it fixes. Their reproducers prove the patch."
+    )
     changes_results: tuple[str, ...] = Field(
         (), description="Globs of the conformance cases whose results it changes on purpose."
     )
