@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib
 import json
 import warnings
+from pathlib import Path
 from typing import Any
 
-from bug_controls import fingerprints
 from protocol import ORDER, describe, report
-from reproducers import Wrong
+from shared_bytecode import share_bytecode
 
 
 def find(name: str, suffix: str = "") -> Any:
@@ -17,21 +17,28 @@ def find(name: str, suffix: str = "") -> Any:
     return getattr(module, name.replace("-", "_") + suffix)
 
 
-def reproduce(name: str) -> None:
-    more = {}
-    try:
-        if ORDER.get("controls"):
-            more["controls"] = json.dumps(fingerprints(find(name, "_controls")()))
-        find(name)()
-    except Wrong as wrong:
-        report(name, "failed", str(wrong), error_kind="Wrong", **more)
-    except Exception as error:
-        report(name, "failed", describe(error), error_kind=type(error).__name__, **more)
-    else:
-        report(name, "passed", "the answer is right", **more)
+def main() -> None:
+    warnings.simplefilter("ignore")
+    if "bytecode" in ORDER:
+        share_bytecode(Path(ORDER["bytecode"]))
+    from bug_controls import fingerprints
+    from reproducers import Wrong
+
+    # After this line, a crash is that of a reproducer.
+    report("import", "passed", "")
+    for name in ORDER["reports"]:
+        more = {}
+        try:
+            if ORDER.get("controls"):
+                more["controls"] = json.dumps(fingerprints(find(name, "_controls")()))
+            find(name)()
+        except Wrong as wrong:
+            report(name, "failed", str(wrong), error_kind="Wrong", **more)
+        except Exception as error:
+            report(name, "failed", describe(error), error_kind=type(error).__name__, **more)
+        else:
+            report(name, "passed", "the answer is right", **more)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    for bug in ORDER["reports"]:
-        reproduce(bug)
+    main()

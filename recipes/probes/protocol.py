@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     architectures: list[str]
     backend: str
     buffers: list[str]
+    bytecode: str
     contracts: list[Contract]
     controls: bool
     cross_lowering: bool

@@ -16,6 +16,7 @@ from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.report import Check
 from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.errors import DownloadFailed
+from jaxbuild.support.wording import some
 from jaxbuild.target.driver import Job, JobResult, Outcome
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.patching.edits import paths_named
@@ -107,7 +108,7 @@ class PatchedModules:
             return ProbeLine(name=NAME, status="failed", detail="; ".join(broken), remedy=remedy)
         parts = []
         if imported:
-            parts.append(f"imported {', '.join(imported)}")
+            parts.append(f"imported {some(imported, 6)}")
         if excused:
             parts.append(f"not imported: {', '.join(excused)}")
         detail = "; ".join(parts)

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from jaxbuild.checking.conformance import ComputeExpected, ConformanceCases
 from jaxbuild.checking.grading import BugState, Reproduction, reproduction_of
+from jaxbuild.checking.known_bugs import FixedBugs
 from jaxbuild.checking.patched_modules import PatchedModules
 from jaxbuild.checking.testbeds import Part, Testbed, lacking_in_kit
 from jaxbuild.checking.user_tests import UserTests
@@ -33,6 +34,7 @@ class Suite(BaseModel):
     patched_modules: PatchedModules
     user_tests: UserTests
     conformance: ConformanceCases
+    fixed_bugs: FixedBugs = FixedBugs()
 
     @classmethod
     def find(cls, wheel_set: WheelSet, context: Context, compute: ComputeExpected) -> Self:
@@ -40,11 +42,19 @@ class Suite(BaseModel):
             patched_modules=PatchedModules.find(wheel_set, context.fetcher),
             user_tests=UserTests.find(wheel_set, context),
             conformance=ConformanceCases.find(wheel_set, context, compute),
+            fixed_bugs=FixedBugs.find(wheel_set),
         )
 
     @property
     def parts(self) -> list[Part]:
-        return [_Probes(), self.patched_modules, _Reproducers(), self.user_tests, self.conformance]
+        return [
+            _Probes(),
+            self.fixed_bugs,  # It is the longest, so it starts early.
+            self.patched_modules,
+            _Reproducers(),
+            self.user_tests,
+            self.conformance,
+        ]
 
     def jobs(self, bed: Testbed) -> list[Job]:
         jobs = []

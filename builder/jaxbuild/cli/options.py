@@ -49,7 +49,11 @@ revision_option = click.option(
 )
 
 skip_patch_option = click.option(
-    "--skip-patch", multiple=True, metavar="NAME", help="Do not apply this patch."
+    "--skip-patch",
+    multiple=True,
+    metavar="NAME",
+    help="Do not apply this patch. A group such as scipy-stats, or a glob such as '*', skips "
+    "several built-in patches.",
 )
 
 nightly_index_option = click.option(

@@ -21,7 +21,6 @@ from jaxbuild.cli.options import (
     platform_option,
 )
 from jaxbuild.cli.output import echo, print_json, print_table
-from jaxbuild.formats.catalog.documents import PATCHES
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
 from jaxbuild.formats.catalog.selection import Catalog
@@ -131,7 +130,7 @@ def check(
     """Check patches against every release in their range. Exits 1 if one needs attention."""
     catalog = _without_patches(catalog, skipped)
     if names:
-        patches = [catalog.patch(name) for name in dict.fromkeys(names)]
+        patches = [catalog.patch(name) for name in catalog.patch_names(names)]
     else:
         patches = list(catalog.patches.values())
     trees = dict(_source_tree(text, patches) for text in sources)
@@ -282,7 +281,7 @@ def _own_patches(patches: Path) -> tuple[Path, ...]:
 
 def _without_patches(catalog: Catalog, names: Sequence[str]) -> Catalog:
     """The catalog less these patches, and less any that require one of them."""
-    gone = {catalog.patch(name).name for name in names}
+    gone = {catalog.patch(name).name for name in catalog.patch_names(names)}
     kept = {name: patch for name, patch in catalog.patches.items() if name not in gone}
     dependents = []
     for name, patch in kept.items():
@@ -384,12 +383,14 @@ def _print_results(results: Sequence[PatchResult], patches: Sequence[Patch]) -> 
 
 
 def _remedy(result: PatchResult, patch: Patch) -> str:
+    if result.finding.remedy:
+        return result.finding.remedy
     verdict = result.finding.verdict
     in_source = any(edit.target.startswith(SOURCE_PREFIX) for edit in patch.spec.edits)
     if in_source and verdict == PatchVerdict.CONFLICT:
         return SOURCE_REMEDY
     command = ["jaxbuild", "patch", "new", patch.name, "--jax", str(result.release)]
-    if patch.folder.parent != PATCHES:
+    if not patch.is_built_in:
         command += ["--patches", str(_patches_folder(patch))]
     command += _recipes_options()
     return _REMEDIES.get(verdict, _BROKEN_REPRODUCER).format(quote(command))

@@ -13,6 +13,7 @@ from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
 from jaxbuild.formats.report import asked_and_not_run
 from jaxbuild.support.urls import redact
+from jaxbuild.support.wording import some
 from jaxbuild.workflows.project.batch import Batch, SetResult
 from jaxbuild.workflows.project.differences import TAKE_THEM, UPGRADE_PATCHES
 from jaxbuild.workflows.project.locker import Locker, Update, Upgrade
@@ -158,11 +159,19 @@ def _bug_of(patch: Patch) -> str:
     return patch.spec.summary.rstrip(".") + "."
 
 
+def _describe_fixes(patches: Sequence[Patch]) -> list[str]:
+    lines = [f"{patch.name}: {_bug_of(patch)}" for patch in patches if not patch.group]
+    grouped = [patch.name for patch in patches if patch.group]
+    if grouped:
+        lines.append(f"{some(grouped)}: wrong answers, which `jaxbuild bugs` describes.")
+    return lines
+
+
 def _print_missing_fixes(sets: Sequence[SetResult | Update]) -> None:
     lacking: dict[str, list[str]] = {}
     for found in sets:
-        for patch in found.missing_fixes:
-            lacking.setdefault(f"{patch.name}: {_bug_of(patch)}", []).append(found.name)
+        for fix in _describe_fixes(found.missing_fixes):
+            lacking.setdefault(fix, []).append(found.name)
     if not lacking:
         return
     echo("The lock lacks these newer fixes, so their bugs stay:")
@@ -178,8 +187,8 @@ def _caveats_of(result: SetResult) -> list[str]:
     if result.up_to_date:
         return asked_and_not_run(result.report.checks)
     missing = {patch.name for patch in result.missing_fixes}
-    shown = {str(patch) for patch in result.report.skipped_patches if patch.name in missing}
-    return [caveat for caveat in result.report.caveats if caveat not in shown]
+    skipped = tuple(patch for patch in result.report.skipped_patches if patch.name not in missing)
+    return result.report.model_copy(update={"skipped_patches": skipped}).caveats
 
 
 def _problems_of(result: SetResult) -> list[tuple[str, str | None]]:
@@ -209,4 +218,7 @@ def _print_results(results: Sequence[SetResult]) -> None:
     for caveat in dict.fromkeys(caveats):  # Each one once.
         echo(f"{caveat}\n")
     _print_missing_fixes(results)
+    for result in results:
+        if result.report and result.report.known_bugs and not result.code:
+            echo(f"{result.name}: {result.report.known_bugs}")
     print_table(("Set", "Status", "Evidence", "Folder"), rows)

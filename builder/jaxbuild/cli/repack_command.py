@@ -18,7 +18,13 @@ from jaxbuild.cli.output import echo, print_json, stderr_progress
 from jaxbuild.cli.summaries import print_wheels
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog, release_in
-from jaxbuild.formats.report import KnownIssue, by_name, known_issues, skipped_patches
+from jaxbuild.formats.report import (
+    KnownIssue,
+    by_name,
+    describe_skipped,
+    known_issues,
+    skipped_patches,
+)
 from jaxbuild.support.wording import quote
 from jaxbuild.tools.wheels.wheel import Wheel
 
@@ -68,7 +74,7 @@ def repack_command(
     from jaxbuild.workflows.repack_files import repack_wheels
 
     catalog = open_catalog(recipes, patches)
-    skipped = [catalog.patch(name).name for name in skip_patch]
+    skipped = [catalog.patch(name).name for name in catalog.patch_names(skip_patch)]
     chosen = catalog.platform(platform) if platform else None
     written, notes = repack_wheels(
         opened,
@@ -82,7 +88,7 @@ def repack_command(
     )
     versions = {wheel.name: wheel.version for wheel in opened}
     issues = _known_issues(opened, catalog, chosen)
-    left_out = skipped_patches([catalog.patch(name) for name in dict.fromkeys(skipped)], versions)
+    left_out = skipped_patches([catalog.patch(name) for name in skipped], versions)
     if as_json:
         print_json(
             {
@@ -93,7 +99,7 @@ def repack_command(
             }
         )
         return
-    for note in (*notes, *left_out, *issues):
+    for note in (*notes, *describe_skipped(left_out), *issues):
         echo(note)
     if written:
         files = [out / wheel.file for wheel in written]

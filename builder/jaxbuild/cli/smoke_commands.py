@@ -26,6 +26,7 @@ from jaxbuild.cli.options import (
 )
 from jaxbuild.cli.output import echo, format_size, print_checks, print_json
 from jaxbuild.formats.build_options import as_catalog_options
+from jaxbuild.formats.catalog.patches import name_briefly
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import scripts_from
 from jaxbuild.formats.report import (
@@ -34,6 +35,7 @@ from jaxbuild.formats.report import (
     Report,
     any_failed,
     asked_and_not_run,
+    describe_skipped,
     exit_code,
 )
 from jaxbuild.formats.wheel_set import Tests, Via
@@ -168,6 +170,7 @@ def _print_json(report: Report, problems: Sequence[Problem]) -> None:
             "notes": list(report.notes),
             "skipped_patches": [patch.as_json() for patch in report.skipped_patches],
             "known_issues": [issue.as_json() for issue in report.known_issues],
+            "known_bugs": report.known_bugs.as_json() if report.known_bugs else None,
             "cause": cause,
             "remedy": remedy,
             "problems": [problem.as_json() for problem in problems],
@@ -178,15 +181,18 @@ def _print_json(report: Report, problems: Sequence[Problem]) -> None:
 def _print_text(report: Report, problems: Sequence[Problem]) -> None:
     _print_problems(problems)
     echo(f"{report.platform}, {report.wheels[0].name} {report.jax}, Python {report.python}")
-    echo(f"Patches: {', '.join(report.patches) or 'none of ours'}\n")
+    echo(f"Patches: {name_briefly(report.patches) or 'none of ours'}\n")
     print_checks(report.checks, given=[problem.remedy for problem in problems])
     if report.status == "passed":
         echo(f"\nThis run passed, with the evidence `{report.evidence}`.")
     else:
         echo("\nThis run failed.")
     missed = asked_and_not_run(report.checks)
-    for note in (*missed, *report.skipped_patches, *report.known_issues, *report.notes):
+    skipped = describe_skipped(report.skipped_patches)
+    for note in (*missed, *skipped, *report.known_issues, *report.notes):
         echo(note)
+    if report.known_bugs:
+        echo(f"{report.known_bugs} See `jaxbuild bugs`.")
 
 
 def _print_problems(problems: Sequence[Problem]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jaxbuild.cli.output import echo, print_checks, print_table
+from jaxbuild.formats.catalog.patches import name_briefly
 from jaxbuild.formats.ledger import failures_of
 from jaxbuild.formats.report import Report, WheelRecord
 from jaxbuild.formats.set_folder import FAILED_REPORT, install_line, install_notes
@@ -13,13 +14,14 @@ from jaxbuild.support.wording import quote
 def print_wheels(wheels: Sequence[WheelRecord]) -> None:
     rows = []
     for wheel in wheels:
-        patches = ", ".join(wheel.patches) or "-"
+        patches = name_briefly(wheel.patches) or "-"
         rows.append((wheel.name, wheel.version, wheel.route, patches))
     print_table(("Wheel", "Version", "Route", "Patches"), rows)
 
 
 def print_plan(report: Report) -> None:
     _print_contents(report)
+    _print_known_bugs(report)
     for wheel in report.wheels:
         echo(f"\n{wheel.file}")
         for source in wheel.inputs:
@@ -50,10 +52,16 @@ def print_set(report: Report, folder: Path) -> None:
             echo("The set that is already in that folder has these wheels. Do not use it.")
         return
     echo(f"\nThe set is in {folder}, with the evidence `{report.evidence}`.")
+    _print_known_bugs(report)
     for note in install_notes(report):
         echo(note)
     echo(f"Install it on {report.platform}, with Python {report.python}:\n")
     echo(install_line(report, folder))
+
+
+def _print_known_bugs(report: Report) -> None:
+    if report.known_bugs:
+        echo(report.known_bugs)
 
 
 def _print_source_build(wheel: WheelRecord, *, windows: bool) -> None:

@@ -225,7 +225,7 @@ class BuildOptions(BaseModel):
             release=self.jax,
             python=self.python,
             revision=self.revision,
-            patches=PatchChoice(skipped=frozenset(self.skip_patch)),
+            patches=PatchChoice(skipped=frozenset(catalog.patch_names(self.skip_patch))),
             nightly_index=self.nightly_index,
             prebuilt=self.prebuilt,
             source=source,

@@ -13,6 +13,7 @@ from jaxbuild.formats.report import (
     InputRecord,
     Report,
     WheelRecord,
+    known_bugs,
     known_issues,
     origins,
     skipped_patches,
@@ -67,6 +68,14 @@ class Plan:
     """The request's. They belong to this machine and this run, and are never saved."""
 
     @property
+    def patches(self) -> list[Patch]:
+        """Each one that a wheel carries, once."""
+        by_name: dict[str, Patch] = {}
+        for wheel in self.wheels:
+            by_name |= {patch.name: patch for patch in wheel.patches}
+        return list(by_name.values())
+
+    @property
     def compiles(self) -> bool:
         return any(wheel.route == "source" for wheel in self.wheels)
 
@@ -94,6 +103,7 @@ def describe(plan: Plan) -> Report:
         notes=(*plan.notes, *origins(wheels)),
         skipped_patches=skipped_patches(plan.skipped, versions),
         known_issues=known_issues(plan.recipe, plan.release),
+        known_bugs=known_bugs(plan.recipe, plan.release, plan.patches, plan.skipped),
     )
 
 

@@ -9,14 +9,16 @@ from typing import Any, Literal, Self, TypeVar
 from packaging.version import Version
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from jaxbuild.formats.catalog.bugs import Bug, load_bugs
 from jaxbuild.formats.catalog.checks import KERNELS
 from jaxbuild.formats.catalog.fields import FileName, Sha256
-from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch
+from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch, name_briefly
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.migrations import migrate_check
 from jaxbuild.support.errors import BadInput, ExitCode
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import first_problem, read_text
+from jaxbuild.support.wording import counted
 
 Blame = Literal["wheels", "test", "machine"]
 """Whose a failure is. Only one of the wheels is recorded against their bytes."""
@@ -24,6 +26,9 @@ Option = tuple[str, str]
 """An option of the command line, with its value."""
 ELSEWHERE = ".../"
 """Before the name of a file that a script read, and that is not one of the script's own files."""
+KNOWN_BUGS = "known-bugs"
+"""The check that runs the reproducers of the bugs that a set fixes."""
+_MOST_DESCRIBED = 5
 
 
 class Evidence(StrEnum):
@@ -177,6 +182,48 @@ class KnownIssue(Record):
         return text
 
 
+class KnownBug(Record):
+    name: str
+    function: str
+    summary: str
+    reach: str
+    patch: str | None = None
+    """The patch that fixes it. If the bug is open, the set lacks that patch."""
+    link: str | None = None
+
+    @classmethod
+    def of(cls, bug: Bug, patch: Patch | None) -> Self:
+        return cls(
+            name=bug.name,
+            function=", ".join(bug.functions),
+            summary=bug.spec.summary,
+            reach=bug.spec.reach,
+            patch=patch.name if patch else None,
+            link=bug.spec.link,
+        )
+
+
+class KnownBugs(Record):
+    """The release's wrong answers that were known when this was written. There are always more."""
+
+    measured: bool
+    """Whether the reproducers had been run on this release. If not, the lists are a guess."""
+    fixed: tuple[KnownBug, ...] = ()
+    open: tuple[KnownBug, ...] = ()
+
+    def __str__(self) -> str:
+        counts = f"{counted(len(self.fixed), 'known bug')} fixed, {len(self.open)} open"
+        fixable = [bug for bug in self.open if bug.patch]
+        if fixable:
+            counts += f" (jaxbuild can fix {len(fixable)})"
+        if self.measured:
+            return f"{counts}. There may be others."
+        unmeasured = "The known bugs have not been measured on this release."
+        if self.fixed or self.open:
+            return f"{unmeasured} Going by the releases near it: {counts}. There may be others."
+        return unmeasured
+
+
 Caveat = TypeVar("Caveat", SkippedPatch, KnownIssue)
 
 
@@ -261,6 +308,8 @@ class Report(Record):
     notes: tuple[str, ...] = ()
     skipped_patches: tuple[SkippedPatch, ...] = ()
     known_issues: tuple[KnownIssue, ...] = ()
+    known_bugs: KnownBugs | None = None
+    """None for another project than jax, and in the first reports."""
     dependencies: tuple[Dependency, ...] | None = None
     """None if they were not looked up, or could not be."""
     packages: tuple[str, ...] = ()
@@ -287,8 +336,8 @@ class Report(Record):
     @property
     def caveats(self) -> list[str]:
         """What the set is known to get wrong, and what was not tested, in sentences."""
-        known = [str(caveat) for caveat in (*self.skipped_patches, *self.known_issues)]
-        return known + asked_and_not_run(self.checks)
+        issues = [str(issue) for issue in self.known_issues]
+        return describe_skipped(self.skipped_patches) + issues + asked_and_not_run(self.checks)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -411,6 +460,14 @@ def skipped_patches(
     return tuple(found)
 
 
+def describe_skipped(patches: Sequence[SkippedPatch]) -> list[str]:
+    """A sentence for each, unless there are many."""
+    if len(patches) <= _MOST_DESCRIBED:
+        return [str(patch) for patch in patches]
+    names = name_briefly([patch.name for patch in patches])
+    return [f"These patches were skipped, so their bugs stay: {names}."]
+
+
 def _would_change(patch: Patch, versions: Mapping[str, Version]) -> bool:
     for edit in patch.spec.edits:
         for name, version in versions.items():
@@ -438,6 +495,25 @@ def known_issues(recipe: Recipe, release: Version) -> tuple[KnownIssue, ...]:
         summary = "The recipe leaves some cases out of the checks, and gives no reason."
         issues.append(KnownIssue(name="left-out", summary=summary, cases=tuple(cases)))
     return tuple(issues)
+
+
+def known_bugs(
+    recipe: Recipe, release: Version, carried: Sequence[Patch], others: Iterable[Patch] = ()
+) -> KnownBugs | None:
+    """Of a set that has the `carried` patches. Some of the `others` could be added to it."""
+    listed = load_bugs()
+    if recipe.project != listed.project:
+        return None
+    lacking = [patch for patch in others if patch.is_for_release(release)]
+    fixed, still_open = [], []
+    for bug in listed.of(recipe, release):
+        patch = bug.fixed_by(carried)
+        if patch:
+            fixed.append(KnownBug.of(bug, patch))
+        else:
+            still_open.append(KnownBug.of(bug, bug.fixed_by(lacking)))
+    is_measured = release in listed.measured
+    return KnownBugs(measured=is_measured, fixed=tuple(fixed), open=tuple(still_open))
 
 
 def origins(wheels: Iterable[WheelRecord]) -> list[str]:

@@ -17,11 +17,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.bugs import Bug, load_bugs
 from jaxbuild.formats.catalog.checks import Probe
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import CheckScript
-from jaxbuild.formats.report import Check, ConformanceLevel
+from jaxbuild.formats.report import KNOWN_BUGS, Check, ConformanceLevel
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.host import Python
 
@@ -203,6 +204,16 @@ class WheelSet:
         return [patch for patch in self.patches if patch.name not in self.remedies]
 
     @property
+    def fixed_bugs(self) -> list[Bug]:
+        known, carried = load_bugs().of(self.recipe, self.release), self.carried_patches
+        return [bug for bug in known if bug.fixed_by(carried)]
+
+    @property
+    def open_bugs(self) -> list[Bug]:
+        known, carried = load_bugs().of(self.recipe, self.release), self.carried_patches
+        return [bug for bug in known if not bug.fixed_by(carried)]
+
+    @property
     def own_tests(self) -> Tests:
         """Those whose packages and date decide the set's dependencies."""
         return self.pins.tests if self.pins else self.tests
@@ -235,6 +246,8 @@ class WheelSet:
         for patch in self.patches:
             if patch.spec.reproducer:
                 kinds[f"patch:{patch.name}"] = "patch"
+        if self.fixed_bugs:
+            kinds[KNOWN_BUGS] = "patch"
         if not kinds:
             kinds["install"] = "install"
         if self.conformance != "none":

@@ -27,6 +27,11 @@ def some(names: Iterable[str], most: int = 3) -> str:
     return shown
 
 
+def counted(number: int, noun: str) -> str:
+    """For a noun whose plural ends in s."""
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def nearest(name: str, valid: Iterable[str]) -> str | None:
     matches = difflib.get_close_matches(name.lower(), sorted(valid), n=1, cutoff=0.5)
     return matches[0] if matches else None

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.fields import FileName
+from jaxbuild.formats.catalog.patches import name_briefly
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan
@@ -320,7 +321,7 @@ def _report_or_failure(
 
 def summarise(report: Report) -> str:
     verdict = f"passed, {report.evidence}" if report.status == "passed" else "failed"
-    wheels = [(w.name, w.version, w.route, ", ".join(w.patches)) for w in report.wheels]
+    wheels = [(w.name, w.version, w.route, name_briefly(w.patches)) for w in report.wheels]
     checks = [(c.name, c.status, c.evidence or "", c.detail) for c in report.checks]
     remedies = dict.fromkeys(check.remedy for check in report.checks if check.remedy)
     title = f"{report.platform}, {report.jax}, Python {report.python}: {verdict}"
@@ -329,7 +330,7 @@ def summarise(report: Report) -> str:
         parts.append(_markdown_table(("Wheel", "Version", "Route", "Patches"), wheels))
     if checks:
         parts.append(_markdown_table(("Check", "Status", "Evidence", "Detail"), checks))
-    for sentence in (*report.caveats, *report.notes, *remedies):
+    for sentence in (*report.caveats, str(report.known_bugs or ""), *report.notes, *remedies):
         paragraph = _escape_markdown(sentence)
         if paragraph:
             parts.append(paragraph)

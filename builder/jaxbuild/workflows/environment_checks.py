@@ -39,6 +39,11 @@ def diagnose_environment(
             needless.add(name)
     checks = [check for check in checks if check.name not in needless]
     failed = [check for check in checks if check.status == "failed"]
+    # A known bug does not fail an environment that works. The report counts it as open.
+    only_known = {name for name, patch in lacking.items() if patch.spec.fixes}
+    if only_known.issuperset(check.name for check in failed):
+        checks = [check for check in checks if check not in failed]
+        failed = []
     inventory = Inventory(existing.interpreter, existing.host, existing.sites, os.environ)
     bounds = catalog.patches_for(plan.recipe)
     checkup = Checkup(inventory, plan.recipe, list(lacking.values()), bounds, machine)

@@ -13,7 +13,6 @@ from dataclasses import replace
 from jaxbuild.checking.runners import Runner, drive
 from jaxbuild.checking.suite import Suite, blame_an_unfit_machine
 from jaxbuild.checking.testbeds import Part, Testbed, with_stock
-from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.report import Check
@@ -43,10 +42,7 @@ def make_set(plan: Plan, context: Context, only: Collection[str] | None = None) 
         if is_ours(planned.version):
             file = with_stock(file)
         files.append(file)
-    patches: dict[str, Patch] = {}
-    for planned in plan.wheels:
-        patches |= {patch.name: patch for patch in planned.patches}
-    return WheelSet(plan.recipe, plan.release, plan.python, tuple(files), list(patches.values()))
+    return WheelSet(plan.recipe, plan.release, plan.python, tuple(files), plan.patches)
 
 
 def run_jobs(

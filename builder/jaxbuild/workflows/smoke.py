@@ -18,11 +18,13 @@ from jaxbuild.formats.ledger import failures_of, how_to_clear, joined
 from jaxbuild.formats.own_checks import OwnChecks
 from jaxbuild.formats.report import (
     Check,
+    KnownBugs,
     Option,
     Report,
     WheelRecord,
     any_failed,
     by_name,
+    known_bugs,
     known_issues,
     origins,
     patches_of,
@@ -72,7 +74,7 @@ class Smoker:
         checks = record_failures(checks, wheel_set, folder, self.catalog_options, self.context)
         joining = self._add_to_report(folder, checks, wheel_set)
         notes = [*origins(stored.wheels), *_notes_on_unknown(stored.patches, wheel_set), joining]
-        report = _report_of(wheel_set, stored.wheels, checks, notes)
+        report = self._report_of(wheel_set, stored.wheels, checks, notes)
         return report.model_copy(update={"skipped_patches": stored.skipped_patches})
 
     def make_kit(self, folder: Path, out: Path, *, changed_only: bool) -> tuple[WheelSet, int]:
@@ -141,7 +143,9 @@ class Smoker:
         own = [check for check in checks if check.name not in lacked_names]
         checks = record_failures(own, wheel_set, None, self.catalog_options, self.context) + lacked
         notes = [f"Tested with the unpatched {wheel.path.name}." for wheel in added]
-        return _report_of(wheel_set, records, checks, notes + _notes_on_unknown(carried, wheel_set))
+        return self._report_of(
+            wheel_set, records, checks, notes + _notes_on_unknown(carried, wheel_set)
+        )
 
     def check_environment(self, text: str) -> tuple[Report, list[Problem]]:
         """With what is wrong with the environment, the causes of its failure first."""
@@ -171,7 +175,7 @@ class Smoker:
         )
         found = ", ".join(f"{name} {version}" for name, version in versions.items())
         notes = [f"{existing.interpreter} has {found}.", *_notes_on_unknown(carried, wheel_set)]
-        return _report_of(wheel_set, records, checks, notes), problems
+        return self._report_of(wheel_set, records, checks, notes), problems
 
     def _add_to_report(self, folder: Path, checks: Sequence[Check], wheel_set: WheelSet) -> str:
         """Returns a sentence that says what became of the stored report."""
@@ -182,7 +186,11 @@ class Smoker:
             issues = by_name(
                 *report.known_issues, *known_issues(wheel_set.recipe, wheel_set.release)
             )
-            update = {"known_issues": issues, "deciding_checks": wheel_set.recipe.checks.deciding}
+            update = {
+                "known_issues": issues,
+                "known_bugs": self.known_bugs_of(wheel_set),
+                "deciding_checks": wheel_set.recipe.checks.deciding,
+            }
             report = joined(report.model_copy(update=update), checks)
             try:
                 write_report(folder / REPORT, report)
@@ -234,25 +242,30 @@ class Smoker:
             ways.append(f"To patch the wheels that you have: {quote(repack)}")
         return "\n".join(ways)
 
+    def _report_of(
+        self,
+        wheel_set: WheelSet,
+        wheels: Sequence[WheelRecord],
+        checks: Iterable[Check],
+        notes: Sequence[str],
+    ) -> Report:
+        report = Report(
+            platform=wheel_set.recipe.platform.name,
+            jax=str(wheel_set.release),
+            python=str(wheel_set.python),
+            status="planned",
+            evidence=None,
+            wheels=tuple(wheels),
+            notes=tuple(notes),
+            known_issues=known_issues(wheel_set.recipe, wheel_set.release),
+            known_bugs=self.known_bugs_of(wheel_set),
+            deciding_checks=wheel_set.recipe.checks.deciding,
+        )
+        return report.with_checks(checks)
 
-def _report_of(
-    wheel_set: WheelSet,
-    wheels: Sequence[WheelRecord],
-    checks: Iterable[Check],
-    notes: Sequence[str],
-) -> Report:
-    report = Report(
-        platform=wheel_set.recipe.platform.name,
-        jax=str(wheel_set.release),
-        python=str(wheel_set.python),
-        status="planned",
-        evidence=None,
-        wheels=tuple(wheels),
-        notes=tuple(notes),
-        known_issues=known_issues(wheel_set.recipe, wheel_set.release),
-        deciding_checks=wheel_set.recipe.checks.deciding,
-    )
-    return report.with_checks(checks)
+    def known_bugs_of(self, wheel_set: WheelSet) -> KnownBugs | None:
+        offered = self.catalog.patches_for(wheel_set.recipe)
+        return known_bugs(wheel_set.recipe, wheel_set.release, wheel_set.carried_patches, offered)
 
 
 def _record(name: str, version: Version, patches: Iterable[str]) -> WheelRecord:

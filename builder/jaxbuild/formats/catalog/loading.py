@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from jaxbuild.formats.catalog.bugs import load_bugs
 from jaxbuild.formats.catalog.checks import anchor_scripts
 from jaxbuild.formats.catalog.documents import PATCHES, RECIPES, read_any_toml, read_toml, validate
 from jaxbuild.formats.catalog.patches import Patch, PatchFile
@@ -70,6 +71,7 @@ def load_catalog(
     for patch in by_name.values():
         if not patch.is_built_in:
             _check_platforms(patch, platform_names)
+            _check_fixes(patch)
     return catalog
 
 
@@ -130,6 +132,16 @@ def _check_platforms(patch: Patch, names: Sequence[str]) -> None:
             )
 
 
+def _check_fixes(patch: Patch) -> None:
+    for name in patch.spec.fixes:
+        bugs = load_bugs().bugs
+        if name not in bugs:
+            raise BadInput(
+                f"{patch.folder / 'patch.toml'}: fixes: there is no known bug '{name}'.",
+                suggest(name, bugs),
+            )
+
+
 def _visible(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise BadInput(f"{folder} is not a folder.", "Check the path.")
@@ -155,11 +167,22 @@ def _patch_folders(folder: Path) -> list[Path]:
             )
     found = []
     for path in entries:
-        if any(path.glob("*/patch.toml")):  # A group of patches.
+        if (path / "patch.toml").is_file():
+            found.append(path)
+        elif any(path.glob("*/patch.toml")):  # A group of patches.
             found += _patch_folders(path)
         elif path.is_dir() and any(path.iterdir()):
             found.append(path)
+    _refuse_same_names(found)
     return found
+
+
+def _refuse_same_names(folders: Sequence[Path]) -> None:
+    by_name: dict[str, Path] = {}
+    for folder in folders:
+        first = by_name.setdefault(folder.name, folder)
+        if first != folder:
+            raise BadInput(f"The patches {first} and {folder} have the same name.", "Rename one.")
 
 
 def _load_recipe(

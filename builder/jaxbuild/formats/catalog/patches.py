@@ -27,6 +27,7 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.text import encoding_of, read_bytes
 
 SOURCE_PREFIX = "source:"
+_MOST_NAMED = 3
 # Without this test, an array of small 16-bit numbers would pass for UTF-16.
 _NOT_TEXT = re.compile(r"[\x00-\x06\x0e-\x19]")
 
@@ -190,8 +191,18 @@ class Patch:
     def is_built_in(self) -> bool:
         return self.folder.is_relative_to(PATCHES)
 
+    @property
+    def group(self) -> str | None:
+        """The folder that a built-in patch shares with the other fixes to its module."""
+        parent = self.folder.parent
+        return parent.name if parent.parent == PATCHES else None
+
     def is_for(self, platform: Platform) -> bool:
         return any(fnmatchcase(platform.name, pattern) for pattern in self.spec.platforms)
+
+    def is_for_release(self, release: Version) -> bool:
+        """Without asking an index, so it takes every target to be numbered like the release."""
+        return any(release in edit.versions for edit in self.spec.edits)
 
     def edits_for(self, target: str, version: Version) -> tuple[Edit, ...]:
         on_target = [edit for edit in self.spec.edits if edit.target == target]
@@ -246,3 +257,12 @@ class Patch:
             edits.append([edit.written, digests])
         about = [self.name, self.spec.summary, self.spec.upstream, self.spec.license]
         return [*about, edits, *self.places]
+
+
+def name_briefly(names: Collection[str]) -> str:
+    """A set has dozens of built-in patches in groups, so those are only counted."""
+    grouped = {file.parent.name for file in PATCHES.glob("*/*/patch.toml")}.intersection(names)
+    if len(grouped) <= _MOST_NAMED:
+        return ", ".join(names)
+    others = [name for name in names if name not in grouped]
+    return ", ".join([*others, f"{len(grouped)} patches for known bugs"])

@@ -1,7 +1,8 @@
 """The recipes and patches of one run, and all decisions about which of them apply."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
 
@@ -102,6 +103,19 @@ class Catalog:
             raise BadInput(f"There is no patch '{name}'.", suggest(name, self.patches))
         return self.patches[name]
 
+    def patch_names(self, texts: Iterable[str]) -> list[str]:
+        """Each text is a patch's name, or else a group or a glob of built-in patches.
+
+        One that matches nothing is kept, for `patch` to refuse.
+        """
+        names = []
+        for text in texts:
+            matching = []
+            if text not in self.patches:
+                matching = [name for name, patch in self.patches.items() if _is_meant(patch, text)]
+            names += matching or [text]
+        return list(dict.fromkeys(names))
+
     def patches_for(self, recipe: Recipe) -> list[Patch]:
         """The patches of a recipe, in the order in which they apply: ours, then a user's."""
         return self._patches_on(recipe.platform, recipe)
@@ -138,6 +152,12 @@ class Catalog:
             if is_for_platform or is_listed:
                 found.append(patch)
         return found
+
+
+def _is_meant(patch: Patch, glob: str) -> bool:
+    if not patch.is_built_in:
+        return False
+    return any(fnmatchcase(name, glob) for name in (patch.name, patch.group) if name)
 
 
 def _offers_prebuilt(recipe: Recipe) -> bool:

@@ -48,16 +48,37 @@ _RECORD = re.compile(r"[^/]+\.dist-info/RECORD(\.\w+)?", re.IGNORECASE)
 
 
 class PatchConflict(BadInput):
-    """An edit does not fit its target. `found` is the numbered code nearest to `hunk`."""
+    """An edit does not fit its target. `found` is the numbered code nearest to `hunk`.
 
-    def __init__(self, patch: Patch, subject: str, misfit: Misfit, remedy: str) -> None:
-        self.hunk, self.found = misfit.hunk, misfit.found
+    `rivals` are the earlier patches without which it would fit.
+    """
+
+    def __init__(
+        self, patch: Patch, subject: str, misfit: Misfit, remedy: str, rivals: Sequence[Patch] = ()
+    ) -> None:
+        self.hunk, self.found, self.rivals = misfit.hunk, misfit.found, rivals
         self.reason = f"{misfit.path}: {misfit.reason}" if misfit.path else misfit.reason
+        if rivals:
+            subject += f" together with {' and '.join(rival.name for rival in rivals)}"
+            remedy = way_out(patch, rivals)
         message = f"The patch {patch.name} does not fit {subject}: {self.reason}."
         for title, code in (("The hunk", self.hunk), ("The code there now", self.found)):
             if code:
                 message += f"\n{title}:\n{indent(code, '  ')}"
         super().__init__(message, remedy)
+
+
+def way_out(patch: Patch, rivals: Sequence[Patch]) -> str:
+    """The remedy for patches that change the same lines. It keeps the user's own."""
+    kept, skipped = [patch], list(rivals)
+    if patch.is_built_in and not any(rival.is_built_in for rival in rivals):
+        kept, skipped = skipped, kept
+    names = " and ".join(one.name for one in kept)
+    options = " ".join(f"--skip-patch {one.name}" for one in skipped)
+    return (
+        f"They change the same code. To keep {names}, add {options}. "
+        f"If they fix the same bug, remove {names} instead."
+    )
 
 
 @dataclass(frozen=True)
@@ -76,6 +97,7 @@ def apply_patches(
     *,
     kinds: Collection[str] | None = None,
     python: Python | None = None,
+    check_syntax: bool = True,
 ) -> Patched:
     """Apply, in order, each edit that is for this target and version and is of one of `kinds`.
 
@@ -89,30 +111,80 @@ def apply_patches(
     subject = f"{target} {version}"
     applied: list[str] = []
     obsolete: list[str] = []
+    history: list[tuple[Patch, Changes]] = []
     for patch in patches:
-        edits = list(patch.edits_for(target, version))
-        if kinds is not None:
-            edits = [edit for edit in edits if edit.kind in kinds]
+        edits = _edits_of(patch, target, version, kinds)
         if not edits:
             continue
         draft = Draft(result)
         try:
             _apply_patch(draft, patch, edits, _notice(patch, target, version))
         except Misfit as misfit:
-            raise PatchConflict(patch, subject, misfit, _remedy(patch, target)) from misfit
-        invalid = _invalid_python(draft, python)
-        if invalid:
-            raise PatchConflict(patch, subject, invalid, _SYNTAX_REMEDY)
+            earlier = [other for other, _ in history]
+            rivals = rivals_of(patch, earlier, result.base, target, version, kinds)
+            raise PatchConflict(patch, subject, misfit, _remedy(patch, target), rivals) from misfit
         if draft.changes:
             applied.append(patch.name)
         else:
             obsolete.append(patch.name)
+        history.append((patch, draft.changes))
         result.take(draft.changes)
+    if check_syntax:
+        _refuse_invalid_python(result, history, python, subject)
     changes = {}
     for path in sorted(result.changes):
         stored_path = installed.stored_path(path) if installed else path
         changes[stored_path] = result.changes[path]
     return Patched(changes, tuple(applied), tuple(obsolete))
+
+
+def _edits_of(
+    patch: Patch, target: str, version: Version, kinds: Collection[str] | None
+) -> list[Edit]:
+    edits = patch.edits_for(target, version)
+    return [edit for edit in edits if kinds is None or edit.kind in kinds]
+
+
+def rivals_of(
+    patch: Patch,
+    earlier: Sequence[Patch],
+    stock: Tree,
+    target: str,
+    version: Version,
+    kinds: Collection[str] | None = None,
+) -> list[Patch]:
+    """The earlier patches that keep this one from fitting. Empty if they are not the cause."""
+
+    def fits_after(others: Sequence[Patch]) -> bool:
+        draft = Draft(stock)
+        try:
+            for one in (*others, patch):
+                for edit in _edits_of(one, target, version, kinds):
+                    apply_edit(draft, one, edit)
+        except Misfit:
+            return False
+        return True
+
+    def paths_of(one: Patch) -> set[str]:
+        paths: set[str] = set()
+        for edit in _edits_of(one, target, version, kinds):
+            paths.update(paths_named(stock, one, edit))
+        return paths
+
+    own_paths = paths_of(patch)
+    near = [other for other in earlier if own_paths & paths_of(other)]
+    if fits_after(near):
+        return []
+    if not fits_after([]):  # It may have been written on top of some of them.
+        for other in near:
+            if fits_after([one for one in near if one is not other]):
+                return [other]
+        return []
+    kept: list[Patch] = []
+    for other in near:
+        if fits_after([*kept, other]):
+            kept.append(other)
+    return [other for other in near if other not in kept]
 
 
 def paths_named(tree: Tree, patch: Patch, edit: Edit) -> list[str]:
@@ -303,17 +375,22 @@ def _changes_identity(old_metadata: bytes, new_metadata: bytes) -> bool:
     return identity(old_metadata) != identity(new_metadata)
 
 
-def _invalid_python(draft: Draft, python: Python | None) -> Misfit | None:
-    """A file that this Python could not compile before the patch either is let through."""
-    before = Draft(draft.base)
-    for path, content in draft.changes.items():
+def _refuse_invalid_python(
+    result: Draft, history: Sequence[tuple[Patch, Changes]], python: Python | None, subject: str
+) -> None:
+    """Each file is compiled once. One that this Python could not compile before is let through."""
+    before = Draft(result.base)
+    for path, content in result.changes.items():
         if not content or not path.endswith((".py", ".pyi")):
             continue
-        python = python or oldest_python(draft)
-        error = syntax_error(content.data, python)
-        if not error:
+        python = python or oldest_python(result)
+        if not syntax_error(content.data, python):
             continue
-        was_invalid = path in before and syntax_error(before.read(path), python)
-        if not was_invalid:
-            return Misfit(path, f"the result is not Python {python.number}: {error}")
-    return None
+        if path in before and syntax_error(before.read(path), python):
+            continue
+        for patch, changes in history:
+            written = changes.get(path)
+            error = written and syntax_error(written.data, python)
+            if error:
+                misfit = Misfit(path, f"the result is not Python {python.number}: {error}")
+                raise PatchConflict(patch, subject, misfit, _SYNTAX_REMEDY)

@@ -120,7 +120,7 @@ def start_patch(start: Start, published: Published) -> tuple[Workspace, list[Mis
     elif present:
         for edit in _edits_to_replace(present, standing, target, start.release, published):
             misfits += carry_edit(head_start, present, edit)
-    if not (present and present.spec.reproducer):
+    if not (present and (present.spec.reproducer or present.spec.fixes)):
         head_start.changes[REPRODUCER] = Content(TEMPLATE.encode())
     state = State.model_validate(
         {

@@ -16,7 +16,13 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.tools.cache import code_version
-from jaxbuild.tools.patching.edits import PatchConflict, apply_patches, paths_named
+from jaxbuild.tools.patching.edits import (
+    PatchConflict,
+    apply_patches,
+    paths_named,
+    rivals_of,
+    way_out,
+)
 from jaxbuild.tools.patching.file_trees import Draft, Folder, Installed, Tree
 from jaxbuild.workflows.patch.published import Members, Published
 
@@ -43,6 +49,8 @@ class PatchStatus:
     """With `found`, for a conflict: what did not fit, and the code that is there now."""
     found: str = ""
     broken_reproducer: bool = False
+    remedy: str = ""
+    """If the usual one for its verdict does not apply."""
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
@@ -139,7 +147,8 @@ def after_patches(tree: Tree, patches: Sequence[Patch], target: str, version: Ve
     draft = Draft(tree if target.startswith(SOURCE_PREFIX) else Installed(tree))
     for patch in patches:
         with suppress(PatchConflict):  # It gets a verdict of its own.
-            draft.take(apply_patches(draft, [patch], target, version).changes)
+            outcome = apply_patches(draft, [patch], target, version, check_syntax=False)
+            draft.take(outcome.changes)
     return draft
 
 
@@ -195,7 +204,14 @@ def _fit_tree(
     try:
         outcome = apply_patches(base, [patch], target, version)
     except PatchConflict as conflict:
-        return PatchStatus(PatchVerdict.CONFLICT, conflict.reason, conflict.hunk, conflict.found)
+        status = PatchStatus(PatchVerdict.CONFLICT, conflict.reason, conflict.hunk, conflict.found)
+        stock = after_patches(tree, [], target, version)
+        rivals = rivals_of(patch, earlier, stock, target, version)
+        if not rivals:
+            return status
+        names = " and ".join(rival.name for rival in rivals)
+        detail = f"it does not fit together with {names}: {conflict.reason}"
+        return replace(status, detail=detail, remedy=way_out(patch, rivals))
     if outcome.obsolete:
         return PatchStatus(PatchVerdict.OBSOLETE, f"its edits change nothing in {target}")
     return PatchStatus(PatchVerdict.APPLIES)

@@ -31,6 +31,7 @@ def missing_fixes(plan: SavedPlan, skipped: Collection[str], catalog: Catalog) -
     recipe = recipe_of(plan, catalog)
     if not recipe:
         return []
+    skipped = catalog.patch_names(skipped)
     missing = []
     for patch in catalog.patches_for(recipe):
         is_skipped = patch.name in skipped or patch.name in plan.skipped
@@ -46,6 +47,7 @@ def fixes_to_withhold(
     recipe = recipe_of(plan, catalog)
     if not recipe:
         return frozenset()
+    skipped = catalog.patch_names(skipped)
     withheld = {patch.name for patch in missing_fixes(plan, skipped, catalog)} - plan.patch_names
     if Authorship.of(recipe, catalog).is_own("patches"):
         withheld -= set(recipe.patches)

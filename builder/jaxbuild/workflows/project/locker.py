@@ -12,7 +12,7 @@ from jaxbuild import VERSION
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.loading import load_catalog
-from jaxbuild.formats.catalog.patches import Patch
+from jaxbuild.formats.catalog.patches import Patch, name_briefly
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.lock_file import Lock, LockedSet
 from jaxbuild.formats.plan import Plan
@@ -37,6 +37,8 @@ from jaxbuild.workflows.project.differences import (
     missing_fixes,
     read_entry,
 )
+
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class Locker:
         missing = self.missing(entry, options)
         if not missing:
             return plan
-        names = ", ".join(patch.name for patch in missing)
+        names = name_briefly([patch.name for patch in missing])
         note = f"The set's lock lacks these newer fixes: {names}. {TAKE_THEM}"
         return replace(plan, skipped=(*plan.skipped, *missing), notes=(*plan.notes, note))
 
@@ -292,8 +294,12 @@ def _changes(old: LockedSet, new: LockedSet) -> Iterator[str]:
     for project in {**before, **after}:
         if before.get(project) != after.get(project):
             yield f"{before.get(project, 'nothing')} -> {after.get(project, 'nothing')}"
-    for name in sorted(new.plan.patch_names - old.plan.patch_names):
-        yield f"applies the patch {name}"
+    added = sorted(new.plan.patch_names - old.plan.patch_names)
+    if len(added) > _MOST_LISTED:
+        yield f"applies {name_briefly(added)}"
+    else:
+        for name in added:
+            yield f"applies the patch {name}"
     if old.revision != new.revision:
         yield f"revision {old.revision} -> {new.revision}"
 

@@ -1,0 +1,77 @@
+"""Running the reproducers of known bugs, and the check that a set's fixes have their effect."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from jaxbuild.checking.grading import BugState, ProbeLine, findings_in
+from jaxbuild.checking.testbeds import Testbed
+from jaxbuild.formats.catalog.bugs import load_bugs
+from jaxbuild.formats.catalog.checks import Probe
+from jaxbuild.formats.report import KNOWN_BUGS, Check
+from jaxbuild.formats.wheel_set import WheelSet
+from jaxbuild.support.wording import counted, some
+from jaxbuild.target.driver import Job, Outcome
+
+IMPORT = "import"
+"""What the probe reports before its first reproducer."""
+
+
+@dataclass(frozen=True)
+class FixedBugs:
+    """An open bug is not tried, so it cannot fail a set."""
+
+    groups: dict[str, str] = field(default_factory=dict)
+    """The group of each bug that the set's patches fix."""
+
+    @classmethod
+    def find(cls, wheel_set: WheelSet) -> Self:
+        return cls({bug.name: bug.group for bug in wheel_set.fixed_bugs})
+
+    def jobs(self, bed: Testbed) -> list[Job]:
+        if not self.groups or bed.capabilities.behind_emulator:
+            return []
+        return [reproducers_job(bed, self.groups)]
+
+    def grade(self, bed: Testbed, outcome: Outcome) -> list[Check]:
+        if not self.groups:
+            return []
+        if bed.capabilities.behind_emulator:
+            reason = "The reproducers are too slow under an emulator. A kit runs them."
+            return [Check.not_run(KNOWN_BUGS, reason, kind="patch")]
+        lines = findings_in(outcome.results[KNOWN_BUGS], KNOWN_BUGS, (IMPORT, *self.groups))
+        return [bed.grader.on_the_cpu(self._summary(list(lines.values())), "patch")]
+
+    def _summary(self, lines: Sequence[ProbeLine]) -> ProbeLine:
+        failed = [line for line in lines if line.status == "failed"]
+        if failed:
+            detail = some((f"{line.name} ({line.detail})" for line in failed), 5)
+            remedy = "A patch does not fix its bug here. To build without it, use --skip-patch."
+            return ProbeLine(name=KNOWN_BUGS, status="failed", detail=detail, remedy=remedy)
+        for line in lines:
+            if line.status == "not-run":
+                return ProbeLine(name=KNOWN_BUGS, status="not-run", detail=line.detail)
+        detail = f"right answers on the CPU for {counted(len(self.groups), 'fixed bug')}"
+        return ProbeLine(name=KNOWN_BUGS, status="passed", detail=detail)
+
+
+def reproducers_job(bed: Testbed, groups: Mapping[str, str], **options: str | bool) -> Job:
+    """One process for all these bugs, each with its group."""
+    probe = Probe(
+        script=str(load_bugs().probe),
+        reports=tuple(groups),
+        options={"groups": dict(groups), **options},
+        env={"JAX_PLATFORMS": "cpu"},
+    )
+    return bed.probe_job(KNOWN_BUGS, probe, decisive=True)
+
+
+def state_of(line: ProbeLine) -> BugState:
+    """Only a wrong answer shows a bug, and only a right one rules it out."""
+    if line.status == "passed":
+        return BugState.ABSENT
+    if line.status == "not-run":
+        return BugState.CANNOT_RUN
+    if line.error_kind == "Wrong":
+        return BugState.PRESENT
+    return BugState.BROKEN
