@@ -31,6 +31,8 @@ class ProbeLine(BaseModel):
     remedy: str | None = None
     error_kind: str | None = None
     """The kind of a failure, such as an exception's class, without what varies from run to run."""
+    controls: str = "{}"
+    """Of a known bug: JSON with a fingerprint for each way of calling each of its controls."""
 
 
 class BugState(StrEnum):

@@ -28,6 +28,7 @@ _COMMANDS = {
     "lock": ("project_commands", "Record what a project's sets are built from."),
     "repack": ("repack_command", "Patch wheels that you already have."),
     "smoke": ("smoke_commands", "Test a set, wheel files or an installed environment."),
+    "bugs": ("bugs_command", "List a release's known wrong answers, or look for them."),
     "kit": ("smoke_commands", "Pack a set and its checks for a machine with no network."),
     "audit": ("smoke_commands", "Inspect wheels without running them."),
     "list": ("catalog_commands", "List the platforms and how far each is proven."),

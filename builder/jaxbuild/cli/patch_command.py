@@ -52,12 +52,14 @@ _MARKS = {
     PatchVerdict.UNAVAILABLE: ".",
     PatchVerdict.CONFLICT: "C",
     PatchVerdict.INEFFECTIVE: "I",
+    PatchVerdict.HARMFUL: "H",
     PatchVerdict.NEEDED: "N",
 }
 _REMEDIES = {
     PatchVerdict.CONFLICT: "Add an edit for this release: {}",
     PatchVerdict.OBSOLETE: "Remove these releases from `versions` in patch.toml.",
     PatchVerdict.INEFFECTIVE: "Fix the edits, or add one: {}",
+    PatchVerdict.HARMFUL: "Fix the edits, so that they change only results that were wrong.",
     PatchVerdict.NEEDED: "Widen the range in patch.toml, or add an edit: {}",
 }
 _BROKEN_REPRODUCER = "Fix the reproducer, or its signature in patch.toml."
@@ -103,6 +105,11 @@ def _ranges(patch: Patch) -> str:
     metavar="VERSION|latest|nightly",
     help="The release to check.  [default: all in the range, and the nearest on each side]",
 )
+@click.option(
+    "--ends",
+    is_flag=True,
+    help="Check only the first and last release of each edit that can be run.",
+)
 @click.option("--prove", is_flag=True, help="Also run the reproducer without and with the patch.")
 @click.option(
     "--source",
@@ -119,6 +126,7 @@ def _ranges(patch: Patch) -> str:
 def check(
     names: tuple[str, ...],
     releases: tuple[str, ...],
+    ends: bool,
     prove: bool,
     sources: tuple[str, ...],
     skipped: tuple[str, ...],
@@ -127,7 +135,10 @@ def check(
     catalog: Catalog,
     context: Context,
 ) -> int:
-    """Check patches against every release in their range. Exits 1 if one needs attention."""
+    """Check patches against every release in their range. Exits 1 if one needs attention.
+
+    A NAME may also be a group or a glob of built-in patches.
+    """
     catalog = _without_patches(catalog, skipped)
     if names:
         patches = [catalog.patch(name) for name in catalog.patch_names(names)]
@@ -139,7 +150,7 @@ def check(
             "--source needs --jax, because a source checkout belongs to one release.",
             "Name that release with --jax.",
         )
-    trials = plan_trials(patches, releases, catalog, context, nightly_index)
+    trials = plan_trials(patches, releases, catalog, context, nightly_index, ends=ends)
     results = check_patches(trials, trees, context.progress, prove=prove)
     if as_json:
         print_json({"results": [result.as_json() for result in results]})

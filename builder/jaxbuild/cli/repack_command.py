@@ -16,6 +16,7 @@ from jaxbuild.cli.options import (
 )
 from jaxbuild.cli.output import echo, print_json, stderr_progress
 from jaxbuild.cli.summaries import print_wheels
+from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog, release_in
 from jaxbuild.formats.report import (
@@ -23,6 +24,7 @@ from jaxbuild.formats.report import (
     by_name,
     describe_skipped,
     known_issues,
+    patches_of,
     skipped_patches,
 )
 from jaxbuild.support.wording import quote
@@ -87,7 +89,8 @@ def repack_command(
         revision=revision,
     )
     versions = {wheel.name: wheel.version for wheel in opened}
-    issues = _known_issues(opened, catalog, chosen)
+    applied = [catalog.patches[name] for name in patches_of(written) if name in catalog.patches]
+    issues = _known_issues(opened, catalog, chosen, applied)
     left_out = skipped_patches([catalog.patch(name) for name in skipped], versions)
     if as_json:
         print_json(
@@ -109,7 +112,7 @@ def repack_command(
 
 
 def _known_issues(
-    wheels: Sequence[Wheel], catalog: Catalog, chosen: Platform | None
+    wheels: Sequence[Wheel], catalog: Catalog, chosen: Platform | None, applied: Sequence[Patch]
 ) -> Sequence[KnownIssue]:
     """Without --platform, the known issues are those of the CPU platforms that the wheels fit."""
     if chosen:
@@ -126,7 +129,7 @@ def _known_issues(
             continue
         release = release_in(versions, recipe)
         if release:
-            issues += known_issues(recipe, release)
+            issues += known_issues(recipe, release, applied)
     return by_name(*issues)
 
 

@@ -165,12 +165,21 @@ def _origin_of(name: str, recipe: Recipe) -> str:
 
 
 def _patch_summaries(recipe: Recipe, release: Version | None, catalog: Catalog) -> dict[str, str]:
-    """A patch that is only for releases which the recipe does not cover is left out."""
+    """A patch that is only for releases which the recipe does not cover is left out.
+
+    Those in groups are only counted.
+    """
     summaries = {}
+    grouped = set()
     for patch in catalog.patches_for(recipe):
         for edit in _edits_for(patch, recipe, release):
             if _has_own_versions(edit.target, recipe) or _overlap(edit.versions, recipe.releases):
-                summaries[patch.name] = patch.spec.summary
+                if patch.group:
+                    grouped.add(patch.name)
+                else:
+                    summaries[patch.name] = patch.spec.summary
+    if grouped:
+        summaries[f"{len(grouped)} for known bugs"] = "`jaxbuild bugs` lists them"
     return summaries
 
 
@@ -183,7 +192,7 @@ def _issue_summaries(recipe: Recipe, release: Version | None) -> dict[str, str]:
             on_platform = any(fnmatchcase(recipe.platform.name, glob) for glob in issue.platforms)
             in_range = issue.releases is None or _overlap(issue.releases, recipe.releases)
             holds = on_platform and in_range
-        if holds:
+        if holds and not issue.bug:  # `jaxbuild bugs` describes that.
             summaries[name] = issue.summary
     return summaries
 

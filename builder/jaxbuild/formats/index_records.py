@@ -11,7 +11,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from jaxbuild.formats.catalog.fields import FileName, Sha256
-from jaxbuild.formats.report import Check, Evidence, KnownIssue, SkippedPatch
+from jaxbuild.formats.report import Check, Evidence, KnownBugs, KnownIssue, SkippedPatch
 
 version_of = lru_cache(maxsize=1024)(Version)
 """Thousands of records name the same few versions."""
@@ -120,6 +120,7 @@ class SetRecord(SetSummary):
     notes: tuple[str, ...] = ()
     skipped_patches: tuple[SkippedPatch, ...] = ()
     known_issues: tuple[KnownIssue, ...] = ()
+    known_bugs: KnownBugs | None = None
 
 
 def timestamp(moment: datetime) -> str:

@@ -102,7 +102,7 @@ def describe(plan: Plan) -> Report:
         deciding_checks=plan.recipe.checks.deciding,
         notes=(*plan.notes, *origins(wheels)),
         skipped_patches=skipped_patches(plan.skipped, versions),
-        known_issues=known_issues(plan.recipe, plan.release),
+        known_issues=known_issues(plan.recipe, plan.release, plan.patches),
         known_bugs=known_bugs(plan.recipe, plan.release, plan.patches, plan.skipped),
     )
 

@@ -12,7 +12,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationErro
 from jaxbuild.formats.catalog.bugs import Bug, load_bugs
 from jaxbuild.formats.catalog.checks import KERNELS
 from jaxbuild.formats.catalog.fields import FileName, Sha256
-from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch, name_briefly
+from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Patch, fixes_of, name_briefly
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.migrations import migrate_check
 from jaxbuild.support.errors import BadInput, ExitCode
@@ -477,13 +477,14 @@ def _would_change(patch: Patch, versions: Mapping[str, Version]) -> bool:
     return False
 
 
-def known_issues(recipe: Recipe, release: Version) -> tuple[KnownIssue, ...]:
+def known_issues(
+    recipe: Recipe, release: Version, carried: Iterable[Patch] = ()
+) -> tuple[KnownIssue, ...]:
     """A case that a probe or a rule leaves out with no reason is a known issue too."""
     checks, platform = recipe.checks, recipe.platform
     issues = [
         KnownIssue(name=name, summary=issue.summary, cases=issue.cases, link=issue.link)
-        for name, issue in checks.known_issues.items()
-        if issue.holds_for(platform, release)
+        for name, issue in checks.issues_for(platform, release, fixes_of(carried)).items()
     ]
     setups = [*checks.probes.values(), *checks.rules_for(platform, release)]
     cases: list[str] = []

@@ -19,7 +19,7 @@ from packaging.version import Version
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.bugs import Bug, load_bugs
 from jaxbuild.formats.catalog.checks import Probe
-from jaxbuild.formats.catalog.patches import Patch
+from jaxbuild.formats.catalog.patches import Patch, fixes_of
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.report import KNOWN_BUGS, Check, ConformanceLevel
@@ -231,7 +231,8 @@ class WheelSet:
         return "none"
 
     def probes(self, device: bool) -> dict[str, Probe]:
-        return self.recipe.checks.probes_for(self.recipe.platform, self.release, device)
+        fixed = fixes_of(self.carried_patches)
+        return self.recipe.checks.probes_for(self.recipe.platform, self.release, device, fixed)
 
     def probe_checks(self, device: bool) -> list[str]:
         names = []

@@ -147,8 +147,10 @@ class Smoker:
             wheel_set, records, checks, notes + _notes_on_unknown(carried, wheel_set)
         )
 
-    def check_environment(self, text: str) -> tuple[Report, list[Problem]]:
-        """With what is wrong with the environment, the causes of its failure first."""
+    def open_environment(
+        self, text: str
+    ) -> tuple[InstalledEnvironment, WheelSet, list[WheelRecord]]:
+        """The environment, the set that it holds, and that set's projects."""
         existing = InstalledEnvironment.find(text)
         python, installed = existing.host.python, existing.versions
         native = [p for p in self.catalog.platforms if p.runs_natively_on(existing.host)]
@@ -167,13 +169,18 @@ class Smoker:
         recipe = recognize(installed, platforms, self.catalog)
         versions = {name: installed[name] for name in recipe.wheels if name in installed}
         records = [_record(name, versions[name], existing.patches_of(name)) for name in versions]
+        wheel_set = self._loose_set(recipe, versions, patches_of(records), python, ())
+        return existing, wheel_set, records
+
+    def check_environment(self, text: str) -> tuple[Report, list[Problem]]:
+        """With what is wrong with the environment, the causes of its failure first."""
+        existing, wheel_set, records = self.open_environment(text)
         carried = patches_of(records)
-        wheel_set = self._loose_set(recipe, versions, carried, python, ())
         checks = check_set(wheel_set, self.context, existing)
         problems, checks = diagnose_environment(
             existing, wheel_set, checks, self.catalog, self.context.host
         )
-        found = ", ".join(f"{name} {version}" for name, version in versions.items())
+        found = ", ".join(f"{record.name} {record.version}" for record in records)
         notes = [f"{existing.interpreter} has {found}.", *_notes_on_unknown(carried, wheel_set)]
         return self._report_of(wheel_set, records, checks, notes), problems
 
@@ -184,7 +191,8 @@ class Smoker:
             if report.hashes != checks[0].wheels:
                 return f"The set was replaced during the run, so {REPORT} is left as it is."
             issues = by_name(
-                *report.known_issues, *known_issues(wheel_set.recipe, wheel_set.release)
+                *report.known_issues,
+                *known_issues(wheel_set.recipe, wheel_set.release, wheel_set.carried_patches),
             )
             update = {
                 "known_issues": issues,
@@ -221,17 +229,17 @@ class Smoker:
         for wheel in wheels:
             if any(patch.edits_for(wheel.name, wheel.version) for patch in lacking):
                 edited.append(wheel.path)
-        remedy = self._remedy(recipe, release, python, edited)
+        remedy = f"There is a patch for this.\n{self.how_to_fix(recipe, release, python, edited)}"
         remedies = {patch.name: remedy for patch in lacking}
         return WheelSet(recipe, release, python, tuple(wheels), patches, remedies, self.tests)
 
-    def _remedy(
+    def how_to_fix(
         self, recipe: Recipe, release: Version, python: Python, edited: Sequence[Path]
     ) -> str:
         options = ["--platform", recipe.platform.name]
         for option in self.catalog_options:
             options += option
-        ways = ["There is a patch for this."]
+        ways = []
         can_build = release in recipe.releases
         if can_build:
             build = ["jaxbuild", "wheel", *options, "--jax", str(release), "--python", str(python)]
@@ -257,7 +265,9 @@ class Smoker:
             evidence=None,
             wheels=tuple(wheels),
             notes=tuple(notes),
-            known_issues=known_issues(wheel_set.recipe, wheel_set.release),
+            known_issues=known_issues(
+                wheel_set.recipe, wheel_set.release, wheel_set.carried_patches
+            ),
             known_bugs=self.known_bugs_of(wheel_set),
             deciding_checks=wheel_set.recipe.checks.deciding,
         )

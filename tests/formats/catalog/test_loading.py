@@ -90,13 +90,13 @@ def test_a_users_recipe_builds_on_ours_and_wins_for_its_releases(tmp_path):
 
 
 RECIPES_AND_PARTS = sorted(
-    file for file in RECIPES.rglob("*.toml") if file.parent.name not in ("data", "probes")
+    file for file in RECIPES.rglob("*.toml") if file.parent.name not in ("bugs", "data", "probes")
 )
 
 
 @pytest.mark.parametrize(
     ("kind", "files"),
-    [("recipe", RECIPES_AND_PARTS), ("patch", sorted(PATCHES.glob("*/patch.toml")))],
+    [("recipe", RECIPES_AND_PARTS), ("patch", sorted(PATCHES.rglob("patch.toml")))],
 )
 def test_the_json_schema_accepts_our_files_and_refuses_a_typo(jaxbuild, kind, files):
     validator = jsonschema.Draft202012Validator(jaxbuild("schema", kind).json)

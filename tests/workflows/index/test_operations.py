@@ -54,13 +54,13 @@ def test_the_page_compares_the_platforms_and_explains_a_problem(page, add, site,
     assert add(*folders).code == 0
     page.open((site / "index.html").as_uri())
     assert page.wait(lambda: rows(page)) == [
-        ["fft", "✓ works", "skipped", "! 1 of 4 fail"],
-        ["qr", "✓ works", "\N{EN DASH}", "✗ fails"],
-        ["tan", "✓ works", "\N{EN DASH}", "! derivative"],
-        ["add", "✓ works", "✓ compiles", "≈ patched"],
+        ["fft", "✓ matches", "skipped", "! 1 of 4 fail"],
+        ["qr", "✓ matches", "\N{EN DASH}", "✗ fails"],
+        ["tan", "✓ matches", "\N{EN DASH}", "! derivative"],
+        ["add", "✓ matches", "✓ compiles", "≈ patched"],
     ]
     totals = [cell.text for cell in page.all("#operation-table thead strong")]
-    assert totals == ["4 of 4 work", "1 of 1 compile", "1 of 4 work"]
+    assert totals == ["4 of 4 match", "1 of 1 compile", "1 of 4 match"]
 
     page.all("#only-problems")[0].click()
     assert len(rows(page)) == 3

@@ -1,7 +1,7 @@
 """A recipe's `[checks]` table: what the smoke stage runs."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
@@ -212,6 +212,9 @@ class IssueRule(Scope):
         None, description="Matches the message of those failures. By default, any message."
     )
     link: str | None = Field(None, description="The URL of a page that says more.")
+    bug: str | None = Field(
+        None, description="The known bug that causes it. It does not hold in a set that fixes that."
+    )
 
 
 class Comparison(Scope):
@@ -348,12 +351,23 @@ class Checks(Model):
     def rules_for(self, platform: Platform, release: Version) -> list[Rule]:
         return [rule for rule in self.rules.values() if rule.holds_for(platform, release)]
 
-    def probes_for(self, platform: Platform, release: Version, device: bool) -> dict[str, Probe]:
+    def issues_for(
+        self, platform: Platform, release: Version, fixed: Collection[str] = ()
+    ) -> dict[str, IssueRule]:
+        """`fixed` names the known bugs that the set's patches fix."""
+        issues = {}
+        for name, issue in self.known_issues.items():
+            if issue.holds_for(platform, release) and issue.bug not in fixed:
+                issues[name] = issue
+        return issues
+
+    def probes_for(
+        self, platform: Platform, release: Version, device: bool, fixed: Collection[str] = ()
+    ) -> dict[str, Probe]:
         """The probes to run, each with the rules that hold for it folded in."""
         rules = self.rules_for(platform, release)
-        for issue in self.known_issues.values():
-            if issue.holds_for(platform, release):
-                rules.append(Rule(probes=issue.probes, leave_out=issue.cases))
+        for issue in self.issues_for(platform, release, fixed).values():
+            rules.append(Rule(probes=issue.probes, leave_out=issue.cases))
         occasion = "device" if device else "no-device"
         probes = {}
         for name, probe in self.probes.items():

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -257,6 +257,14 @@ class Patch:
             edits.append([edit.written, digests])
         about = [self.name, self.spec.summary, self.spec.upstream, self.spec.license]
         return [*about, edits, *self.places]
+
+
+def fixes_of(patches: Iterable[Patch]) -> set[str]:
+    """The names of the known bugs that these patches fix."""
+    names: set[str] = set()
+    for patch in patches:
+        names.update(patch.spec.fixes)
+    return names
 
 
 def name_briefly(names: Collection[str]) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from jaxbuild.formats.catalog.patches import name_briefly
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.index_records import File, SetSummary, version_of
 from jaxbuild.formats.ledger import Ledger, failures_in, failures_of, how_to_clear, standing
@@ -155,7 +156,7 @@ def regressions(record: SetSummary, earlier: Iterable[SetSummary]) -> Iterator[s
     start = f"{record.name} has a higher version than {last.name}, but"
     lost = sorted(last.patches - record.patches)
     if lost:
-        yield f"{start} has lost these patches: {', '.join(lost)}."
+        yield f"{start} has lost these patches: {name_briefly(lost)}."
     if strength(record.evidence) < strength(last.evidence):
         yield f"{start} has weaker evidence: `{record.evidence}` in place of `{last.evidence}`."
 

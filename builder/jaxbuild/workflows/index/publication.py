@@ -35,7 +35,7 @@ from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.index.stores import FolderStore, Store
 
 Outcome = Literal["added", "updated", "repaired", "unchanged", "failure recorded", "refused"]
-_COPIED = {"evidence", "checks", "notes", "skipped_patches", "known_issues"}
+_COPIED = {"evidence", "checks", "notes", "skipped_patches", "known_issues", "known_bugs"}
 _FAILED = "These wheels failed a later check: "
 
 
@@ -312,6 +312,7 @@ def _updates_from(record: SetRecord, before: SetRecord, *, cleared: bool) -> dic
         "conformance": _conformance_in(checks),
         "skipped_patches": by_name(*before.skipped_patches, *record.skipped_patches),
         "known_issues": by_name(*before.known_issues, *record.known_issues),
+        "known_bugs": later.known_bugs or before.known_bugs or record.known_bugs,
     }
     if before.yanked and before.yanked.startswith(_FAILED):
         update["yanked"] = None

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import time
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -30,8 +31,10 @@ from jaxbuild.tools.cache import code_version
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.file_trees import Folder
 from jaxbuild.tools.venvs import Installer, NotInstallable
+from jaxbuild.workflows.patch.joint_proof import JointProof
 from jaxbuild.workflows.patch.published import Published, home_platform
 from jaxbuild.workflows.patch.quick_check import (
+    SECONDS_KEPT,
     PatchResult,
     PatchStatus,
     PatchVerdict,
@@ -42,8 +45,6 @@ from jaxbuild.workflows.patch.quick_check import (
 )
 from jaxbuild.workflows.pipeline import make_set, plan_set, run_jobs
 
-# A proof also rests on the newest NumPy and SciPy, so it is kept only to resume a sweep.
-_SECONDS_KEPT = 24 * 60 * 60
 _NEEDS_BUILD = "a proof would take a build from source"
 
 
@@ -64,6 +65,12 @@ class PatchTrial:
     def edits_source(self) -> bool:
         return any(edit.target.startswith(SOURCE_PREFIX) for edit in self.edits)
 
+    @property
+    def is_proven_jointly(self) -> bool:
+        """Whether the reproducers of the known bugs prove it, as it has none of its own."""
+        spec = self.patch.spec
+        return bool(spec.fixes) and not spec.reproducer and not self.edits_source
+
     def quick(self, sources: Mapping[str, Path]) -> PatchResult:
         """Whether the edits fit. Nothing is run."""
         patch, release, published = self.patch, self.release, self.published
@@ -74,6 +81,9 @@ class PatchTrial:
 
     def proven(self, quick: PatchResult) -> PatchResult:
         """Run the reproducer in a set without the patch, and then in a set with it."""
+        if self.is_proven_jointly:
+            with self.published.cache.scratch() as bytecode:
+                return _prove_jointly([(self, quick)], bytecode)[0]
         # A converted wheel does not exist before its set is built, so only a proof can judge it.
         recipe = self.published.recipe(self.release)
         converted = any(recipe.converts(edit.target) for edit in self.edits)
@@ -105,34 +115,40 @@ class PatchTrial:
 
     def _prove(self) -> PatchStatus:
         if not self.patch.spec.reproducer:
-            return self._not_proven("it has no reproducer")
+            return self.not_proven("it has no reproducer")
         if self.edits_source:
-            return self._not_proven(_NEEDS_BUILD)
+            return self.not_proven(_NEEDS_BUILD)
         found = self.published.set_of(self.release)
         if isinstance(found, Gap):
-            return self._not_proven(f"there is no {self.published.platform} set to run: {found}")
+            return self.not_proven(f"there is no {self.published.platform} set to run: {found}")
         try:
-            before = self._plan(found[0], patched=False)
-            after = self._plan(found[0], patched=True) if self.edits else None
+            before, after = self.plan(found[0], [self.patch], patched=False), None
+            if self.edits:
+                after = self.plan(found[0], [self.patch], patched=True)
             if any(wheel.route == "source" for wheel in (after or before).wheels):
-                return self._not_proven(_NEEDS_BUILD)
+                return self.not_proven(_NEEDS_BUILD)
             return self._judge_once(before, after)
         except (BadInput, BuildFailed) as error:  # Such as another patch's conflict.
-            return self._not_proven(f"its set cannot be made: {error.message.splitlines()[0]}")
+            return self.not_proven(f"its set cannot be made: {error.message.splitlines()[0]}")
 
-    def _plan(self, python: Python, *, patched: bool) -> Plan:
-        patch, release, published = self.patch, self.release, self.published
-        patches = {**published.catalog.patches, patch.name: patch}
-        # Those that require it are left out of both sets, so that they differ by this patch alone.
+    def plan(self, python: Python, proven: Sequence[Patch], *, patched: bool) -> Plan:
+        """The release's set, with or without the patches that are to be `proven`."""
+        release, published = self.release, self.published
+        by_name = {patch.name: patch for patch in proven}
+        patches = {**published.catalog.patches, **by_name}
+        # Those that require them are left out of both sets, so that nothing else differs.
         versions = {w: published.version(w, release) for w in published.recipe(release).wheels}
-        dependents = dependents_of(patch.name, patches.values(), versions)
-        skipped = dependents if patched else {*dependents, patch.name}
+        skipped: set[str] = set()
+        for name in by_name:
+            skipped |= dependents_of(name, patches.values(), versions) - by_name.keys()
+        if not patched:
+            skipped.update(by_name)
         request = Request(
             published.platform,
             str(release),
             python,
-            # It is added, so that a patch which no recipe lists yet can still be proven.
-            patches=PatchChoice(added=(patch,), skipped=frozenset(skipped)),
+            # They are added, so that a patch which no recipe lists yet can still be proven.
+            patches=PatchChoice(added=tuple(proven), skipped=frozenset(skipped)),
             nightly_index=published.nightly_index,
         )
         return plan_set(request, published.catalog, published.context)
@@ -149,7 +165,7 @@ class PatchTrial:
             [str(self.published.host), str(self.published.platform), str(before.python)],
         )
         match cache.recall("proofs", key):
-            case [made, known] if 0 <= time.time() - made < _SECONDS_KEPT:
+            case [made, known] if 0 <= time.time() - made < SECONDS_KEPT:
                 return PatchStatus.from_json(known)
         finding = self._judge(before, after)
         if finding.verdict in (PatchVerdict.PROVEN, PatchVerdict.OBSOLETE):
@@ -163,26 +179,67 @@ class PatchTrial:
             detail = f"the reproducer passes without the patch ({where})"
             return PatchStatus(PatchVerdict.OBSOLETE, detail)
         if without.verdict != BugState.PRESENT:
-            return self._not_proven(without.detail, broken=without.verdict == BugState.BROKEN)
+            return self.not_proven(without.detail, broken=without.verdict == BugState.BROKEN)
         if not after:
             return PatchStatus(PatchVerdict.NEEDED, f"the bug is there too: {without.detail}")
         patched = self._run(after)
         if patched.verdict == BugState.ABSENT:
             return PatchStatus(PatchVerdict.PROVEN, where)
         if patched.verdict == BugState.CANNOT_RUN:
-            return self._not_proven(patched.detail)
+            return self.not_proven(patched.detail)
         return PatchStatus(PatchVerdict.INEFFECTIVE, f"with the patch: {patched.detail}")
 
     def _run(self, plan: Plan) -> Reproduction:
         context = self.published.context
         return reproduce(self.patch, make_set(plan, context), context)
 
-    def _not_proven(self, reason: str, *, broken: bool = False) -> PatchStatus:
+    def not_proven(self, reason: str, *, broken: bool = False) -> PatchStatus:
         """Where nothing could be run, all that is known is whether the edits fit."""
         verdict, detail = PatchVerdict.UNAVAILABLE, f"outside its range: {reason}"
         if self.edits:
             verdict, detail = PatchVerdict.APPLIES, f"not proven: {reason}"
         return PatchStatus(verdict, detail, broken_reproducer=broken)
+
+
+def _prove_jointly(
+    tried: Sequence[tuple[PatchTrial, PatchResult]], bytecode: Path
+) -> list[PatchResult]:
+    """The trials are of one release. One whose edits do not fit keeps its quick result."""
+    trials = []
+    for trial, quick in tried:
+        if not quick.in_range or quick.finding.verdict == PatchVerdict.APPLIES:
+            trials.append(trial)
+    findings = {}
+    if trials:
+        found = _judge_jointly(trials, bytecode)
+        if isinstance(found, str):
+            findings = {trial.patch.name: trial.not_proven(found) for trial in trials}
+        else:
+            findings = found
+        verdicts = Counter(finding.verdict for finding in findings.values())
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        trials[0].published.progress.note(f"{trials[0].release}: {counts}")
+    return [replace(quick, finding=findings.get(quick.patch, quick.finding)) for _, quick in tried]
+
+
+def _judge_jointly(trials: Sequence[PatchTrial], bytecode: Path) -> dict[str, PatchStatus] | str:
+    """Each patch's finding, or else why nothing could be run."""
+    first, published = trials[0], trials[0].published
+    found = published.set_of(first.release)
+    if isinstance(found, Gap):
+        return f"there is no {published.platform} set to run: {found}"
+    inside = [trial.patch for trial in trials if trial.edits]
+    outside = [trial.patch for trial in trials if not trial.edits]
+    try:
+        before = first.plan(found[0], inside, patched=False)
+        after = first.plan(found[0], inside, patched=True)
+        if after.compiles:
+            return _NEEDS_BUILD
+        return JointProof(inside, outside, before, after, published.context, bytecode).judge_once()
+    except CannotRun as error:
+        return f"{error.message} {error.remedy}".strip()
+    except (BadInput, BuildFailed, NotInstallable) as error:
+        return f"its set cannot be made: {error.message.splitlines()[0]}"
 
 
 def reproduce(patch: Patch, wheel_set: WheelSet, context: Context) -> Reproduction:
@@ -214,18 +271,34 @@ def plan_trials(
     catalog: Catalog,
     context: Context,
     nightly_index: str | None,
+    *,
+    ends: bool = False,
 ) -> list[PatchTrial]:
-    """By patch, then oldest first. With no `releases`, each patch's range and its neighbours."""
+    """By patch, then oldest first. With no `releases`, each patch's range and its neighbours.
+
+    With `ends`, only the first and the last release of each edit that can be run.
+    """
     host = Host.current()
     homes = [home_platform(patch, catalog, host) for patch in patches]
     published = {home: Published(home, catalog, context, host, nightly_index) for home in homes}
     named = _releases_named(releases, published.values())
     trials = []
     for patch, home in zip(patches, homes, strict=True):
-        tried = sorted(named[home]) if releases else _range_of(patch, published[home])
+        if ends:
+            tried = _ends_of(patch, published[home])
+            if releases:
+                tried = [release for release in tried if release in named[home]]
+        elif releases:
+            tried = sorted(named[home])
+        else:
+            tried = _range_of(patch, published[home])
         trials += [PatchTrial(patch, release, published[home]) for release in tried]
     if releases:
         _refuse_unknown(trials)
+    if ends and not trials:
+        raise BadInput(
+            "No edit starts or ends at such a release that can be run.", "Leave out --ends."
+        )
     return trials
 
 
@@ -243,7 +316,20 @@ def check_patches(
         results = in_parallel(counted, trials)
     if not prove:
         return results
-    return [trial.proven(result) for trial, result in zip(trials, results, strict=True)]
+    joint: dict[tuple[Version, str], list[int]] = {}
+    for position, trial in enumerate(trials):
+        if trial.is_proven_jointly:
+            joint.setdefault((trial.release, trial.published.platform.name), []).append(position)
+        else:
+            results[position] = trial.proven(results[position])
+    if not joint:
+        return results
+    with trials[0].published.cache.scratch() as bytecode:
+        for _, positions in sorted(joint.items()):
+            proven = _prove_jointly([(trials[p], results[p]) for p in positions], bytecode)
+            for position, result in zip(positions, proven, strict=True):
+                results[position] = result
+    return results
 
 
 def _releases_named(
@@ -277,6 +363,16 @@ def _range_of(patch: Patch, published: Published) -> list[Version]:
         if older in inside or newer in inside:  # The neighbours of the range are tried too.
             found |= {older, newer}
     return sorted(found)
+
+
+def _ends_of(patch: Patch, published: Published) -> list[Version]:
+    ends: set[Version] = set()
+    for edit in patch.spec.edits:
+        covered = [r for r in published.releases if edit in edits_at(patch, r, published)]
+        for inwards in (covered, covered[::-1]):
+            runnable = filter(published.can_run, inwards)
+            ends.update(itertools.islice(runnable, 1))
+    return sorted(ends)
 
 
 def _bounds(patch: Patch) -> set[Version]:

@@ -181,6 +181,12 @@ class Published:
                 self._sets[release] = Gap(error.message.rstrip("."))
         return self._sets[release]
 
+    def can_run(self, release: Version) -> bool:
+        """Whether it has a whole set that needs no compiler."""
+        if self.is_yanked(release) or _needs_compiler(self.recipe(release)):
+            return False
+        return not isinstance(self.set_of(release), Gap)
+
     def version(self, target: str, release: Version) -> Version:
         """The target's version in a release. Where nothing tells, it is the release's own."""
         if target == self.project or target.startswith(SOURCE_PREFIX):

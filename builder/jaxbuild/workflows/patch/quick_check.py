@@ -27,6 +27,8 @@ from jaxbuild.tools.patching.file_trees import Draft, Folder, Installed, Tree
 from jaxbuild.workflows.patch.published import Members, Published
 
 _BATCH = 8
+# A proof also rests on the newest NumPy and SciPy, so it is kept only to resume a sweep.
+SECONDS_KEPT = 24 * 60 * 60
 
 
 class PatchVerdict(StrEnum):
@@ -35,8 +37,17 @@ class PatchVerdict(StrEnum):
     OBSOLETE = "obsolete"
     CONFLICT = "conflict"
     INEFFECTIVE = "ineffective"
+    HARMFUL = "harmful"
     NEEDED = "needed"
     UNAVAILABLE = "unavailable"
+
+
+_ALWAYS_WRONG = (
+    PatchVerdict.CONFLICT,
+    PatchVerdict.INEFFECTIVE,
+    PatchVerdict.HARMFUL,
+    PatchVerdict.NEEDED,
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,7 @@ class PatchResult:
     def needs_action(self) -> bool:
         """Just outside its range, a patch is meant to be obsolete."""
         verdict = self.finding.verdict
-        if verdict in (PatchVerdict.CONFLICT, PatchVerdict.INEFFECTIVE, PatchVerdict.NEEDED):
+        if verdict in _ALWAYS_WRONG:
             return True
         if not self.in_range:
             return False

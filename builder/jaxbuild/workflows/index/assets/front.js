@@ -9,6 +9,7 @@ const EVIDENCE = {
   lowered: "The kernels were lowered for the target. Nothing was compiled or run on it.",
   inspected: "The files were read. The kernels were not all run.",
 };
+const MOST_NAMED = 3;
 const LEGEND = "One mark for each Python. Dashed: the checks passed, but no kernel ran on the target.";
 
 const byId = (id) => document.getElementById(id);
@@ -139,18 +140,47 @@ function checksTable(checks) {
   return table(["Check", "Status", "Evidence", "Detail"], checks.map(row));
 }
 
+/** A long list of patches is mostly those for known bugs, which have a table of their own. */
+function patchesOf(file, bugs) {
+  const fixes = unique((bugs?.fixed ?? []).map((bug) => bug.patch)).filter((name) => file.patches.includes(name));
+  if (fixes.length <= MOST_NAMED) return file.patches.join(", ");
+  return [...file.patches.filter((name) => !fixes.includes(name)), `${fixes.length} patches for known bugs`].join(", ");
+}
+
+function bugList(title, bugs) {
+  const row = (bug) => {
+    const link = /^https?:/.test(bug.link) ? [" ", element("a", { href: bug.link, rel: "noreferrer" }, "Report")] : [];
+    const lacking = title === "Open" && bug.patch ? ` This set lacks the patch ${bug.patch}.` : "";
+    return element("li", {}, element("code", {}, bug.function), ` ${bug.summary}${lacking}`, ...link);
+  };
+  const list = element("ul", { className: "bugs" }, ...bugs.map(row));
+  return bugs.length && element("details", {}, element("summary", {}, `${title} (${bugs.length})`), list);
+}
+
+function knownBugs({ measured, fixed, open }) {
+  const counts = `${fixed.length} fixed, ${open.length} open. There may be others.`;
+  const guess = fixed.length + open.length ? ` Going by the releases near it: ${counts}` : "";
+  return [
+    caveat("Known bugs: ", measured ? counts : `not measured on this release.${guess}`),
+    bugList("Fixed", fixed),
+    bugList("Open", open),
+  ];
+}
+
 function describe(record) {
   const first = record.checks.filter((c) => KERNELS.includes(c.name) || c.status === "failed");
   const rest = record.checks.filter((c) => !first.includes(c));
+  const isListed = (patch) => record.known_bugs?.open.some((bug) => bug.patch === patch.name);
   const wheel = (f) => [
     f.name,
     element("code", {}, f.version),
-    [f.patches.join(", "), f.third_party && `a third party's binary, from ${f.third_party}`]
+    [patchesOf(f, record.known_bugs), f.third_party && `a third party's binary, from ${f.third_party}`]
       .filter(Boolean).join("; ") || "no patches",
   ];
   return [
     record.yanked !== null && element("p", {}, `Yanked: ${record.yanked}`),
-    ...(record.skipped_patches ?? []).map((patch) => (
+    ...(record.known_bugs ? knownBugs(record.known_bugs) : []),
+    ...(record.skipped_patches ?? []).filter((patch) => !isListed(patch)).map((patch) => (
       caveat(`The patch ${patch.name} was skipped, so this bug stays: `, patch.bug))),
     ...(record.known_issues ?? []).map((issue) => (
       caveat("Known issue: ", issue.summary + (issue.cases.length ? ` Not tested: ${issue.cases.join(", ")}.` : "")

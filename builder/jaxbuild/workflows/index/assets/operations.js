@@ -6,16 +6,16 @@ const COUNTED = {
   passed: "passed", changed: "changed by a patch", known: "failed as known issues", failed: "failed", skipped: "skipped",
 };
 const REACHED = {
-  hardware: { verb: "work", how: "run" },
-  emulated: { verb: "work", how: "run under an emulator" },
-  elsewhere: { verb: "work", how: "run on a newer machine" },
-  compiled: { verb: "compile", how: "compiled, not run" },
-  lowered: { verb: "lower", how: "lowered, not compiled" },
+  hardware: { verb: "match", mark: "matches", how: "run" },
+  emulated: { verb: "match", mark: "matches", how: "run under an emulator" },
+  elsewhere: { verb: "match", mark: "matches", how: "run on a newer machine" },
+  compiled: { verb: "compile", mark: "compiles", how: "compiled, not run" },
+  lowered: { verb: "lower", mark: "lowers", how: "lowered, not compiled" },
 };
 
 let operationColumns = [];
 
-const reached = (evidence) => REACHED[evidence] ?? { verb: "pass", how: evidence };
+const reached = (evidence) => REACHED[evidence] ?? { verb: "pass", mark: "passes", how: evidence };
 const brokenAspects = ({ aspects }) => Object.keys(aspects).filter((a) => ["known", "failed"].includes(aspects[a]));
 const wasTried = ({ aspects }) => Object.keys(aspects).length > 0;
 
@@ -35,8 +35,8 @@ function verdictOn(operation) {
   const broken = brokenAspects(operation);
   if (!broken.length) {
     if (changed) return ["changed", "≈ patched"];
-    const { verb } = reached(operation.evidence);
-    return [["hardware", "emulated"].includes(operation.evidence) ? "passed" : "passed unrun", `✓ ${verb}s`];
+    const { mark } = reached(operation.evidence);
+    return [["hardware", "emulated"].includes(operation.evidence) ? "passed" : "passed unrun", `✓ ${mark}`];
   }
   if (!broken.includes("value")) return ["partly", `! ${broken.length > 1 ? "derivatives" : broken[0]}`];
   if (passed + changed) return ["partly", `! ${known + failed} of ${passed + changed + known + failed} fail`];
