@@ -103,6 +103,42 @@ def test_on_linux_it_must_be_where_the_binary_looks(publish, audit, pack, compil
     assert ours and all("Range" in sent for sent in ours)
 
 
+@on_linux
+@pytest.mark.needs("gcc")
+class TestLibrariesOutsideTheSearchedPackage:
+    @pytest.fixture
+    def module(self, compile_c):
+        compile_c("libcore.so", "int f(void) { return 1; }", "-Wl,-soname,libcore.so")
+        source = "int f(void); int PyInit_mod(void) { return f(); }"
+        return lambda *flags: compile_c("mod.so", source, "-l:libcore.so", *flags)
+
+    @pytest.mark.parametrize(
+        ("folder", "is_found"),
+        [("../../..", True), ("../../../../lib", True), ("../../../..", False), ("../lib", False)],
+    )
+    def test_a_data_folder_is_installed_at_the_top_of_the_environment(
+        self, publish, audit, pack, module, folder, is_found
+    ):
+        publish("core", "1", "core-1.data/data/lib/libcore.so")
+        files = {"demo/mod.so": module(f"-Wl,-rpath,$ORIGIN/{folder}")}
+        assert bool(audit(pack(files, requires=["core"])).failed) != is_found
+
+    @pytest.mark.parametrize("line", ["import core", "if True:\r\n  from core.api import f"])
+    def test_a_package_that_is_imported_can_load_it_first(self, publish, audit, pack, module, line):
+        publish("core", "1", "core/lib/libcore.so")
+        seen = audit(pack({"demo/mod.so": module(), "demo/__init__.py": line}, requires=["core"]))
+        assert not seen.failed
+        assert "only if importing core loads it" in seen.note("dependencies")
+
+    def test_importing_another_package_or_its_own_does_not_help(
+        self, publish, audit, pack, module, compile_c
+    ):
+        publish("core", "1", "core/lib/libcore.so")
+        files = {"demo/mod.so": module(), "demo/__init__.py": "import corelib\nimport demo.mod"}
+        files["demo/lib/libcore.so"] = compile_c("libcore.so", "int f(void) { return 1; }")
+        assert "not where the loader" in audit(pack(files, requires=["core"])).fault("libraries")
+
+
 @pytest.mark.registry
 @pytest.mark.parametrize(
     ("options", "status", "detail"),

@@ -77,6 +77,8 @@ class Package:
 class Inspection(Package):
     binaries: list[str]
     needs: list[Need]
+    imports: list[str]
+    """The top-level packages that its Python files import."""
     gpu_code: dict[str, list[str]]
     cpu_features: list[str] | None
     """None if the wheel has no guard that states them."""

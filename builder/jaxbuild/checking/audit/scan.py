@@ -33,6 +33,7 @@ _LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
 # jaxlib's guard is compiled with the flags of the rest, and names each feature that they turn on.
 _GUARD = "cpu_feature_guard."
 _FEATURE = re.compile(rb"(?<!\w)(AVX[\w-]*|BMI2?|F16C|FMA)\0")
+_IMPORT = re.compile(rb"^[ \t]*(?:import (\w+)|from (\w+)[\w.]* import )", re.MULTILINE)
 _VERSION_NAMES = (b"_release_version", b"__version__", b"_version")
 
 
@@ -87,6 +88,7 @@ def inspect_wheel(wheel: Wheel, scratch: Path, advance: Advance) -> Inspection:
         files={installed_path(path): hashes.get(path, "") for path in members},
         binaries=sorted({path for path, _ in seen.binaries}),
         needs=list(needs_of(seen.binaries)),
+        imports=sorted(seen.imports),
         gpu_code={path: sorted(b.gpu_code) for path, b in seen.binaries if b.gpu_code},
         cpu_features=seen.cpu_features,
         stated_versions=seen.stated_versions,
@@ -112,6 +114,7 @@ class _Members:
         self._total = sum(entry.size for entry in wheel.entries.values())
         self.binaries: list[tuple[str, Binary]] = []
         self.programs: list[str] = []
+        self.imports: set[str] = set()
         self.cpu_features: list[str] | None = None
         self.stated_versions: dict[str, str] = {}
         self.findings: list[AuditIssue] = []
@@ -146,6 +149,8 @@ class _Members:
             yield chunk
 
     def _read_other(self, path: str, start: bytes) -> None:
+        if path.endswith(".py"):
+            self.imports.update((whole or part).decode() for whole, part in _IMPORT.findall(start))
         if _LIBRARY_NAME.search(path):
             # Such as a link that was packed as text, or a Git LFS pointer.
             self.findings.append(AuditIssue("loading", f"{path}: named as a library, but is none"))

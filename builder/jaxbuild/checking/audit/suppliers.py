@@ -10,7 +10,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from posixpath import basename
+from posixpath import basename, join, normpath
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -31,6 +31,9 @@ from jaxbuild.tools.context import Context
 from jaxbuild.tools.patching.file_trees import installed_path
 from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.tools.wheels.wheel import Wheel
+
+_SITE_PACKAGES = "lib/python3/site-packages"
+_DATA_FOLDER = re.compile(r"[^/]+\.data/data/")
 
 
 class Dependencies:
@@ -126,17 +129,17 @@ def library_findings(
     wheels: Sequence[Inspection], promises: Promises, recipe: Recipe | None, context: Context
 ) -> Iterator[AuditIssue]:
     bundled: set[str] = set()
-    needs: list[Need] = []
+    needs: list[tuple[Need, Inspection]] = []
     for wheel in wheels:
         bundled.update(wheel.binaries)
-        needs += wheel.needs
+        needs += [(need, wheel) for need in wheel.needs]
     dependencies = Dependencies(wheels, recipe, context)
     # Loose wheels have no platform, and show their accelerator in a name or a label.
     labels = " ".join(wheel.project + wheel.version_text for wheel in wheels)
     purpose = recipe.platform.accelerator if recipe else labels
     needed_by: dict[AuditIssue, list[str]] = defaultdict(list)
     to_install: dict[str, list[str]] = defaultdict(list)
-    for need in needs:
+    for need, wheel in needs:
         if _loader_finds(need, bundled):
             continue
         known = _known_libraries(need, promises)
@@ -144,7 +147,7 @@ def library_findings(
             known and known.accelerator and known.accelerator not in purpose
         )
         if not known or is_for_another_accelerator:
-            issue = _judge_unexpected(need, known, bundled, dependencies)
+            issue = _judge_unexpected(need, wheel, known, bundled, dependencies)
             needed_by[issue].append(need.needed_by)
             continue
         found = _look_in_its_project(need, known, dependencies)
@@ -181,13 +184,22 @@ def _look_in_its_project(
 
 
 def _judge_unexpected(
-    need: Need, known: Libraries | None, bundled: Collection[str], dependencies: Dependencies
+    need: Need,
+    wheel: Inspection,
+    known: Libraries | None,
+    bundled: Collection[str],
+    dependencies: Dependencies,
 ) -> AuditIssue:
-    """A library that the recipes do not expect is sound only if a dependency has it in place."""
+    """A library that the recipes do not expect is sound only if a dependency provides it."""
     files = dependencies.files()
     for name, paths in files.items():
         if _loader_finds(need, paths):
             return AuditIssue("dependencies", f"{name} has {need.library}", fails=False)
+    for name, held in {"the set": bundled, **files}.items():
+        package = _imported_holder(need, wheel, held)
+        if package and not known:
+            text = f"{name} has {need.library}, which is found only if importing {package} loads it"
+            return AuditIssue("dependencies", text, fails=False)
     elsewhere = _namesakes(need, bundled)
     for name, paths in files.items():
         elsewhere += [f"{path} of {name}" for path in _namesakes(need, paths)]
@@ -207,9 +219,28 @@ def _judge_unexpected(
 
 def _loader_finds(need: Need, paths: Collection[str]) -> bool:
     """Windows goes by name alone, once a package has loaded the DLL or added its folder."""
+    namesakes = _namesakes(need, paths)
     if need.os == "win":
-        return bool(_namesakes(need, paths))
-    return any(place in paths for place in need.places)
+        return bool(namesakes)
+    places = set(map(_from_prefix, need.places))
+    return any(_from_prefix(path) in places for path in namesakes)
+
+
+def _from_prefix(path: str) -> str:
+    """A path from the top of the environment, where a wheel's `.data/data` folder is unpacked."""
+    data_folder = _DATA_FOLDER.match(path)
+    if data_folder:
+        return path[data_folder.end() :]
+    return normpath(join(_SITE_PACKAGES, path))
+
+
+def _imported_holder(need: Need, wheel: Inspection, paths: Collection[str]) -> str | None:
+    """Another wheel's package that has the library and is imported, so it can load it first."""
+    for path in _namesakes(need, paths):
+        package = path.partition("/")[0]
+        if package in wheel.imports and path not in wheel.files:
+            return package
+    return None
 
 
 def _namesakes(need: Need, paths: Collection[str]) -> list[str]:
