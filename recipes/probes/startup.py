@@ -74,7 +74,8 @@ def _first_device(backend: str) -> jax.Device:
     for text in [str(warning.message) for warning in caught] + _COMPLAINTS.texts:
         if _MISMATCH.search(text):
             raise Failed(text)
-    if device.platform not in (backend, {"cuda": "gpu", "rocm": "gpu"}.get(backend)):
+    # No other backend was started, and a GPU's need not have the name that it is asked for by.
+    if device.platform == "cpu" and backend != "cpu":
         raise Failed(f"jax fell back to {device.platform}, though {backend} was asked for")
     return device
 

@@ -165,8 +165,19 @@ def test_stock_0_12_does_not_pivot_on_cuda_and_a_missing_plugin_fails(smoke, sto
 
 
 @pytest.mark.optin
-def test_rocm_lowers_all_five_and_keeps_the_contracts(build):
-    seen = build("linux-rocm7", "--jax", "0.10.2", *NEWEST)
+def test_oneapi_finds_intels_libraries_and_keeps_the_contracts(build):
+    seen = build("linux-oneapi", "--jax", "0.11.2", *NEWEST)
+    assert seen.levels([*FIVE, "lowered:tridiagonal"]) == {("passed", "lowered")}
+    assert not any("no contract known" in seen[name]["detail"] for name in FIVE)
+    assert "has libsycl.so.8" in seen["audit-dependencies"]["detail"]
+
+
+@pytest.mark.optin
+@pytest.mark.parametrize(
+    ("platform", "release"), [("linux-rocm7", "0.10.2"), ("linux-rocm10", "0.12.0")]
+)
+def test_rocm_lowers_all_five_and_keeps_the_contracts(build, platform, release):
+    seen = build(platform, "--jax", release, *NEWEST)
     assert seen.levels([*FIVE, "stand-in:tridiagonal"]) == {("passed", "lowered")}
     assert not any("no contract known" in seen[name]["detail"] for name in FIVE)
     assert "gfx942" in seen["audit-gpu"]["detail"]
