@@ -36,7 +36,6 @@ def pytest_addoption(parser):
     parser.addoption("--optin", action="store_true", help="also run the very slow tests")
     parser.addoption("--libtpu", action="store_true", help="also run the tests that need libtpu")
     parser.addoption("--cov-only-quick", action="store_true", help="do not measure the slow tiers")
-    parser.addoption("--update-snapshots", action="store_true", help="record the dry runs again")
 
 
 def pytest_collection_modifyitems(config, items):
