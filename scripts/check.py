@@ -10,7 +10,7 @@ import sys
 
 from environment import PROGRAMS, ROOT, prepare
 
-PATCH_SCRIPTS = sorted([*ROOT.glob("patches/*/reproduce.py"), *ROOT.glob("patches/*/rewrite.py")])
+PATCH_SCRIPTS = sorted([*ROOT.glob("patches/**/reproduce.py"), *ROOT.glob("patches/**/rewrite.py")])
 FOR_PYTEST = [argument for argument in sys.argv[1:] if argument != "--all"]
 if not {"--all", "--optin", "--libtpu"} & set(sys.argv):
     FOR_PYTEST.append("--quick")

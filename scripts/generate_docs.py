@@ -3,15 +3,18 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import click
+from packaging.version import Version
 
 from jaxbuild.cli.catalog_commands import HEADINGS, best_proven, platform_rows, schema_of
 from jaxbuild.cli.main import jaxbuild
+from jaxbuild.formats.catalog.bugs import Bug, BugFile, load_bugs
 from jaxbuild.formats.catalog.loading import load_catalog
-from jaxbuild.formats.catalog.patches import PatchFile
+from jaxbuild.formats.catalog.patches import Patch, PatchFile
 from jaxbuild.formats.catalog.recipes import Recipe
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -38,6 +41,45 @@ def platforms() -> str:
 def recipes() -> str:
     rows = platform_rows(load_catalog())
     return table(HEADINGS, ([f"`{name}`", f"`{span}`", *rest] for name, span, *rest in rows))
+
+
+def bugs() -> str:
+    patches = list(load_catalog().patches.values())
+    rows: dict[str, list[list[str]]] = {}
+    for bug in load_bugs().bugs.values():
+        rows.setdefault(f"`{bug.module}` (group `{bug.group}`)", []).append(_bug_row(bug, patches))
+    headings = ("Function", "What is wrong", "Input", "Releases", "Patch")
+    return "\n".join(f"### {title}\n\n{table(headings, rows[title])}" for title in sorted(rows))
+
+
+def _bug_row(bug: Bug, patches: Sequence[Patch]) -> list[str]:
+    spec = bug.spec
+    functions = ", ".join(f"`{name.strip()}`" for name in spec.function.split(","))
+    summary = " ".join(spec.summary.split())
+    if spec.platforms != ("*",):
+        summary += f" Only on `{'`, `'.join(spec.platforms)}`."
+    if spec.link:
+        summary += f" [Report]({spec.link})"
+    affected = [release for release in load_bugs().measured if release in spec.releases]
+    fixes = []
+    for patch in patches:
+        if bug.name not in patch.spec.fixes:
+            continue
+        fix = f"[`{patch.name}`](../{patch.folder.relative_to(ROOT).as_posix()}/patch.toml)"
+        covered = [release for release in affected if patch.is_for_release(release)]
+        if covered != affected:
+            fix += f" for {_spans(covered)}"
+        fixes.append(fix)
+    return [functions, summary, spec.reach, _spans(affected), ", ".join(fixes) or "open"]
+
+
+def _spans(releases: Sequence[Version]) -> str:
+    spans = []
+    for is_inside, run in groupby(load_bugs().measured, releases.__contains__):
+        first, *later = run
+        if is_inside:
+            spans.append(f"{first} to {later[-1]}" if later else str(first))
+    return ", ".join(spans)
 
 
 def commands() -> str:
@@ -143,7 +185,9 @@ def filled(page: Path) -> str:
     parts = {
         "platforms": platforms,
         "recipes": recipes,
+        "bugs": bugs,
         "commands": commands,
+        "bug_keys": lambda: keys(BugFile.model_json_schema()),
         "recipe_keys": lambda: keys(Recipe.model_json_schema()),
         "patch_keys": lambda: keys(PatchFile.model_json_schema()),
         "project_keys": project_keys,

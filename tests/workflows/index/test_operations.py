@@ -87,3 +87,17 @@ def test_a_second_copy_of_a_set_brings_only_better_results(add, site, tmp_path):
     assert level_after(set_with(tmp_path / "b", results, "full", evidence="emulated")) == "full"
     assert level_after(set_with(tmp_path / "c", results, evidence="emulated")) == "full"
     assert level_after(make_set(tmp_path / "d")) == "full"
+
+
+@pytest.mark.needs("chromium", "chromedriver")
+def test_the_page_lists_the_fixed_and_the_open_bugs(page, add, site, tmp_path):
+    bug = {"name": "a", "function": "jax.numpy.f", "summary": MARKUP, "reach": "ordinary"}
+    fixed = [bug | {"patch": "a-fix", "link": "javascript:alert(1)"}]
+    listed = {"measured": True, "fixed": fixed, "open": [bug, bug | {"name": "b"}]}
+    folder = make_set(tmp_path)
+    edit_report(folder, lambda report: report.update(known_bugs=listed))
+    assert add(folder).code == 0
+    page.open((site / "index.html").as_uri())
+    assert "1 fixed, 2 open. There may be others." in page.details()
+    assert MARKUP in page.details()
+    assert (len(page.all(".bugs li")), page.all(".bugs a, .bugs img")) == (3, [])
