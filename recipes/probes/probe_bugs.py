@@ -12,9 +12,11 @@ from protocol import ORDER, describe, report
 from shared_bytecode import share_bytecode
 
 
-def find(name: str, suffix: str = "") -> Any:
+def reproducer_of(name: str) -> tuple[Any, Any]:
+    """With the function that lists its controls. The bugs of one patch may share those."""
     module = importlib.import_module(f"reproducers.{ORDER['groups'][name]}".replace("-", "_"))
-    return getattr(module, name.replace("-", "_") + suffix)
+    function = name.replace("-", "_")
+    return getattr(module, function), getattr(module, f"{function}_controls", list)
 
 
 def main() -> None:
@@ -29,9 +31,10 @@ def main() -> None:
     for name in ORDER["reports"]:
         more = {}
         try:
+            reproduce, controls = reproducer_of(name)
             if ORDER.get("controls"):
-                more["controls"] = json.dumps(fingerprints(find(name, "_controls")()))
-            find(name)()
+                more["controls"] = json.dumps(fingerprints(controls()))
+            reproduce()
         except Wrong as wrong:
             report(name, "failed", str(wrong), error_kind="Wrong", **more)
         except Exception as error:

@@ -159,7 +159,10 @@ def test_ends_are_the_first_and_last_release_that_have_a_set(known):
 def test_a_conflict_names_both_patches_and_the_way_out(demo):
     demo.release("1.0")
     demo.patch("first")
-    demo.patch("harmless", "--- a/demo/__init__.py\n+++ b/demo/__init__.py\n@@ -0,0 +1 @@\n+# Hi\n")
+    comment = "+# A comment.\n def answer():\n"
+    demo.patch(
+        "harmless", "--- a/demo/__init__.py\n+++ b/demo/__init__.py\n@@ -1 +1,2 @@\n" + comment
+    )
     demo.patch("second", DIFF.replace("42", "6 * 7"))
     folders = ("--recipes", demo.recipes, "--patches", demo.patches)
     repacked = demo.jaxbuild("repack", demo.publish("1.0"), *folders)

@@ -330,7 +330,7 @@ def test_a_real_nvjitlink_that_hides_pips(jaxbuild, monkeypatch):
     ],
 )
 def test_a_healthy_environment_gets_no_false_alarm(jaxbuild, requirements):
-    """Upstream's wheels do have the bugs that the patches fix, and those are still reported."""
+    """Upstream's wheels do have the bugs that the patches fix, and a failed kernel names them."""
     folder = real(Path("env").resolve(), *requirements.split())
     found = jaxbuild("smoke", "--env", folder, "--json").json
     checks = {check["name"]: check["status"] for check in found["checks"]}

@@ -58,7 +58,7 @@ def wanted(folder):
 def test_the_default_build_passes_on_this_machine_and_then_offline(jaxbuild):
     report = jaxbuild("wheel", "--json").json
     checks = {check["name"]: (check["status"], check["evidence"]) for check in report["checks"]}
-    for name in (*KERNELS, "patch:cusparse-gtsv"):
+    for name in (*KERNELS, "known-bugs", "patch:cusparse-gtsv"):
         assert checks[name] == ("passed", "hardware")
     again = jaxbuild("wheel", "--json", "--offline", "--require", "hardware").json
     assert (again["status"], again["wheels"]) == ("passed", report["wheels"])

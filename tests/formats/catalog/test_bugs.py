@@ -18,15 +18,16 @@ GROUPED = [patch for patch in CATALOG.patches.values() if patch.group]
 
 
 def test_every_bug_has_a_reproducer_and_every_fix_has_controls():
-    proven_by_bugs = fixes_of(p for p in CATALOG.patches.values() if not p.spec.reproducer)
     defined = set()
     for file in PROBES.glob("reproducers/*.py"):
         for node in ast.parse(file.read_bytes()).body:
             if isinstance(node, ast.FunctionDef):
                 defined.add(f"{file.stem}.{node.name}".replace("_", "-"))
     wanted = {f"{bug.group}.{name}" for name, bug in BUGS.items()}
-    wanted |= {f"{BUGS[name].group}.{name}-controls" for name in proven_by_bugs}
     assert wanted - defined == set()
+    for patch in GROUPED:
+        controls = {f"{BUGS[name].group}.{name}-controls" for name in patch.spec.fixes}
+        assert controls & defined or patch.spec.reproducer, patch.name
 
 
 def test_patches_and_known_issues_name_real_bugs():

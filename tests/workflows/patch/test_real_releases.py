@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from jaxbuild.formats.catalog.bugs import load_bugs
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX
 from jaxbuild.support.host import Host
-from jaxbuild.workflows.patch.published import Published, home_platform
+from jaxbuild.tools.patching.edits import apply_patches
+from jaxbuild.workflows.patch.published import Members, Published, home_platform
 from jaxbuild.workflows.patch.quick_check import edits_at
 from tests.helpers.environments import installer_for
 
@@ -31,7 +33,7 @@ def provable():
     published = [r for r in CATALOG.recipes if not any(map(r.builds_always, r.wheels))]
     for patch in {p.name: p for recipe in published for p in CATALOG.patches_for(recipe)}.values():
         of_source = any(edit.target.startswith(SOURCE_PREFIX) for edit in patch.spec.edits)
-        if not of_source and patch.name not in UNPROVABLE:
+        if patch.spec.reproducer and not of_source and patch.name not in UNPROVABLE:
             home = home_platform(patch, CATALOG, Host.current())
             marks = [pytest.mark.needs("wine")] * (home.os == "win")
             marks += [pytest.mark.libtpu] * (home.accelerator == "tpu")
@@ -50,12 +52,29 @@ def releases_for_every_edit(patch, published):
     assert not left
 
 
-def test_the_whole_catalogue_fits_every_release_in_its_range(jaxbuild):
-    result = jaxbuild("patch", "check", "--json")
+def test_each_patch_outside_the_groups_fits_every_release_in_its_range(jaxbuild):
+    names = [name for name, patch in CATALOG.patches.items() if not patch.group]
+    result = jaxbuild("patch", "check", *names, "--json")
     rows = result.json["results"]
     assert [row for row in rows if row["needs_action"]] == []
-    assert {row["patch"] for row in rows} == set(CATALOG.patches)
+    assert {row["patch"] for row in rows} == set(names)
     assert sum(row["verdict"] == "applies" for row in rows) > 55
+
+
+def test_all_the_patches_fit_every_measured_release_together(context):
+    """Much quicker than `patch check`, which takes each patch alone and compiles its files."""
+    published = Published(CATALOG.platform("linux-cpu"), CATALOG, context, context.host)
+    for release in load_bugs().measured:
+        patches = CATALOG.patches_for(published.recipe(release))
+        with Members(published.file("jax", release), context.fetcher, context.cache) as tree:
+            outcome = apply_patches(tree, patches, "jax", release, check_syntax=False)
+        assert outcome.applied and not outcome.obsolete, release
+
+
+@pytest.mark.optin
+def test_a_fix_for_a_known_bug_is_proven_by_its_reproducer_and_controls(jaxbuild):
+    result = jaxbuild("patch", "check", "matrix-rank-rtol", "--jax", "0.7.2", "--prove", "--json")
+    assert [row["verdict"] for row in result.json["results"]] == ["proven"]
 
 
 @pytest.mark.parametrize("patch", list(provable()))

@@ -246,6 +246,11 @@ def _is_applied(tree: Draft, patch: Patch, edits: list[Edit], notice: str) -> bo
 def _remedy(patch: Patch, target: str) -> str:
     if target.startswith(SOURCE_PREFIX):
         return SOURCE_REMEDY
+    if patch.is_built_in:
+        return (
+            f"To build without this fix, add --skip-patch {patch.name}. To adapt it to this "
+            f"release: `jaxbuild patch new {patch.name} --jax VERSION`."
+        )
     if patch.folder.name == patch.name and (patch.folder / "patch.toml").is_file():
         return (
             "Narrow the edit's range in patch.toml, or add an edit for this release: "

@@ -124,6 +124,9 @@ class JointProof:
             failure = _failure_of(name, without[name], patched[name])
             if failure:
                 return failure
+        if not any(json.loads(without[name].controls) for name in tried):
+            detail = "not proven: its bugs have no controls"
+            return PatchStatus(PatchVerdict.APPLIES, detail, broken_reproducer=True)
         if present != listed:
             return PatchStatus(
                 PatchVerdict.APPLIES,
@@ -153,9 +156,6 @@ def _failure_of(name: str, without: ProbeLine, patched: ProbeLine) -> PatchStatu
         verdict = PatchVerdict.HARMFUL if was_right else PatchVerdict.INEFFECTIVE
         return PatchStatus(verdict, f"with the patch, {name} fails: {patched.detail}")
     old, new = json.loads(without.controls), json.loads(patched.controls)
-    if not old:
-        detail = f"not proven: {name} has no controls"
-        return PatchStatus(PatchVerdict.APPLIES, detail, broken_reproducer=True)
     changes = []
     for way, bits in old.items():
         if way not in new:

@@ -41,7 +41,7 @@ _CHECKING_CODE = (
     "workflows/set_checks.py",
     "workflows/stock_values.py",
 )
-_CHECKING_DATA = ("isolation.toml", "variables.toml", "promises.toml")
+_CHECKING_DATA = ("bugs.toml", "isolation.toml", "variables.toml", "promises.toml")
 
 
 @dataclass(frozen=True)
@@ -205,16 +205,12 @@ def _has_results_of(tests: Tests, report: Report) -> bool:
 
 def build_key(pinned: object, plan: Plan, options: BuildOptions, lock_path: Path) -> str:
     """`pinned` is JSON data that fixes the wheels, and their dependencies if those are locked."""
-    patches = {}
-    for wheel in plan.wheels:
-        for patch in wheel.patches:
-            patches[patch.name] = patch
     parts = {
         "pinned": pinned,
         "jaxbuild": _built_in_checks(),
         "recipe": _recipe(plan.recipe),
         "own probes": _own_probes(plan.recipe, lock_path),
-        "patches": {name: _patch(patch, lock_path) for name, patch in patches.items()},
+        "patches": {patch.name: _patch(patch, lock_path) for patch in plan.patches},
         "bugs that stay": {patch.name: patch.spec.summary for patch in plan.skipped},
         "scripts": [script.digest for script in scripts_from(options.check, options.check_data)],
         "options": digests_of_options(options, PLACES | {"check-data"}),
@@ -225,6 +221,7 @@ def build_key(pinned: object, plan: Plan, options: BuildOptions, lock_path: Path
 @cache
 def _built_in_checks() -> str:
     data = [sha256_of(RECIPES / "data" / name) for name in _CHECKING_DATA]
+    data.append(folder_digest(RECIPES / "bugs"))
     return key_of(VERSION, code_version(*_CHECKING_CODE), folder_digest(PROBES), data)
 
 
