@@ -26,6 +26,15 @@ int cuDevicePrimaryCtxRetain(void **context, int device) {
   *context = context;
   return device ? 0 : answer("first_context", 0);
 }
+int cuDeviceGetName(char *name, int size, int device) {
+  snprintf(name, size, "Stand-in GPU %d", device);
+  return 0;
+}
+int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  int capability = answer(device ? "other_capability" : "capability", 90);
+  *value = attribute == 75 ? capability / 10 : capability % 10;
+  return attribute == 75 || attribute == 76 ? 0 : 1;
+}
 int cuCtxSetCurrent(void *context) { return context ? 0 : 201; }
 int cuMemAlloc_v2(void **address, size_t size) { return answer("allocate", 0); }
 

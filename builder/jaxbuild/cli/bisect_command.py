@@ -14,6 +14,7 @@ from jaxbuild.cli.options import (
     fetch_options,
     json_option,
     nightly_index_option,
+    platform_named,
     platform_option,
 )
 from jaxbuild.cli.output import echo, print_json, print_table
@@ -49,7 +50,7 @@ _RELEASE = "VERSION|latest|nightly"
     metavar=_RELEASE,
     help="An older or newer release on which the script fails. That failure is followed.",
 )
-@platform_option(help="The platform to test.  [default: this machine's CPU]")
+@platform_option(help="The platform to test, or `auto`.  [default: this machine's CPU]")
 @click.option(
     "--python",
     metavar="X.Y",
@@ -109,7 +110,7 @@ def bisect_command(
     """
     check_script(script)
     host = Host.current()
-    chosen = catalog.platform(platform or Platform.cpu_of(host).name)
+    chosen = platform_named(platform or Platform.cpu_of(host).name, catalog, [good, bad])
     request = Request(chosen, None, Python.parse(python) if python else None)
     request = replace(request, patches=PatchChoice(usual=patched), nightly_index=nightly_index)
     refuse_unknown_packages(Tests(packages), context)
@@ -134,7 +135,7 @@ def bisect_command(
     echo(cause.explanation)
     if backport and backport.path:
         _print_backport(backport, boundary.named_bad.release, narrow)
-        command = _next_command(script, boundary, backport, backport.path)
+        command = _next_command(script, chosen, boundary, backport, backport.path)
         echo(f"To make a patch of it:\n    {quote(command)}")
     elif backport and backport.absent:
         echo(
@@ -215,14 +216,14 @@ def _print_backport(backport: Backport, release: Version, narrow: bool) -> None:
 
 
 def _next_command(
-    script: Path, boundary: Boundary, backport: Backport, diff: Path
+    script: Path, platform: Platform, boundary: Boundary, backport: Backport, diff: Path
 ) -> list[str | Path]:
     name = re.sub(r"[^A-Za-z0-9]+", "-", script.stem).strip("-") or "fix"
     command: list[str | Path] = ["jaxbuild", "patch", "new", name]
     command += ["--jax", str(boundary.named_bad.release), "--diff", diff, "--script", script]
     given = click.get_current_context().params
     if given["platform"]:
-        command += ["--platform", given["platform"]]
+        command += ["--platform", platform.name]
     for folder in given["recipes"]:
         command += ["--recipes", folder]
     if given["patches"]:

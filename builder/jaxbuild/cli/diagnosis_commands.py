@@ -8,11 +8,18 @@ from pathlib import Path
 
 import click
 
-from jaxbuild.cli.options import FOLDER, catalog_options, json_option, platform_option
-from jaxbuild.cli.output import echo, print_json, print_table
+from jaxbuild.cli.options import (
+    FOLDER,
+    catalog_options,
+    json_option,
+    platform_named,
+    platform_option,
+)
+from jaxbuild.cli.output import echo, print_json, print_table, stderr_progress
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import Request, SourceOptions
+from jaxbuild.making.auto import hint_at_gpu
 from jaxbuild.making.source.machine import HostResources
 from jaxbuild.support.errors import ExitCode
 from jaxbuild.tools.cache import Cache
@@ -21,7 +28,10 @@ from jaxbuild.workflows.doctor import Examination, examine
 
 
 @click.command("doctor")
-@platform_option(help="The platform, from `jaxbuild list`.  [default: this machine's CPU]")
+@platform_option(
+    help="A platform from `jaxbuild list`, or `auto` for the best that this machine can run.  "
+    "[default: this machine's CPU]"
+)
 @click.option(
     "--jax",
     "release",
@@ -53,7 +63,8 @@ def doctor_command(
     computer = HostResources.current()
     if platform is None:
         platform = Platform.cpu_of(computer.host).name
-    chosen = catalog.platform(platform)
+        hint_at_gpu(catalog, stderr_progress())
+    chosen = platform_named(platform, catalog, [release])
     source = SourceOptions(from_source=from_source, output_root=root)
     request = Request(chosen, release, source=source)
     found = examine(request, catalog, Cache.locate(os.environ), computer.host)

@@ -2,15 +2,18 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any, get_args
 
 import click
+from packaging.version import Version
 
 from jaxbuild.cli.output import stderr_progress
+from jaxbuild.formats.catalog.auto_rules import AUTO, is_auto
 from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.report import ConformanceLevel, Evidence
 
@@ -70,11 +73,31 @@ def platform_option(
     """--platform, whose values a shell can complete."""
 
     def complete(_context: click.Context, _option: click.Parameter, start: str) -> list[str]:
-        return [name for name in load_catalog().platform_names if name.startswith(start.lower())]
+        names = load_catalog().platform_names
+        if not multiple:
+            names.insert(0, AUTO)
+        return [name for name in names if name.startswith(start.lower())]
 
     return click.option(
         "--platform", *name, metavar="P", help=help, multiple=multiple, shell_complete=complete
     )
+
+
+def platform_named(
+    text: str,
+    catalog: Catalog,
+    releases: Sequence[str | None] = (),
+    wheels: Mapping[str, Version] | None = None,
+) -> Platform:
+    """The value of --platform. `auto` gives one that serves these releases, or these wheels."""
+    if not is_auto(text):
+        return catalog.platform(text)
+    # Only `auto` pays for importing this.
+    from jaxbuild.making.auto import choose
+
+    choice = choose(catalog, [release for release in releases if release], wheels=wheels)
+    choice.announce(stderr_progress())
+    return choice.platform
 
 
 def _together(*options: Callable[[Callback], Callback]) -> Callable[[Callback], Callback]:

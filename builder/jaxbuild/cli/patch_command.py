@@ -18,6 +18,7 @@ from jaxbuild.cli.options import (
     json_option,
     nightly_index_option,
     open_catalog,
+    platform_named,
     platform_option,
 )
 from jaxbuild.cli.output import echo, print_json, print_table
@@ -255,7 +256,7 @@ def new(
     catalog = _without_patches(open_catalog(recipes, _own_patches(patches)), skipped)
     if not platform:
         platform = choose_platform(name, target, catalog, host).name
-    home = catalog.platform(platform)
+    home = platform_named(platform, catalog, [release])
     published = Published(home, catalog, context, host, nightly_index)
     misfits: list[Misfit] = []
     needs_editing = False

@@ -106,6 +106,9 @@ def project_schema() -> dict[str, Any]:
         key = option.opts[0].removeprefix("--")
         if isinstance(option, click.Option) and key in KEYS:
             keys[key] = _schema_of(option)
+    keys["platform"]["description"] = (
+        "A platform from `jaxbuild list`, but not `auto`. [default: this machine's CPU]"
+    )
     table = {"type": "object", "additionalProperties": False}
     own = {
         "schema": {"const": 1, "description": "The version of the file's format."},

@@ -10,6 +10,7 @@ from jaxbuild.cli.options import (
     catalog_folder_options,
     json_option,
     open_catalog,
+    platform_named,
     platform_option,
     revision_option,
     skip_patch_option,
@@ -77,7 +78,8 @@ def repack_command(
 
     catalog = open_catalog(recipes, patches)
     skipped = [catalog.patch(name).name for name in catalog.patch_names(skip_patch)]
-    chosen = catalog.platform(platform) if platform else None
+    versions = {wheel.name: wheel.version for wheel in opened}
+    chosen = platform_named(platform, catalog, wheels=versions) if platform else None
     written, notes = repack_wheels(
         opened,
         out,
@@ -88,7 +90,6 @@ def repack_command(
         skip_patches=skipped,
         revision=revision,
     )
-    versions = {wheel.name: wheel.version for wheel in opened}
     applied = [catalog.patches[name] for name in patches_of(written) if name in catalog.patches]
     issues = _known_issues(opened, catalog, chosen, applied)
     left_out = skipped_patches([catalog.patch(name) for name in skipped], versions)

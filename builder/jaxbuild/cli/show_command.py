@@ -12,7 +12,7 @@ from typing import Any
 import click
 from packaging.version import InvalidVersion, Version
 
-from jaxbuild.cli.options import catalog_options, json_option
+from jaxbuild.cli.options import catalog_options, json_option, platform_named
 from jaxbuild.cli.output import echo, print_json
 from jaxbuild.formats.catalog.checks import Probe
 from jaxbuild.formats.catalog.documents import RECIPES
@@ -51,7 +51,7 @@ def show_command(
 
     Nothing is downloaded.
     """
-    chosen = catalog.platform(platform)
+    chosen = platform_named(platform, catalog, [jax])
     release = None
     recipes = catalog.recipes_for(chosen)
     if jax is not None:

@@ -19,6 +19,7 @@ from jaxbuild.cli.options import (
     fetch_options,
     json_option,
     nightly_index_option,
+    platform_named,
     platform_option,
     require_option,
     suite_options,
@@ -26,6 +27,7 @@ from jaxbuild.cli.options import (
 )
 from jaxbuild.cli.output import echo, format_size, print_checks, print_json
 from jaxbuild.formats.build_options import as_catalog_options
+from jaxbuild.formats.catalog.auto_rules import is_auto
 from jaxbuild.formats.catalog.patches import name_briefly
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import scripts_from
@@ -54,7 +56,7 @@ from jaxbuild.workflows.smoke import Smoker
     metavar="PYTHON",
     help="Test and diagnose this Python environment, without changing it.",
 )
-@platform_option(help="The platform to test as.  [default: detected from the wheels]")
+@platform_option(help="The platform to test as.  [default: `auto`, which goes by the wheels]")
 @click.option(
     "--python",
     metavar="X.Y[t]",
@@ -103,7 +105,7 @@ def smoke_command(
     smoker = Smoker(
         catalog,
         context,
-        platform=None if platform is None else catalog.platform(platform),
+        platform=None if platform is None or is_auto(platform) else catalog.platform(platform),
         python=None if python is None else Python.parse(python),
         tests=Tests(
             with_, scripts_from(check, check_data), remote, conformance, nightly_index, as_of
@@ -286,7 +288,9 @@ def audit_command(
         for path in paths:
             with Wheel(path) as wheel:
                 versions[wheel.name] = wheel.version
-        recipe = catalog.nearest_recipe(catalog.platform(platform), versions)
+        recipe = catalog.nearest_recipe(
+            platform_named(platform, catalog, wheels=versions), versions
+        )
     checks = audit_set(paths, recipe=recipe, context=context)
     checks = [check.model_copy(update={"host": str(context.host)}) for check in checks]
     failed = any_failed(checks)

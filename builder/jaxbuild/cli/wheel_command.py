@@ -27,7 +27,10 @@ _FOLDER = click.Path(file_okay=False)
 
 
 @click.command("wheel")
-@platform_option(help="The platform, from `jaxbuild list`.  [default: this machine's CPU]")
+@platform_option(
+    help="A platform from `jaxbuild list`, or `auto` for the best that this machine can run.  "
+    "[default: this machine's CPU]"
+)
 @click.option(
     "--jax",
     metavar="VERSION|latest|nightly",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from jaxbuild.formats.build_options import BuildOptions
+from jaxbuild.formats.catalog.auto_rules import is_auto
 from jaxbuild.formats.catalog.documents import read_toml
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of, with_home
@@ -131,6 +132,12 @@ def _expand_lists(values: Mapping[str, Any], out: object, where: str) -> Iterato
         )
     for combination in combinations:
         options = _options({**values, **dict(zip(lists, combination, strict=True))}, where)
+        if is_auto(options.platform):
+            raise BadInput(
+                f"{where}: the platform cannot be `auto`, because a project and its lock must "
+                "give the same sets on every machine.",
+                "List the platforms. `jaxbuild doctor --platform auto` shows the one for a machine.",
+            )
         place = _place(str(out)) if options.out else ""
         yield ProjectSet(_asked(options, place), options, place)
 

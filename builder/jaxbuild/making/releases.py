@@ -1,7 +1,7 @@
 """From a request to one release, one Python and their wheels."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from packaging.version import Version
@@ -56,6 +56,23 @@ class Resolver:
                 )
             return outline, notes + self._notes_on_newer(newer, python)
         raise self._refusal(releases[0])
+
+    def newest(self, accepts: Callable[[Version], bool]) -> Version | None:
+        """The release that `resolve` would give, if there were only those that pass a test."""
+        wanted = self._request.wanted(self._catalog)
+        if isinstance(wanted, Version):
+            releases = [wanted]
+        else:
+            releases = self.releases(nightly=wanted is Moving.NIGHTLY)
+        if wanted is Moving.NIGHTLY:
+            releases = releases[:1]
+        releases = [release for release in releases if accepts(release)]
+        pythons = [self._python] if self._request.python else self._nearest_pythons()
+        for python in pythons:
+            found = self._first_set(releases, [python])
+            if found:
+                return found.release
+        return None
 
     def listed(self, *, nightly: bool = False) -> list[Version]:
         """The project's releases or nightlies, even if yanked or with no recipe; newest first."""

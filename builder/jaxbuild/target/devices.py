@@ -38,6 +38,7 @@ _ASK_DRIVER = (
 )
 _ANSWER = re.compile(rb"^jaxbuild-driver (.*)", re.MULTILINE)
 _MEMORY_FOR_A_CHECK = 256 << 20
+_COMPUTE_CAPABILITY = (75, 76)  # The attributes for its major and its minor number.
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,32 @@ def has_usable(device: Mapping[str, Any]) -> bool:
     return True
 
 
+def seems_present(device: Mapping[str, Any]) -> bool:
+    """A quick look that does not start the driver. Under WSL2, only its library shows."""
+    libraries = [Path(name) for name in (device["driver"] or {}).get("libraries", ())]
+    has_library = any(path.is_absolute() and path.exists() for path in libraries)
+    return has_library or is_present(device)
+
+
+def describe(device: Mapping[str, Any], functions: Mapping[str, str]) -> Answer | None:
+    """What the driver says of a device that is present, however old or busy that is.
+
+    `functions` are those that give a GPU's `name` and an `attribute`. Raises MachineLacks if the
+    driver does not work.
+    """
+    if _is_hidden(device):
+        return None
+    if not device["driver"]:
+        return Answer() if is_present(device) else None
+    driver = {**device["driver"], "least_version": 0}
+    driver["functions"] = {**driver["functions"], **functions, "make_context": ""}
+    answer = _ask_driver(driver)
+    if not answer.count and not is_present(device):
+        return None
+    _require_good_answer({**device, "driver": driver}, answer)
+    return answer
+
+
 def require_still_usable(device: Mapping[str, Any]) -> None:
     """For a failed job: another process may have taken the device, or most of its memory."""
     if device["driver"]:
@@ -113,7 +140,7 @@ def _with_advice_to_hide(device: Mapping[str, Any], advice: str) -> str:
 
 
 @dataclass
-class _Answer:
+class Answer:
     """What a driver said. The questions stop at the first that goes wrong."""
 
     loaded: bool = True
@@ -121,9 +148,11 @@ class _Answer:
     count: int = 0
     problem: str = ""
     code: int | None = None
+    gpus: list[list[str]] = field(default_factory=list)
+    """Each one's model and architecture, if those were asked for."""
 
 
-def _require_good_answer(device: Mapping[str, Any], answer: _Answer) -> None:
+def _require_good_answer(device: Mapping[str, Any], answer: Answer) -> None:
     driver = device["driver"]
     if not answer.loaded:
         if driver["if_missing"] is None:
@@ -148,7 +177,7 @@ def _require_good_answer(device: Mapping[str, Any], answer: _Answer) -> None:
     )
 
 
-def _ask_driver(driver: Mapping[str, Any], memory: int = 0) -> _Answer:
+def _ask_driver(driver: Mapping[str, Any], memory: int = 0) -> Answer:
     """In a child process, since a driver can crash or hang, and a context holds the device."""
     package_parent = Path(__file__).parents[2]
     question = json.dumps([driver, memory])
@@ -156,22 +185,22 @@ def _ask_driver(driver: Mapping[str, Any], memory: int = 0) -> _Answer:
     try:
         finished = subprocess.run(command, input=b"", capture_output=True, timeout=_DRIVER_TIMEOUT)
     except subprocess.TimeoutExpired:
-        return _Answer(problem=f"its driver did not answer in {_DRIVER_TIMEOUT} seconds")
+        return Answer(problem=f"its driver did not answer in {_DRIVER_TIMEOUT} seconds")
     said = _ANSWER.search(finished.stdout)
     if not said:
-        return _Answer(problem=f"a process that used its driver ended with {finished.returncode}")
-    return _Answer(**json.loads(said[1]))
+        return Answer(problem=f"a process that used its driver ended with {finished.returncode}")
+    return Answer(**json.loads(said[1]))
 
 
 def answer_for_driver(question: str) -> None:
     """The child's side of `_ask_driver`."""
     driver, memory = json.loads(question)
-    answer = _Answer()
+    answer = Answer()
     try:
         library = _first_that_loads(driver["libraries"])
         _try_driver(library, driver["functions"], memory, answer)
     except OSError as error:
-        answer = _Answer(loaded=False, problem=f"its driver's library does not load ({error})")
+        answer = Answer(loaded=False, problem=f"its driver's library does not load ({error})")
     except AttributeError as error:
         answer.problem = f"its driver lacks a function ({error})"
     os.write(1, f"\njaxbuild-driver {json.dumps(vars(answer))}\n".encode())
@@ -188,7 +217,7 @@ def _first_that_loads(names: Sequence[str]) -> ctypes.CDLL:
 
 
 def _try_driver(
-    library: ctypes.CDLL, functions: Mapping[str, str], memory: int, answer: _Answer
+    library: ctypes.CDLL, functions: Mapping[str, str], memory: int, answer: Answer
 ) -> None:
     def call(role: str, *arguments: object) -> bool:
         code = getattr(library, functions[role])(*arguments)
@@ -202,6 +231,17 @@ def _try_driver(
     if not call("start", 0) or not call("count", ctypes.byref(count)):
         return
     answer.count = count.value
+    for device in range(answer.count if "attribute" in functions else 0):
+        name, numbers = ctypes.create_string_buffer(256), (ctypes.c_int(), ctypes.c_int())
+        if not call("name", name, len(name), device):
+            return
+        for index, attribute in enumerate(_COMPUTE_CAPABILITY):
+            if not call("attribute", ctypes.byref(numbers[index]), attribute, device):
+                return
+        architecture = f"sm_{numbers[0].value}{numbers[1].value}"
+        answer.gpus.append([name.value.decode(errors="replace"), architecture])
+    if not functions["make_context"]:
+        return
     context, address = ctypes.c_void_p(), ctypes.c_void_p()
     for device in range(answer.count):  # One that can be used is enough.
         if call("make_context", ctypes.byref(context), device):
@@ -250,6 +290,9 @@ def _output_of(command: Sequence[str]) -> str | None:
             )
             return finished.stdout.decode(errors="replace").strip()
     return None
+
+
+output_of = _output_of
 
 
 def enclosure_for(sites: Sequence[Path], isolation: Mapping[str, Any]) -> Enclosure:

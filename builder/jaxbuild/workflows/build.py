@@ -13,7 +13,9 @@ from jaxbuild import VERSION
 from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.build_options import BuildOptions
+from jaxbuild.formats.catalog.auto_rules import is_auto
 from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.ledger import without_passes_ended_by
 from jaxbuild.formats.lock_file import LockedSet
@@ -30,6 +32,7 @@ from jaxbuild.formats.set_folder import (
     write_set,
 )
 from jaxbuild.formats.wheel_set import Pins, Tests, WheelSet
+from jaxbuild.making.auto import choose_request, hint_at_gpu
 from jaxbuild.making.registry import route_named
 from jaxbuild.making.source.source_route import analyze
 from jaxbuild.support.errors import BadInput, CheckFailed
@@ -46,12 +49,30 @@ from jaxbuild.workflows.set_checks import check_set, record_failures
 def build(options: BuildOptions, progress: Progress) -> Report:
     """Build the set that `options` describe. With `dry_run`, only say what would be built."""
     host, catalog = Host.current(), load_catalog(options.recipes, options.patches, keep_going=True)
-    request = options.request(catalog, host)
     for warning in catalog.warnings:
         progress.warn(warning)
+    if is_auto(options.platform):
+        with context_for(options, progress) as context:
+            options = with_chosen_platform(options, catalog, context)
+    request = options.request(catalog, host)
+    if options.platform is None and options.via is None and not options.in_container:
+        hint_at_gpu(catalog, progress)
     with context_for(options, progress) as context:
         plan = plan_set(request, catalog, context)
         return build_plan(plan, options, context)
+
+
+def with_chosen_platform(options: BuildOptions, catalog: Catalog, context: Context) -> BuildOptions:
+    """The options that `--platform auto` stands for on this machine."""
+    if options.via is not None:
+        raise BadInput(
+            "`--platform auto` looks at this machine, and --via tests the set on another.",
+            "Name the other machine's platform. `jaxbuild doctor --platform auto` shows it there.",
+        )
+    # Any platform will do until one is chosen.
+    placeholder = options.model_copy(update={"platform": catalog.platform_names[0]})
+    chosen = choose_request(placeholder.request(catalog, context.host), catalog, context)
+    return options.model_copy(update={"platform": chosen.platform.name, "jax": chosen.release})
 
 
 def context_for(options: BuildOptions, progress: Progress) -> AbstractContextManager[Context]:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from typing import Self
 
 from jaxbuild.support.host import Host, Python
@@ -89,3 +90,19 @@ class Platform:
 
     def __str__(self) -> str:
         return self.name
+
+
+def is_slip_for(typed: str, name: str) -> bool:
+    """Whether each word is that of the platform `name`, or a misspelling of it."""
+    words, known = typed.strip().lower().split("-"), name.split("-")
+    return len(words) == len(known) and all(map(_is_slip, words, known))
+
+
+def _is_slip(typed: str, word: str) -> bool:
+    if sorted(typed) == sorted(word):
+        return True
+    typed_digits, digits = (re.sub(r"\D", "", text) for text in (typed, word))
+    if typed_digits not in ("", digits):  # Another number means another machine.
+        return False
+    typed_letters, letters = (re.sub(r"\d", "", text) for text in (typed, word))
+    return SequenceMatcher(None, typed_letters, letters).ratio() >= 0.75

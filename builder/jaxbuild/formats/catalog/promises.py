@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Annotated, Literal, Self
 
 from packaging.version import Version
@@ -179,6 +180,7 @@ def _check_template(pattern: re.Pattern[str], template: str, *, is_pattern: bool
         raise ValueError(f"'{template}' cannot be used with '{pattern.pattern}': {error}") from None
 
 
+@cache
 def common_promises() -> Promises:
     path = RECIPES / "data" / "promises.toml"
     return validate(Promises, read_toml(path)["promises"], path)

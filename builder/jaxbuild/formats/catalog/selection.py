@@ -8,8 +8,9 @@ from typing import Self
 
 from packaging.version import Version
 
+from jaxbuild.formats.catalog.auto_rules import auto_rules, is_auto
 from jaxbuild.formats.catalog.patches import Patch
-from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.platforms import Platform, is_slip_for
 from jaxbuild.formats.catalog.ranges import release_of
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.support.errors import BadInput
@@ -48,10 +49,23 @@ class Catalog:
             if self.recipes_for(platform):
                 return platform
             spelled = platform.name
-        raise BadInput(
-            f"There is no recipe for the platform '{text}'.",
-            f"{suggest(spelled, self.platform_names)} `jaxbuild list` describes them all.",
-        )
+        if is_auto(text):
+            raise BadInput(
+                "The platform cannot be `auto` here, because the result must be the same on every "
+                "machine.",
+                "Name the platform. `jaxbuild doctor --platform auto` shows the one for a machine.",
+            )
+        raise BadInput(f"There is no recipe for the platform '{text}'.", self._advice_on(spelled))
+
+    def _advice_on(self, name: str) -> str:
+        """Only a slip of the keyboard is corrected. A similar name may be for another machine."""
+        listing = "`jaxbuild list` describes them all."
+        slips = [known for known in self.platform_names if is_slip_for(name, known)]
+        if slips:
+            quoted = " or ".join(f"'{known}'" for known in slips)
+            return f"Did you mean {quoted}? {listing}"
+        unserved = auto_rules().advice_for_unserved(name)
+        return unserved or f"`--platform auto` chooses one for this machine, and {listing}"
 
     def recipes_for(self, platform: Platform) -> list[Recipe]:
         if platform in self.unfinished:
