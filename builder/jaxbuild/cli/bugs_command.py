@@ -7,6 +7,7 @@ from jaxbuild.cli.options import (
     fetch_options,
     json_option,
     nightly_index_option,
+    platform_named,
     platform_option,
 )
 from jaxbuild.cli.output import echo, print_json, print_table
@@ -30,7 +31,7 @@ from jaxbuild.workflows.smoke import Smoker
     metavar="VERSION|latest|nightly",
     help="The release. A version needs no network.  [default: the one that `wheel` builds]",
 )
-@platform_option(help="The platform.  [default: this machine's CPU]")
+@platform_option(help="The platform, or `auto`.  [default: this machine's CPU]")
 @click.option(
     "--env",
     metavar="PYTHON",
@@ -54,7 +55,7 @@ def bugs_command(
     With --env, it exits 1 if a bug that jaxbuild can fix is present.
     """
     if env is None:
-        chosen = catalog.platform(platform or Platform.cpu_of(context.host).name)
+        chosen = platform_named(platform or Platform.cpu_of(context.host).name, catalog, [release])
         request = Request(chosen, release, nightly_index=nightly_index)
         survey = survey_release(request, catalog, context)
     elif release is not None or platform is not None:
