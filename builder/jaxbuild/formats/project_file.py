@@ -136,7 +136,7 @@ def _expand_lists(values: Mapping[str, Any], out: object, where: str) -> Iterato
             raise BadInput(
                 f"{where}: the platform cannot be `auto`, because a project and its lock must "
                 "give the same sets on every machine.",
-                "List the platforms. `jaxbuild doctor --platform auto` shows the one for a machine.",
+                "List the platforms. `jaxbuild doctor --platform auto` shows a machine's own.",
             )
         place = _place(str(out)) if options.out else ""
         yield ProjectSet(_asked(options, place), options, place)

@@ -135,15 +135,16 @@ def _look_for(recipe: Recipe) -> Accelerator | None:
     assert recipe.checks.device
     device = recipe.checks.device.model_dump(mode="json")
     rule = auto_rules().gpus.get(recipe.platform.accelerator.rstrip("0123456789"))
+    listed = []
+    if rule and rule.architectures:
+        listing = devices.output_of(device["command"]) or ""
+        listed = [(device["name"], found) for found in rule.architectures.findall(listing)]
+        if not listed:
+            return None
     answer = devices.describe(device, rule.functions if rule else {})
     if not answer:
         return None
-    gpus = [(model, architecture) for model, architecture in answer.gpus]
-    if rule and rule.architectures:
-        listing = devices.output_of(device["command"]) or ""
-        gpus = [(device["name"], found) for found in rule.architectures.findall(listing)]
-    if rule and not gpus:
-        return None  # Only the vendor's tools are installed.
+    gpus = listed or [(model, architecture) for model, architecture in answer.gpus]
     return Accelerator(device["name"], tuple(gpus), answer.version, rule)
 
 
