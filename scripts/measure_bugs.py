@@ -40,7 +40,7 @@ def measure(text: str, context: Context) -> tuple[Version, dict[str, ProbeLine]]
             skipped |= {patch.name, *dependents_of(patch.name, usual.patches, versions)}
     request = replace(request, patches=PatchChoice(skipped=frozenset(skipped)))
     wheel_set = make_set(plan_set(request, catalog, context), context)
-    bugs = [bug for bug in load_bugs().bugs.values() if bug.is_for(request.platform)]
+    bugs = list(load_bugs().bugs.values())
     runner = runner_for(wheel_set.recipe, context.host)
     bed = Testbed(wheel_set, runner.capabilities)
     with context.installer.disposable(list(versions)) as installer:

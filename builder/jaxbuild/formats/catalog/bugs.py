@@ -38,7 +38,10 @@ class BugEntry(Model):
     )
     releases: RangeField = Field(description="The releases that have it, as measured.")
     link: Address | None = Field(None, description="The URL of upstream's bug report or fix.")
-    platforms: tuple[str, ...] = Field(("*",), description="Globs of the platforms that have it.")
+    platforms: tuple[str, ...] = Field(
+        ("*",),
+        description="Globs of the platforms that have it. Its reproducer must show it on any CPU.",
+    )
 
 
 class BugFile(Document):

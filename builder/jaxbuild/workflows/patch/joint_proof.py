@@ -77,9 +77,8 @@ class JointProof:
         return self.before.release
 
     def _bugs_of(self, patches: Sequence[Patch]) -> list[Bug]:
-        platform = self.before.recipe.platform
-        bugs = load_bugs().bugs.values()
-        return [bug for bug in bugs if bug.fixed_by(patches) and bug.is_for(platform)]
+        """Those of other platforms too, since every reproducer shows its bug on a CPU."""
+        return [bug for bug in load_bugs().bugs.values() if bug.fixed_by(patches)]
 
     def _judge(self) -> dict[str, PatchStatus]:
         mended = self._bugs_of(self.inside)
@@ -105,8 +104,6 @@ class JointProof:
 
     def _inside(self, patch: Patch, without: _Results, patched: _Results) -> PatchStatus:
         bugs = self._bugs_of([patch])
-        if not bugs:
-            return PatchStatus(PatchVerdict.APPLIES, "not proven: its bugs are on other platforms")
         listed = {bug.name for bug in bugs if self._release in bug.spec.releases}
         states = {bug.name: state_of(without[bug.name]) for bug in bugs}
         # Outside a bug's own range, its function may not exist yet.
