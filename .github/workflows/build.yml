@@ -35,7 +35,9 @@ on:
         description: The least evidence that passes, such as `compiled`.
         type: string
       conformance:
-        description: How many of upstream's test cases to run (none, quick or full). If empty, quick.
+        description: >-
+          How many of upstream's test cases to run (none, quick or full). If empty, quick.
+          Unless it is none, NVIDIA's libraries are loaded too.
         type: string
       container:
         description: Compile for Linux in a manylinux container.

@@ -55,6 +55,9 @@ class Order(Options):
     device: bool
     emulated: bool
     lacks: list[str]
+    # Only for the check `libraries`.
+    files: list[str]
+    chosen: dict[str, str] | None
 
 
 ORDER: Order = json.loads(os.environ["JAXBUILD_PROBE"])

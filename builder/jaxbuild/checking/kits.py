@@ -84,6 +84,7 @@ class _Machine(BaseModel):
     python: PythonField
     emulator: str
     has_device: bool
+    is_newer: bool = False
 
 
 class _WrittenKit(BaseModel):
@@ -182,6 +183,7 @@ class _Packer:
             "glibc": _newest_glibc(fullest),
             "identity": identity.model_dump(mode="json"),
             "device": device and device.model_dump(mode="json"),
+            "machine": recipe.checks.machine and recipe.checks.machine.model_dump(mode="json"),
             "isolation": load_isolation(),
             "variables": processes.variables_for_kits(),
             "variants": variants,
@@ -371,7 +373,8 @@ class Results(BaseModel):
     def as_a_run_of(self, wheel_set: WheelSet) -> tuple[Testbed, Outcome]:
         """What is needed to grade them like a run on this machine. Raises KeyError for a gap."""
         self.check_fit(wheel_set)
-        capabilities = Capabilities.of(self.host, self.machine.emulator, self.machine.has_device)
+        seen = self.machine
+        capabilities = Capabilities.of(self.host, seen.emulator, seen.has_device, seen.is_newer)
         bed, outcome = Testbed(wheel_set, capabilities, is_kit=True), redacted(self.outcome)
         if self.kit.changed_only:
             bed = replace(bed, borrowed=outcome.installed[SET])

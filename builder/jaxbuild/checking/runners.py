@@ -19,7 +19,13 @@ from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.progress import Advance
 from jaxbuild.support.urls import redact
-from jaxbuild.target.devices import CannotRun, has_usable, own_emulator
+from jaxbuild.target.devices import (
+    CannotRun,
+    has_usable,
+    is_newer_than,
+    own_emulator,
+    unsupported_models,
+)
 from jaxbuild.target.driver import Driver, Interpreter, Job, Outcome
 from jaxbuild.target.fitness import Storage
 from jaxbuild.tools import processes
@@ -56,10 +62,15 @@ class Capabilities:
     """Whether scripts are slow, and cannot start other programs."""
     device: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     """The recipe's [checks.device] table, if it was looked for on this machine."""
+    is_newer: bool = False
+    """Whether the recipe is for an old machine, and this neither is one nor acts as one."""
 
     @classmethod
-    def of(cls, host: Host, emulator: str, has_device: bool) -> Self:
+    def of(cls, host: Host, emulator: str, has_device: bool, is_newer: bool = False) -> Self:
         """Of a machine that starts the wheels' Python itself, here or from a kit."""
+        if is_newer:  # A pass here says nothing of the old machine.
+            where = emulator or "On a newer machine"
+            return cls(str(host), Evidence.LOWERED, has_device, where, is_newer=True)
         evidence = Evidence.EMULATED if emulator else Evidence.HARDWARE
         return cls(str(host), evidence, has_device, emulator)
 
@@ -111,7 +122,19 @@ def this_machine(recipe: Recipe, host: Host, emulator: str = "") -> Capabilities
     """`emulator` names one that the system starts without being asked."""
     device = recipe.checks.device.model_dump(mode="json") if recipe.checks.device else None
     has_device = bool(device and has_usable(device))
-    return replace(Capabilities.of(host, emulator or own_emulator(), has_device), device=device)
+    capabilities = Capabilities.of(host, emulator or own_emulator(), has_device, _is_newer(recipe))
+    return replace(capabilities, device=device)
+
+
+def _is_newer(recipe: Recipe) -> bool:
+    machine = recipe.checks.machine
+    return is_newer_than(machine.model_dump(mode="json") if machine else None)
+
+
+def is_for_other_machines(recipe: Recipe) -> bool:
+    """Whether it is for an older system than this one, or for other models of its device."""
+    device = recipe.checks.device
+    return _is_newer(recipe) or bool(device and unsupported_models(device.model_dump(mode="json")))
 
 
 def load_isolation() -> dict[str, Any]:
@@ -262,7 +285,8 @@ class Qemu(Emulator):
             (qemu, *_QEMU_OPTIONS, "-cpu", emulation.cpu), recipe.platform, host, "QEMU"
         )
         description = f"{runner.capabilities.description} as a {emulation.cpu} CPU"
-        capabilities = replace(runner.capabilities, has_device=True, description=description)
+        has_device = _emulates_the_device(recipe)
+        capabilities = replace(runner.capabilities, has_device=has_device, description=description)
         return replace(runner, capabilities=capabilities)
 
 
@@ -271,14 +295,18 @@ class OldGlibc(Emulator):
     """conda-forge's sysroots hold the real glibc of old systems. Only the kernel is this one's."""
 
     packages: tuple[str, ...] = ()
+    preload: tuple[str, ...] = ()
 
     @classmethod
     def find(cls, recipe: Recipe, host: Host) -> Self | None:
         emulation = _emulation(recipe, host)
         if not (emulation and emulation.glibc):
             return None
-        capabilities = Capabilities(str(host), Evidence.EMULATED, True, f"glibc {emulation.glibc}")
-        return cls(capabilities, (), recipe.platform, host, emulation.glibc, emulation.packages)
+        capabilities = Capabilities.of(
+            host, f"glibc {emulation.glibc}", _emulates_the_device(recipe)
+        )
+        system = (emulation.glibc, emulation.packages, emulation.preload)
+        return cls(capabilities, (), recipe.platform, host, *system)
 
     def executable(self, python: Python, installer: Installer) -> Path:
         """A copy that names the old loader, which crashes if it is started as a command."""
@@ -289,12 +317,15 @@ class OldGlibc(Emulator):
         def make(folder: Path) -> None:
             import lief
 
+            lief.disable_leak_warning()
             (loader,) = system.glob("*/sysroot/lib64/ld-linux*")
             program = lief.ELF.parse(original)
             assert program
             program.interpreter = str(loader)
             # LD_LIBRARY_PATH would also reach this machine's programs, if a script starts one.
             folders = [loader.parent, system / "lib", original.parents[1] / "lib"]
+            for library in self.preload:
+                program.add_library(library)
             program.remove(lief.ELF.DynamicEntry.TAG.RPATH)
             program.add(lief.ELF.DynamicEntryRpath(list(map(str, folders))))
             folder.mkdir()
@@ -302,16 +333,19 @@ class OldGlibc(Emulator):
             (folder / "python").chmod(0o755)
             (folder / "pyvenv.cfg").write_text(f"home = {original.parent}\n", encoding="utf-8")
 
-        name = f"Python {python} on glibc {self.glibc} ({original.parents[1].name}, {system.name})"
+        parts = ", ".join([original.parents[1].name, system.name, *self.preload])
+        name = f"Python {python} on glibc {self.glibc} ({parts})"
         return installer.cached_folder("loaders", name, make) / "python"
 
 
 def _emulation(recipe: Recipe, host: Host) -> Emulation | None:
-    device = recipe.checks.device
     is_native = host.os == "linux" and recipe.platform.runs_natively_on(host)
-    if not device or not is_native:
-        return None
-    return device.emulation
+    return recipe.checks.emulation if is_native else None
+
+
+def _emulates_the_device(recipe: Recipe) -> bool:
+    """A recipe with no accelerator describes its old machine as its device."""
+    return recipe.checks.machine is None
 
 
 def _find_qemu(arch: str) -> str | None:
@@ -361,6 +395,7 @@ def runner_for(recipe: Recipe, host: Host) -> Runner:
     )
 
 
-def _worth(runner: Runner) -> tuple[bool, int]:
+def _worth(runner: Runner) -> tuple[bool, bool, int]:
     """An emulated old machine says more than a real new one."""
-    return runner.capabilities.has_device, runner.capabilities.evidence.strength
+    found = runner.capabilities
+    return not found.is_newer, found.has_device, found.evidence.strength

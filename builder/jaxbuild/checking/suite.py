@@ -13,6 +13,7 @@ from jaxbuild.checking.known_bugs import FixedBugs
 from jaxbuild.checking.patched_modules import PatchedModules
 from jaxbuild.checking.testbeds import Part, Testbed, lacking_in_kit
 from jaxbuild.checking.user_tests import UserTests
+from jaxbuild.checking.vendor_libraries import VendorLibraries
 from jaxbuild.formats.catalog.patches import RequirementsEdit
 from jaxbuild.formats.privacy import hide_private
 from jaxbuild.formats.report import Blame, Check, Evidence, any_failed
@@ -34,6 +35,7 @@ class Suite(BaseModel):
     patched_modules: PatchedModules
     user_tests: UserTests
     conformance: ConformanceCases
+    libraries: VendorLibraries = VendorLibraries()
     fixed_bugs: FixedBugs = FixedBugs()
 
     @classmethod
@@ -42,6 +44,7 @@ class Suite(BaseModel):
             patched_modules=PatchedModules.find(wheel_set, context.fetcher),
             user_tests=UserTests.find(wheel_set, context),
             conformance=ConformanceCases.find(wheel_set, context, compute),
+            libraries=VendorLibraries.find(wheel_set, context),
             fixed_bugs=FixedBugs.find(wheel_set),
         )
 
@@ -50,6 +53,7 @@ class Suite(BaseModel):
         return [
             _Probes(),
             self.fixed_bugs,  # It is the longest, so it starts early.
+            self.libraries,
             self.patched_modules,
             _Reproducers(),
             self.user_tests,

@@ -39,6 +39,8 @@ class Variant:
     """Whether it has upstream's wheels in place of those that we changed."""
     before: date | None = None
     """It has no dependency that was published after this day."""
+    with_libraries: bool = False
+    """Whether it has the vendor's libraries, even if there is no device."""
 
     @property
     def name(self) -> str:
@@ -48,6 +50,8 @@ class Variant:
             name += f" with {', '.join(map(hide_private, self.requires))}"
         if self.before:
             name += f" as of {self.before}"
+        if self.with_libraries:
+            name += " with its libraries"
         return name
 
 
@@ -79,7 +83,8 @@ class Testbed:
         """What the environment that a job names holds."""
         variant = self._variants[name]
         requires = [*self.requires, *variant.requires]
-        spec = environment_for(self.wheel_set, self.capabilities.has_device, requires)
+        as_for_device = self.capabilities.has_device or variant.with_libraries
+        spec = environment_for(self.wheel_set, as_for_device, requires)
         if variant.stock:
             spec = _with_stock_wheels(spec, self.wheel_set.wheels)
         if variant.before:
@@ -104,6 +109,8 @@ class Testbed:
         """Whether the set's own environment, which has `installed`, will do for this one."""
         variant = self._variants[name]
         if variant.stock or variant.before not in (None, self.wheel_set.own_tests.as_of):
+            return False
+        if variant.with_libraries and not self.capabilities.has_device:
             return False
         return not self.unmet(variant.requires, installed)
 

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -18,7 +19,7 @@ from packaging.version import Version
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.bugs import Bug, load_bugs
-from jaxbuild.formats.catalog.checks import Probe
+from jaxbuild.formats.catalog.checks import LIBRARIES, LibraryCheck, Probe
 from jaxbuild.formats.catalog.patches import Patch, fixes_of
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import CheckScript
@@ -230,6 +231,13 @@ class WheelSet:
                 return "quick"
         return "none"
 
+    @property
+    def library_check(self) -> LibraryCheck | None:
+        table, platform = self.recipe.checks.libraries, self.recipe.platform.name
+        if table and any(fnmatchcase(platform, glob) for glob in table.platforms):
+            return table
+        return None
+
     def probes(self, device: bool) -> dict[str, Probe]:
         fixed = fixes_of(self.carried_patches)
         return self.recipe.checks.probes_for(self.recipe.platform, self.release, device, fixed)
@@ -244,6 +252,8 @@ class WheelSet:
     def not_run(self, reason: str, remedy: str | None = None) -> list[Check]:
         """The checks that the target's own machine would run, each as `not-run`."""
         kinds = dict.fromkeys(self.probe_checks(device=True), "probe")
+        if self.library_check:
+            kinds[LIBRARIES] = LIBRARIES
         for patch in self.patches:
             if patch.spec.reproducer:
                 kinds[f"patch:{patch.name}"] = "patch"

@@ -74,9 +74,8 @@ def has_usable(device: Mapping[str, Any]) -> bool:
         return False
     if answer:
         _require_good_answer(device, answer)
-    # A driver that cannot name its models proves nothing, so the kernels then decide.
-    models = (_output_of(device["models_command"]) or "").splitlines()
-    if models and not any(re.search(device["supported_models"], model) for model in models):
+    models = unsupported_models(device)
+    if models:
         raise MachineLacks(
             f"These wheels have no code for this machine's {device['name']}: {'; '.join(models)}.",
             _with_advice_to_hide(device, device["otherwise"]),
@@ -114,6 +113,22 @@ def require_still_usable(device: Mapping[str, Any]) -> None:
     """For a failed job: another process may have taken the device, or most of its memory."""
     if device["driver"]:
         _require_good_answer(device, _ask_driver(device["driver"], _MEMORY_FOR_A_CHECK))
+
+
+def unsupported_models(device: Mapping[str, Any]) -> list[str]:
+    """This machine's models of the device, if the wheels run on none of them.
+
+    A driver that cannot name its models proves nothing, so the kernels then decide.
+    """
+    models = (_output_of(device["models_command"]) or "").splitlines()
+    if any(re.search(device["supported_models"], model) for model in models):
+        return []
+    return models
+
+
+def is_newer_than(machine: Mapping[str, Any] | None) -> bool:
+    """Whether a recipe has a [checks.machine] table, and this is not such a machine."""
+    return machine is not None and _output_of(machine["command"]) is None
 
 
 def kept_flags(device: Mapping[str, Any]) -> dict[str, str]:

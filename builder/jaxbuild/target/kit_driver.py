@@ -33,7 +33,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from jaxbuild.support.errors import BadInput, ExitCode, JaxbuildError, MachineLacks
-from jaxbuild.target.devices import CannotRun, has_usable, own_emulator
+from jaxbuild.target.devices import CannotRun, has_usable, is_newer_than, own_emulator
 from jaxbuild.target.driver import SKIPPED, Driver, Interpreter, Job, JobResult
 from jaxbuild.target.fitness import Storage, is_lack_of_room
 
@@ -273,6 +273,7 @@ def _describe_machine(kit: dict[str, Any]) -> dict[str, Any]:
         "python": python,
         "emulator": own_emulator(),
         "has_device": has_device,
+        "is_newer": is_newer_than(kit.get("machine")),
     }
 
 
@@ -293,6 +294,8 @@ def _introduce(kit: dict[str, Any], machine: dict[str, Any]) -> None:
     _say(kit["title"])
     if machine["emulator"]:
         _say(f"This system is emulated ({machine['emulator']}), so the evidence is not `hardware`.")
+    if machine["is_newer"]:
+        _say(f"This is not a {kit['machine']['name']}, so the evidence is at most `lowered`.")
     if kit["device"] and not machine["has_device"]:
         _say(f"There is no {kit['device']['name']} here, so nothing will run on one.")
 

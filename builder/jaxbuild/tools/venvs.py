@@ -292,6 +292,14 @@ class Installer:
         others = [package for package in packages if package["name"] not in given]
         return [*spec.wheels, *in_parallel(lambda p: self._file_of(p, spec), others)]
 
+    def versions(self, spec: EnvironmentSpec, target: InstallTarget) -> dict[str, str]:
+        """Of the projects that `environment` would install. It looks up no file."""
+        chosen = spec
+        if spec.beside:
+            chosen = self._with_exact_versions(spec, target)
+        packages = self._compile(chosen, target)
+        return {found["name"]: found["version"] for found in packages if "version" in found}
+
     def _compile(self, spec: EnvironmentSpec, target: InstallTarget) -> list[dict[str, Any]]:
         """The packages of the pylock.toml that uv writes."""
         with self.cache.scratch() as scratch:

@@ -10,9 +10,10 @@ from packaging.utils import canonicalize_name
 
 from jaxbuild.checking.testbeds import environment_for, requirements_of
 from jaxbuild.formats.artifacts import Artifact
+from jaxbuild.formats.catalog.checks import LIBRARIES
 from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.privacy import HIDDEN
-from jaxbuild.formats.report import Dependency, Report
+from jaxbuild.formats.report import Dependency, Evidence, Report
 from jaxbuild.formats.set_folder import PYLOCK, urls_in
 from jaxbuild.formats.wheel_set import Pins, Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
@@ -86,11 +87,16 @@ def pins_of(
 def with_dependencies(report: Report, wheel_set: WheelSet, context: Context) -> Report:
     """A set that has passed is not lost if they cannot be looked up."""
     tested: dict[str, str] = {}
+    compared: dict[str, str] = {}
     for check in reversed(report.checks):
-        if check.status == "passed":
+        if check.status != "passed":
+            continue
+        if check.kind == LIBRARIES and check.evidence is Evidence.INSPECTED:
+            compared |= check.packages
+        else:
             tested |= check.packages
     try:
-        found = _dependencies(wheel_set, tested, context)
+        found = _dependencies(wheel_set, tested, compared | tested, context)
     except (DownloadFailed, NotInstallable) as error:
         context.progress.warn(f"The set gets no pylock.toml. {error.message}")
         return report
@@ -103,9 +109,9 @@ def with_dependencies(report: Report, wheel_set: WheelSet, context: Context) -> 
 
 
 def _dependencies(
-    wheel_set: WheelSet, tested: Mapping[str, str], context: Context
+    wheel_set: WheelSet, tested: Mapping[str, str], preferred: Mapping[str, str], context: Context
 ) -> tuple[Dependency, ...]:
-    """`tested` has the version of each package that the checks ran with."""
+    """`tested` has the versions that the checks ran with. `preferred` adds those only compared."""
     if wheel_set.pins:
         return _described(_located(wheel_set, wheel_set.pins.files, context), tested)
     settings = context.settings
@@ -115,6 +121,7 @@ def _dependencies(
             str(wheel_set.recipe.platform),
             str(wheel_set.python),
             tested,
+            preferred,
         ],
         [
             environment_for(wheel_set, device=True, requires=wheel_set.tests.packages).requires,
@@ -126,7 +133,7 @@ def _dependencies(
     # Like an environment, a result serves for the day, or at any age when offline.
     day, rows = context.cache.recall("dependencies", key) or (None, None)
     if rows is None or not (settings.offline or day == str(date.today())):
-        files = resolve_dependencies(wheel_set, tested, context)
+        files = resolve_dependencies(wheel_set, preferred, context)
         hashed = in_parallel(lambda file: context.fetcher.with_hash(file)[0], files)
         rows = [record.as_json() for record in _described(hashed, tested)]
         context.cache.remember("dependencies", key, [str(date.today()), rows])

@@ -6,13 +6,14 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from jaxbuild.checking.audit.set_audit import audit_installed, audit_set
+from jaxbuild.checking.audit.set_audit import audit_installed, audit_set, audit_vendor_libraries
 from jaxbuild.checking.conformance import ConformanceCases
 from jaxbuild.checking.installed import InstalledEnvironment
 from jaxbuild.checking.kits import Results, incomplete_results, pack_kit
 from jaxbuild.checking.runners import Local, Runner, runner_for, this_machine
 from jaxbuild.checking.suite import Suite, move_blame, not_installed
 from jaxbuild.checking.testbeds import Testbed
+from jaxbuild.checking.vendor_libraries import LOADING_OPTIONS, WITH_LIBRARIES
 from jaxbuild.checking.via import run_kit
 from jaxbuild.formats.ledger import Ledger, failures_of, ledgers_in, with_earlier_failures
 from jaxbuild.formats.report import Check, Option, any_failed
@@ -20,7 +21,7 @@ from jaxbuild.formats.set_folder import holds_set
 from jaxbuild.formats.wheel_set import Via, WheelSet
 from jaxbuild.support.errors import DownloadFailed
 from jaxbuild.target.devices import CannotRun
-from jaxbuild.target.driver import Outcome
+from jaxbuild.target.driver import Outcome, distributions_in
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import Installer, NotInstallable
 from jaxbuild.workflows.dependencies import changed_by_the_user
@@ -123,11 +124,22 @@ def _run_here(
 
     def attempt(installer: Installer) -> list[Check]:
         outcome = run_jobs(others.jobs(bed), bed, runner, replace(context, installer=installer))
-        return grade(others, bed, outcome)
+        checks = grade(others, bed, outcome)
+        if wheel_set.wheels and WITH_LIBRARIES.name in outcome.installed:
+            checks += _audit_libraries(bed, runner, installer)
+        return checks
 
     checks = context.installer.retrying_after_damage(attempt, any_failed)
     checks += _run_conformance(suite, bed, runner, context)
     return checks, runner.capabilities.host
+
+
+def _audit_libraries(bed: Testbed, runner: Runner, installer: Installer) -> list[Check]:
+    """They are read where they were just loaded, so that they are not downloaded twice."""
+    spec = bed.spec_of(WITH_LIBRARIES.name)
+    sites = runner.interpreter(spec, bed.wheel_set.python, installer).sites
+    checks = audit_vendor_libraries(list(distributions_in(sites).values()), bed.wheel_set)
+    return [c.model_copy(update={"options": LOADING_OPTIONS}) if c.blame else c for c in checks]
 
 
 def _run_conformance(suite: Suite, bed: Testbed, runner: Runner, context: Context) -> list[Check]:

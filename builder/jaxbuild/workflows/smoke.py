@@ -1,7 +1,7 @@
 """`jaxbuild smoke`: audit, then test, a set, loose wheels or an existing environment."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
@@ -9,6 +9,7 @@ from packaging.version import InvalidVersion, Version
 from jaxbuild.checking.diagnosis.inventory import Problem
 from jaxbuild.checking.installed import InstalledEnvironment
 from jaxbuild.checking.kits import Results, earlier_kit_in, pack_kit, size_of_kit, write_kit
+from jaxbuild.checking.runners import is_for_other_machines
 from jaxbuild.checking.testbeds import with_stock
 from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.formats.catalog.platforms import Platform
@@ -127,7 +128,7 @@ class Smoker:
             platforms = [self.platform]
         else:
             platforms = platforms_for(given, self.catalog, self.context.host)
-        recipe = recognize(versions, platforms, self.catalog)
+        recipe = self._recognize(versions, platforms)
         python = python_for(given, self.python, self.context.host)
         added = companions(versions, recipe, python, self.catalog, self.context)
 
@@ -166,7 +167,7 @@ class Smoker:
                 "Give --env the interpreter of the environment that has it.",
             )
         platforms = [self.platform] if self.platform else native
-        recipe = recognize(installed, platforms, self.catalog)
+        recipe = self._recognize(installed, platforms)
         versions = {name: installed[name] for name in recipe.wheels if name in installed}
         records = [_record(name, versions[name], existing.patches_of(name)) for name in versions]
         wheel_set = self._loose_set(recipe, versions, patches_of(records), python, ())
@@ -183,6 +184,18 @@ class Smoker:
         found = ", ".join(f"{record.name} {record.version}" for record in records)
         notes = [f"{existing.interpreter} has {found}.", *_notes_on_unknown(carried, wheel_set)]
         return self._report_of(wheel_set, records, checks, notes), problems
+
+    def _recognize(self, versions: Mapping[str, Version], platforms: Sequence[Platform]) -> Recipe:
+        """The same wheels can belong to several platforms, and then this machine's GPU decides."""
+        plainest = recognize(versions, platforms, self.catalog)
+        if not is_for_other_machines(plainest):
+            return plainest
+        for platform in platforms:
+            if replace(platform, variant=None) == plainest.platform:
+                other = self.catalog.recipe_for_wheels(platform, versions)
+                if other and not is_for_other_machines(other):
+                    return other
+        return plainest
 
     def _add_to_report(self, folder: Path, checks: Sequence[Check], wheel_set: WheelSet) -> str:
         """Returns a sentence that says what became of the stored report."""

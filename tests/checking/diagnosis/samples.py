@@ -141,6 +141,7 @@ KNOWN = [
     ("cuda-library-too-old", "CUDA backend failed to initialize: Found cuBLAS version 120103, but JAX was built against version 120304"),
     ("cuda-library-too-old", "E0101 cuda_dnn.cc:4] Loaded runtime CuDNN library: 9.1.0 but source was compiled with: 9.8.0."),
     ("cudnn-not-started", "XlaRuntimeError: FAILED_PRECONDITION: DNN library initialization failed."),
+    ("cudnn-without-code", "JaxRuntimeError: UNKNOWN: <unknown cudnn status: 5003>"),
     ("cusolver-not-started", "XlaRuntimeError: INTERNAL: operation gpusolverDnCreate(&handle) failed: cuSolver internal error"),
     ("old-ptxas", "ptxas a.ptx, line 5; fatal   : Unsupported .version 8.3; current version is '8.1'"),
     ("no-cuda-compiler", "XlaRuntimeError: INTERNAL: libdevice not found at ./libdevice.10.bc"),

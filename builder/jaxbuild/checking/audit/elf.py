@@ -4,8 +4,10 @@ They are read as auditwheel reads them: in place, where lief would load them who
 """
 
 import re
+import struct
 from collections.abc import Collection, Iterable, Iterator
 from functools import cache
+from pathlib import Path
 from typing import IO, Any
 
 from auditwheel.architecture import Architecture
@@ -44,6 +46,20 @@ def read_elf(stream: IO[bytes], size: int) -> list[Binary]:
         raise Damaged("cut short or damaged") from error
 
 
+def gpu_code_of(path: Path) -> frozenset[str]:
+    """It reads only headers, so it is quick even for a library of a gigabyte."""
+    try:
+        with path.open("rb") as stream:
+            return _gpu_code(ELFFile(stream))
+    except (ELFError, struct.error) as error:
+        raise Damaged("cut short or damaged") from error
+
+
+def _gpu_code(elf: ELFFile) -> frozenset[str]:
+    sections = [(s.name, s["sh_offset"], s["sh_size"]) for s in elf.iter_sections("SHT_PROGBITS")]
+    return gpu_code_in(elf.stream, sections)
+
+
 def _describe(elf: ELFFile, size: int) -> Binary:
     segments: list[Any] = list(elf.iter_segments())
     loaded = [segment for segment in segments if segment["p_type"] == "PT_LOAD"]
@@ -60,7 +76,6 @@ def _describe(elf: ELFFile, size: int) -> Binary:
     machine = str(elf["e_machine"])
     arch = _ARCHITECTURES.get(machine, machine.removeprefix("EM_").lower())
     exports, imports = _symbols(elf)
-    sections = [(s.name, s["sh_offset"], s["sh_size"]) for s in elf.iter_sections("SHT_PROGBITS")]
     has_loader = any(segment["p_type"] == "PT_INTERP" for segment in segments)
     is_program = elf["e_type"] == "ET_EXEC" or (has_loader and not values("soname"))
     search_paths = values("runpath") or values("rpath")
@@ -73,7 +88,7 @@ def _describe(elf: ELFFile, size: int) -> Binary:
         exports=exports,
         imports={None: imports},
         symbol_versions=frozenset(version for _, version in elf_find_versioned_symbols(elf)),
-        gpu_code=gpu_code_in(elf.stream, sections),
+        gpu_code=_gpu_code(elf),
         executable_stack=_asks_for_executable_stack(segments),
         faults=tuple(_faults(loaded)),
         cautions=tuple(_cautions(arch, segments)),

@@ -1,7 +1,7 @@
 """What a set is held to: its wheels keep their promises, and fit each other."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import combinations, permutations
 
@@ -56,8 +56,15 @@ def _misstated_versions(wheel: Inspection, promise: WheelPromise) -> Iterator[Au
 def _gpu_findings(wheel: Inspection, gpus: list[str], promises: Promises) -> Iterator[AuditIssue]:
     if gpus and not wheel.gpu_code:
         yield AuditIssue("gpu", f"it has no GPU code, and is promised for {' '.join(gpus)}")
+    yield from code_findings(wheel.gpu_code, gpus, promises)
+
+
+def code_findings(
+    gpu_code: Mapping[str, list[str]], gpus: list[str], promises: Promises
+) -> Iterator[AuditIssue]:
+    """Whether each binary, by its path, has code for all of `gpus`."""
     by_code = defaultdict(list)
-    for path, code in wheel.gpu_code.items():
+    for path, code in gpu_code.items():
         by_code[tuple(promises.in_order(code))].append(path)
     for built, paths in by_code.items():
         unserved = []

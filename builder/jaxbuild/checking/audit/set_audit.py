@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from pydantic import TypeAdapter, ValidationError
 
+from jaxbuild.checking.audit import vendor_code
 from jaxbuild.checking.audit.expectations import fit_findings, promise_findings
 from jaxbuild.checking.audit.findings import (
     AuditIssue,
@@ -22,6 +23,7 @@ from jaxbuild.checking.audit.suppliers import library_findings
 from jaxbuild.formats.catalog.promises import Promises, common_promises
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.report import Check, Evidence
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.files import key_of, sha256_of
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
@@ -56,6 +58,13 @@ _CHECKS = {
         "`jaxbuild wheel` chooses such a set.",
     ),
 }
+_VENDOR_CHECKS = {
+    vendor_code.CHECK: (
+        None,
+        "Require a version of that project that has the code, with a patch of the kind "
+        "`requirements`. If you skipped such a patch, build the set again with it.",
+    ),
+}
 _RETRY = "Run it again where the index of the dependencies can be reached."
 _LISTED = 20
 
@@ -82,6 +91,20 @@ def audit_installed(distributions: Sequence[Distribution], *, recipe: Recipe | N
     packages = [_package_of(installed) for installed in distributions]
     findings = list(fit_findings(packages, promises_of(recipe), recipe))
     return list(_checks(findings, ["set"]))
+
+
+def audit_vendor_libraries(installed: Sequence[Distribution], wheel_set: WheelSet) -> list[Check]:
+    """Of the projects that were installed with the set. Nothing if it promises no GPU."""
+    promises = promises_of(wheel_set.recipe)
+    gpus: list[str] = []
+    for wheel in wheel_set.wheels:
+        for promise in promises.made_of(wheel.name, wheel.version):
+            gpus += promise.gpu_architectures
+    table = wheel_set.library_check
+    if not (table and gpus):
+        return []
+    findings = vendor_code.vendor_code_findings(installed, table, promises.in_order(gpus), promises)
+    return list(_checks(list(findings), _VENDOR_CHECKS))
 
 
 def _package_of(installed: Distribution) -> Package:
@@ -145,7 +168,7 @@ def _judge(
 
 def _checks(findings: Sequence[AuditIssue], names: Iterable[str]) -> Iterator[Check]:
     for name in names:
-        meaning_of_a_pass, remedy = _CHECKS[name]
+        meaning_of_a_pass, remedy = (_CHECKS | _VENDOR_CHECKS)[name]
         own = [finding for finding in findings if finding.check == name]
         faults = [finding.text for finding in own if finding.fails]
         unjudged = [finding.text for finding in own if not finding.judged]

@@ -19,6 +19,8 @@ from jaxbuild.support.wording import nearest, suggest
 PROBES = RECIPES / "probes"
 KERNELS = ("solve", "random", "tridiagonal")
 """The checks that decide a set's evidence, unless its recipe names others."""
+LIBRARIES = "libraries"
+"""The name and the kind of the check of a vendor's libraries."""
 EvidenceName = Literal["hardware", "emulated", "compiled", "lowered", "inspected"]
 """Strongest first."""
 
@@ -58,12 +60,28 @@ class Emulation(Model):
     packages: tuple[str, ...] = Field(
         (), description="Packages of conda-forge with more of that system's libraries."
     )
+    preload: tuple[str, ...] = Field(
+        (), description="Libraries of that system for Python to load as it starts."
+    )
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if bool(self.cpu) == bool(self.glibc):
             raise ValueError("give either 'cpu' or 'glibc'")
         return self
+
+
+class OldMachine(Model):
+    """The old machine that an accelerator's wheels are for.
+
+    On a newer one, the checks run in its emulation, without the accelerator.
+    """
+
+    name: str = Field(description="Its name in messages, such as system with glibc 2.17.")
+    command: tuple[str, ...] = Field(
+        min_length=1, description="A command that succeeds only on such a machine."
+    )
+    emulation: Emulation = Field(description="How to test on a newer machine.")
 
 
 class DriverFunctions(Model):
@@ -260,6 +278,20 @@ class ConformanceTable(Model):
     )
 
 
+class LibraryCheck(Model):
+    """The check `libraries`, of the vendor's libraries that a set installs."""
+
+    script: Annotated[str, AfterValidator(_existing_script)] = Field(
+        description="The name of the probe that compares and loads them."
+    )
+    platforms: tuple[str, ...] = Field(("*",), description="Globs of platform names.")
+    projects: tuple[str, ...] = Field(description="Globs of the projects that hold them.")
+    files: tuple[str, ...] = Field(description="Globs of the names of the files that must load.")
+    unaudited: tuple[str, ...] = Field(
+        (), description="Globs of those that need no code for every promised GPU."
+    )
+
+
 class Checks(Model):
     """What the smoke tests run."""
 
@@ -267,6 +299,9 @@ class Checks(Model):
         KERNELS, min_length=1, description="The checks whose weakest evidence is the set's."
     )
     device: Device | None = Field(None, description="The accelerator, if there is one.")
+    machine: OldMachine | None = Field(
+        None, description="The old machine that has the accelerator, if the wheels are for one."
+    )
     env_with_device: _Variables = Field(
         default_factory=dict,
         description="Environment variables for tests when the device is present.",
@@ -291,6 +326,9 @@ class Checks(Model):
     known_issues: dict[str, IssueRule] = Field(
         default_factory=dict, description="Bugs that no patch fixes. Every report states them."
     )
+    libraries: LibraryCheck | None = Field(
+        None, description="How to check the vendor's libraries, if the set installs some."
+    )
     conformance: ConformanceTable = Field(
         default_factory=ConformanceTable, description="The settings of --conformance."
     )
@@ -308,6 +346,8 @@ class Checks(Model):
         for name, spec in self.probes.items():
             if spec.when in ("device", "no-device") and not self.device:
                 raise ValueError(f"probes.{name}: when = '{spec.when}' needs a [checks.device]")
+        if self.machine and self.device and self.device.emulation:
+            raise ValueError("give `emulation` under either machine or device, not both")
         if "deciding" in self.model_fields_set:
             self._require_reported(self.deciding)
         problems: list[str] = []
@@ -342,11 +382,14 @@ class Checks(Model):
                 raise ValueError(f"deciding: no probe reports '{name}'. {suggest(name, reported)}")
 
     @property
+    def emulation(self) -> Emulation | None:
+        old = self.machine or self.device
+        return old.emulation if old else None
+
+    @property
     def glibc(self) -> str | None:
         """The old version that the wheels and their dependencies must run on, if there is one."""
-        if self.device and self.device.emulation:
-            return self.device.emulation.glibc
-        return None
+        return self.emulation.glibc if self.emulation else None
 
     def rules_for(self, platform: Platform, release: Version) -> list[Rule]:
         return [rule for rule in self.rules.values() if rule.holds_for(platform, release)]
