@@ -125,9 +125,17 @@ class Case:
         return {aspect: part for aspect, part in parts if aspect in aspects}
 
     def _value(self, *inputs: Any) -> list[Any]:
-        outputs = jax.tree_util.tree_leaves(self._harness.dyn_fun(*inputs))
+        outputs = jax.tree_util.tree_leaves(_function_of(self._harness)(*inputs))
         unique = _UNIQUE_FORMS.get(self._harness.group_name)
         return unique(inputs[0], *outputs) if unique else list(outputs)
+
+
+def _function_of(harness: Any) -> Any:
+    """Upstream's cases of one argument call the primitive, but patches edit the public function."""
+    is_elementwise = harness.params.keys() == {"prim", "dtype", "shape"}
+    if is_elementwise and len(harness.arg_descriptors) == 1:
+        return getattr(jax.lax, harness.params["prim"].name, harness.dyn_fun)
+    return harness.dyn_fun
 
 
 def _canonical(array: Any) -> Any:

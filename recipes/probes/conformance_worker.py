@@ -9,10 +9,11 @@ import sys
 import warnings
 from typing import TYPE_CHECKING, Any
 
-from probe_conformance import ANSWER, SUITE, expected_file, say
+from probe_conformance import SUITE, expected_file
 from protocol import ORDER, NotRun, describe
 from startup import start
 from windows_dlls import stand_in_for
+from workers import ANSWER, say
 
 if TYPE_CHECKING:
     from conformance_cases import Case

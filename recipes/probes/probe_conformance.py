@@ -11,10 +11,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import re
-import subprocess
 import sys
-import tempfile
 import threading
 import zipfile
 from collections import deque
@@ -24,7 +21,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypedDict
 
-from protocol import ORDER
+from workers import MARK, Worker, WorkerDied, say, worker_count
 
 
 class Suite(TypedDict):
@@ -43,19 +40,9 @@ class Suite(TypedDict):
 
 SUITE: Suite = json.loads(os.environ["JAXBUILD_SUITE"])
 EXPECTED = Path(os.environ["JAXBUILD_EXPECTED"])
-ANSWER = "jaxbuild-answer "
-MARK = "jaxbuild-check "
 
 _CASES_PER_WORKER = 500  # A process never gives back all that its compilations took.
 _LEAST_CASES_PER_WORKER = 10  # A worker takes seconds to start.
-_MEMORY_PER_WORKER = 2**30
-_CRASH = re.compile(r"Fatal Python error|Windows fatal exception|Check failed|LLVM ERROR")
-
-
-def say(mark: str, message: dict[str, Any]) -> None:
-    # One write, on a line of its own: native libraries print to the same pipe.
-    sys.stdout.write(f"\n{mark}{json.dumps(message)}\n")
-    sys.stdout.flush()
 
 
 def report_case(outcome: dict[str, Any]) -> None:
@@ -69,64 +56,8 @@ def expected_file(name: str) -> Path:
     return EXPECTED / f"{hashlib.sha256(name.encode()).hexdigest()[:20]}.npz"
 
 
-class WorkerDied(Exception):
-    pass
-
-
-class Worker:
-    """A process that has imported jax, and answers one request at a time."""
-
-    def __init__(self) -> None:
-        script = str(Path(__file__).resolve().with_name("conformance_worker.py"))
-        # Under QEMU, a process cannot start another of its own architecture without help.
-        given = "[]" if sys.platform == "win32" else os.environ.get("JAXBUILD_PROBE_PYTHON", "[]")
-        python = json.loads(given) or [sys.executable]
-        self.process = subprocess.Popen(
-            [*python, "-X", "faulthandler", script],
-            cwd=tempfile.mkdtemp(prefix="worker-", dir=Path.cwd()),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-        self.requests = 0
-        self.target = self._answer()["target"]
-
-    def ask(self, request: dict[str, str]) -> dict[str, Any]:
-        assert self.process.stdin
-        self.requests += 1
-        with suppress(OSError):  # If it has died, its output says how.
-            self.process.stdin.write(json.dumps(request) + "\n")
-            self.process.stdin.flush()
-        return self._answer()
-
-    def _answer(self) -> dict[str, Any]:
-        assert self.process.stdout
-        said: deque[str] = deque(maxlen=200)
-        alarm = threading.Timer(SUITE["timeout"], self.process.kill)
-        alarm.daemon = True
-        alarm.start()
-        try:
-            for line in self.process.stdout:
-                if line.startswith(ANSWER):
-                    return dict(json.loads(line[len(ANSWER) :]))
-                if line.startswith(MARK):  # jax does not start, and this says why.
-                    raise WorkerDied(json.loads(line[len(MARK) :])["detail"])
-                said.extend(filter(None, [line.strip()]))
-            code = self.process.wait()
-            if code and not alarm.finished.wait(0.1):
-                last = next(filter(_CRASH.search, said), said[-1] if said else "no message")
-                raise WorkerDied(f"the process ended with status {code}: {last[:600]}")
-            if code:
-                raise WorkerDied(f"it hung, and was stopped after {SUITE['timeout']:g} s")
-            raise WorkerDied("the process exited without an answer")
-        finally:
-            alarm.cancel()
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
+def start_worker() -> Worker:
+    return Worker("conformance_worker.py", SUITE["timeout"])
 
 
 class Schedule:
@@ -170,7 +101,7 @@ def work(schedule: Schedule, worker: Worker | None) -> None:
     try:
         for names in iter(schedule.take, []):
             for name in names:
-                worker = worker or Worker()
+                worker = worker or start_worker()
                 try:
                     schedule.finish({"name": name, **worker.ask({"case": name})})
                 except WorkerDied as error:
@@ -184,22 +115,6 @@ def work(schedule: Schedule, worker: Worker | None) -> None:
         schedule.remaining.clear()
         if worker:
             worker.stop()
-
-
-def worker_count(cases: int) -> int:
-    """One for each core that this process may use, as far as the memory goes."""
-    # A TPU serves one process at a time, and a GPU may be small.
-    if ORDER["device"] and SUITE["device_kind"] != "cpu":
-        return 1
-    affinity = getattr(os, "sched_getaffinity", None)
-    limits = [
-        len(affinity(0)) if affinity else os.cpu_count() or 1,
-        cases // _LEAST_CASES_PER_WORKER,
-    ]
-    if sys.platform != "win32":
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        limits.append(memory // _MEMORY_PER_WORKER)
-    return max(1, min(limits))
 
 
 def has_expected_values(name: str) -> bool:
@@ -223,7 +138,7 @@ def listed_cases(workers: list[Worker]) -> list[dict[str, Any]]:
     except (OSError, ValueError):
         if not SUITE["record"]:
             raise
-    workers.append(Worker())
+    workers.append(start_worker())
     cases = list(workers[0].ask({"list": "cases"})["cases"])
     draft = EXPECTED / f"cases.{os.getpid()}.part"
     draft.write_text(json.dumps(cases), encoding="utf-8")
@@ -247,7 +162,7 @@ def main() -> None:
         names, unsupported = [name for name in names if not has_expected_values(name)], []
         if not names:
             return
-    first = workers[0] if workers else Worker()
+    first = workers[0] if workers else start_worker()
     schedule = Schedule(names)
     total = len(names) + len(unsupported)
     say(MARK, {"total": total, "resumed": len(schedule.resumed), "target": first.target})
@@ -257,7 +172,7 @@ def main() -> None:
         )
     for outcome in schedule.resumed:
         report_case(outcome)
-    count = worker_count(len(schedule.remaining))
+    count = worker_count(len(schedule.remaining) // _LEAST_CASES_PER_WORKER, kind)
     with ThreadPoolExecutor(count) as pool:
         jobs = [pool.submit(work, schedule, None if n else first) for n in range(count)]
         try:

@@ -61,7 +61,8 @@ def test_quick_finds_three_bugs_that_the_kernels_miss(build, recipe):
     result, checks = build(recipe)
     assert result.code == 1
     assert [name for name, check in checks.items() if check["status"] == "failed"] == [
-        "conformance"
+        "conformance",
+        "numerics",
     ]
     assert {checks[name]["status"] for name in (*KERNELS, "cholesky", "gp-gradient")} == {"passed"}
     operations = checks["conformance"]["conformance"]["operations"]
@@ -81,7 +82,11 @@ failures = ["population_count", "atan/*/value"]
 signature = "elements differ"
 """
     result, checks = build(FEW + issue, 'changes_results = ["sinh", "cosh", "atan"]')
-    assert result.code == 0, checks["conformance"]["detail"]
+    assert result.code == 0, (checks["conformance"]["detail"], checks["numerics"]["detail"])
+    assert checks["numerics"]["numerics"]["excused"].keys() == {
+        "patch planted",
+        "known issue wrong-count",
+    }
     summary = checks["conformance"]["conformance"]
     assert summary["operations"]["atan"]["patches"] == ["planted"]
     assert summary["operations"]["population_count"]["known_issues"] == ["wrong-count"]

@@ -94,6 +94,7 @@ def test_a_small_kit_runs_in_a_python_that_has_the_stock_wheels(
     assert ran.code == 0, ran.out + ran.err
     graded = run("smoke", "set", "--results", kit / "results.json", "--require", "hardware")
     assert graded.checks["conformance"]["status"] == "passed"
+    assert graded.checks["numerics"]["status"] == "passed"
 
 
 @pytest.mark.optin

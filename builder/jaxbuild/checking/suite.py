@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from jaxbuild.checking.conformance import ComputeExpected, ConformanceCases
 from jaxbuild.checking.grading import BugState, Reproduction, reproduction_of
 from jaxbuild.checking.known_bugs import FixedBugs
+from jaxbuild.checking.numerics import NumericsCases
 from jaxbuild.checking.patched_modules import PatchedModules
 from jaxbuild.checking.testbeds import Part, Testbed, lacking_in_kit
 from jaxbuild.checking.user_tests import UserTests
@@ -37,6 +38,7 @@ class Suite(BaseModel):
     conformance: ConformanceCases
     libraries: VendorLibraries = VendorLibraries()
     fixed_bugs: FixedBugs = FixedBugs()
+    numerics: NumericsCases = NumericsCases()
 
     @classmethod
     def find(cls, wheel_set: WheelSet, context: Context, compute: ComputeExpected) -> Self:
@@ -46,6 +48,7 @@ class Suite(BaseModel):
             conformance=ConformanceCases.find(wheel_set, context, compute),
             libraries=VendorLibraries.find(wheel_set, context),
             fixed_bugs=FixedBugs.find(wheel_set),
+            numerics=NumericsCases.find(wheel_set),
         )
 
     @property
@@ -58,6 +61,7 @@ class Suite(BaseModel):
             _Reproducers(),
             self.user_tests,
             self.conformance,
+            self.numerics,
         ]
 
     def jobs(self, bed: Testbed) -> list[Job]:

@@ -148,8 +148,8 @@ suite_options = _together(
     click.option(
         "--conformance",
         type=click.Choice(get_args(ConformanceLevel)),
-        help="Run a sample of upstream's test cases, or all of them. A CUDA set also loads "
-        "NVIDIA's libraries, which take gigabytes.  "
+        help="Run upstream's test cases and compare jax with NumPy and SciPy, on a sample or on "
+        "all cases. A CUDA set also loads NVIDIA's libraries, which take gigabytes.  "
         "[default: quick if jaxbuild made a binary, or else none]",
     ),
     click.option(

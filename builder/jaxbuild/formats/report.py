@@ -88,6 +88,26 @@ class Conformance(Record):
     """For a known issue, those of its globs whose cases all passed."""
 
 
+NUMERICS = "numerics"
+
+
+class Numerics(Record):
+    """What the comparison with NumPy and SciPy showed."""
+
+    level: str
+    target: str
+    """Where the cases ran."""
+    functions: int
+    cases: dict[str, int]
+    """How many were `passed`, `excused`, `failed` or `skipped`."""
+    failures: tuple[str, ...]
+    """The first hundred."""
+    excused: dict[str, list[str]]
+    """The cases that each open bug, known issue, convention or patch explains."""
+    skipped: dict[str, int]
+    """How many cases, for each reason."""
+
+
 class Check(Record):
     name: str
     kind: str
@@ -106,6 +126,7 @@ class Check(Record):
     wheels: dict[str, str] = Field(default_factory=dict)
     """The sha256 of each wheel that was checked, by file name."""
     conformance: Conformance | None = None
+    numerics: Numerics | None = None
     packages: dict[str, str] = Field(default_factory=dict)
     """Of `install` and `with:NAME`: the version of each package that was installed."""
     script: str | None = None
@@ -134,6 +155,8 @@ class Check(Record):
     @property
     def rank(self) -> tuple[int, bool]:
         """How much this run of the check shows: its best evidence, and whether it had all cases."""
+        if self.numerics:
+            return strength(self.evidence), self.numerics.level == "full"
         if not self.conformance:
             return strength(self.evidence), False
         levels = [self.evidence, *(op.evidence for op in self.conformance.operations.values())]

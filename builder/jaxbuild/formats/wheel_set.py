@@ -23,7 +23,7 @@ from jaxbuild.formats.catalog.checks import LIBRARIES, LibraryCheck, Probe
 from jaxbuild.formats.catalog.patches import Patch, fixes_of
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import CheckScript
-from jaxbuild.formats.report import KNOWN_BUGS, Check, ConformanceLevel
+from jaxbuild.formats.report import KNOWN_BUGS, NUMERICS, Check, ConformanceLevel
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.host import Python
 
@@ -238,6 +238,11 @@ class WheelSet:
             return table
         return None
 
+    @property
+    def has_numerics(self) -> bool:
+        """It comes with the conformance cases, so a recipe for another project has neither."""
+        return self.conformance != "none" and bool(self.recipe.checks.conformance.probes)
+
     def probes(self, device: bool) -> dict[str, Probe]:
         fixed = fixes_of(self.carried_patches)
         return self.recipe.checks.probes_for(self.recipe.platform, self.release, device, fixed)
@@ -263,6 +268,8 @@ class WheelSet:
             kinds["install"] = "install"
         if self.conformance != "none":
             kinds["conformance"] = "conformance"
+        if self.has_numerics:
+            kinds[NUMERICS] = "conformance"
         for text in self.tests.packages:
             kinds[f"with:{canonicalize_name(Requirement(text).name)}"] = "user"
         for script in self.tests.scripts:

@@ -10,13 +10,14 @@ from jaxbuild.checking.audit.set_audit import audit_installed, audit_set, audit_
 from jaxbuild.checking.conformance import ConformanceCases
 from jaxbuild.checking.installed import InstalledEnvironment
 from jaxbuild.checking.kits import Results, incomplete_results, pack_kit
+from jaxbuild.checking.numerics import NumericsCases
 from jaxbuild.checking.runners import Local, Runner, runner_for, this_machine
 from jaxbuild.checking.suite import Suite, move_blame, not_installed
 from jaxbuild.checking.testbeds import Testbed
 from jaxbuild.checking.vendor_libraries import LOADING_OPTIONS, WITH_LIBRARIES
 from jaxbuild.checking.via import run_kit
 from jaxbuild.formats.ledger import Ledger, failures_of, ledgers_in, with_earlier_failures
-from jaxbuild.formats.report import Check, Option, any_failed
+from jaxbuild.formats.report import NUMERICS, Check, Option, any_failed
 from jaxbuild.formats.set_folder import holds_set
 from jaxbuild.formats.wheel_set import Via, WheelSet
 from jaxbuild.support.errors import DownloadFailed
@@ -120,7 +121,8 @@ def _run_here(
         bed = Testbed(wheel_set, runner.capabilities)
     suite = Suite.find(wheel_set, context, expected_values)
     # The conformance cases are slow, so they run apart, and a repair does not repeat them.
-    others = suite.model_copy(update={"conformance": ConformanceCases()})
+    left_out = {"conformance": ConformanceCases(), "numerics": NumericsCases()}
+    others = suite.model_copy(update=left_out)
 
     def attempt(installer: Installer) -> list[Check]:
         outcome = run_jobs(others.jobs(bed), bed, runner, replace(context, installer=installer))
@@ -130,7 +132,8 @@ def _run_here(
         return checks
 
     checks = context.installer.retrying_after_damage(attempt, any_failed)
-    checks += _run_conformance(suite, bed, runner, context)
+    checks += _run_cases("conformance", suite.conformance, suite, bed, runner, context)
+    checks += _run_cases(NUMERICS, suite.numerics, suite, bed, runner, context)
     return checks, runner.capabilities.host
 
 
@@ -142,8 +145,15 @@ def _audit_libraries(bed: Testbed, runner: Runner, installer: Installer) -> list
     return [c.model_copy(update={"options": LOADING_OPTIONS}) if c.blame else c for c in checks]
 
 
-def _run_conformance(suite: Suite, bed: Testbed, runner: Runner, context: Context) -> list[Check]:
-    cases, recipe = suite.conformance, bed.wheel_set.recipe
+def _run_cases(
+    name: str,
+    cases: ConformanceCases | NumericsCases,
+    suite: Suite,
+    bed: Testbed,
+    runner: Runner,
+    context: Context,
+) -> list[Check]:
+    recipe = bed.wheel_set.recipe
     if runner.capabilities.behind_emulator and recipe.platform.runs_natively_on(context.host):
         native = this_machine(recipe, context.host)
         runner = Local(replace(native, description="Without the emulator"), context.host)
@@ -153,14 +163,14 @@ def _run_conformance(suite: Suite, bed: Testbed, runner: Runner, context: Contex
         return grade(suite, bed, Outcome(), only=cases)
 
     def attempt(installer: Installer) -> list[Check]:
-        title = f"Running the conformance cases ({cases.level})"
+        title = f"Running the {name} cases ({cases.level})"
         outcome = run_jobs(jobs, bed, runner, replace(context, installer=installer), title)
         return grade(suite, bed, outcome, only=cases)
 
     try:
         return context.installer.retrying_after_damage(attempt, any_failed)
     except CannotRun as error:
-        return [Check.not_run("conformance", error.message, error.remedy, kind="conformance")]
+        return [Check.not_run(name, error.message, error.remedy, kind="conformance")]
 
 
 def _run_remotely(wheel_set: WheelSet, via: Via, context: Context) -> Results:

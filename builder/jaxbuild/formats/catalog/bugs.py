@@ -42,6 +42,9 @@ class BugEntry(Model):
         ("*",),
         description="Globs of the platforms that have it. Its reproducer must show it on any CPU.",
     )
+    cases: tuple[str, ...] = Field(
+        (), description="Globs of the cases of `numerics` that may fail while it is open."
+    )
 
 
 class BugFile(Document):

@@ -268,7 +268,7 @@ class ConformanceTable(Model):
         "cpu", description="Cases that upstream does not support on this kind are skipped."
     )
     operations: tuple[str, ...] = Field(
-        (), description="Globs of the operations to check. By default, all."
+        (), description="Globs of the operations and functions to check. By default, all."
     )
     reference_env: _Variables = Field(
         default_factory=dict, description="Environment variables for computing expected values."
