@@ -9,7 +9,7 @@ import scipy.special
 from jax import grad, jit
 from jax.scipy import special
 
-from reproducers import Control, expect, float64, normal
+from reproducers import Control, expect, float64, normal, slope
 
 _POINTS = 3 * normal(32)
 _POSITIVE = 2 * np.abs(normal(32, seed=1)) + 0.1
@@ -182,3 +182,52 @@ def log_ndtr_tail_gradient() -> None:
 
 def log_ndtr_tail_gradient_controls() -> list[Control]:
     return [Control(special.log_ndtr, np.linspace(-40, 10, 32, dtype="float32"))]
+
+
+def hyp1f1_negative_x() -> None:
+    # hyp1f1(1, 2, x) is expm1(x) / x.
+    expect(jit(special.hyp1f1)(1.0, 2.0, -40.0), 1 / 40)
+
+
+def hyp1f1_negative_x_controls() -> list[Control]:
+    x = np.linspace(-3, 30, 32, dtype="float32")
+    return [Control(special.hyp1f1, _POSITIVE, _POSITIVE + 2, x)]
+
+
+def hyp1f1_large_x() -> None:
+    expect(jit(special.hyp1f1)(20.0, 120.0, 110.0), scipy.special.hyp1f1(20, 120, 110), rtol=0.01)
+
+
+def hyp1f1_large_x_controls() -> list[Control]:
+    # With 64 bits, the last two are finite.
+    x = np.array([-1, 20, 105, 300], "float32")
+    return [Control(lambda x: special.hyp1f1(2.0, 3.0, x), x, gradient=False)]
+
+
+def hyp1f1_gradient_a_zero() -> None:
+    # With b = 1, the derivative is the sum of x^k / (k k!).
+    judged = scipy.special.expi(0.5) - np.log(0.5) - np.euler_gamma
+    expect(jit(grad(special.hyp1f1))(0.0, 1.0, 0.5), judged)
+
+
+def hyp1f1_gradient_a_zero_controls() -> list[Control]:
+    return [Control(special.hyp1f1, _POINTS, _POSITIVE + 1, _POSITIVE[::-1])]
+
+
+def hyp1f1_gradient_negative_x() -> None:
+    judged = slope(lambda b: scipy.special.hyp1f1(1.5, b, -40), 4)
+    expect(jit(grad(special.hyp1f1, 1))(1.5, 4.0, -40.0), judged)
+
+
+def hyp2f1_near_one() -> None:
+    x = 1 - 2.0**-12
+    expect(jit(special.hyp2f1)(1.0, 1.0, 1.5, x), scipy.special.hyp2f1(1, 1, 1.5, x))
+
+
+def hyp2f1_below_minus_one() -> None:
+    # hyp2f1(1, 1, 2, x) is -log1p(-x) / x.
+    expect(jit(special.hyp2f1)(1.0, 1.0, 2.0, -1.25), np.log1p(1.25) / 1.25)
+
+
+def poch_negative_integer() -> None:
+    expect(jit(special.poch)(-5.0, 2.0), -5 * -4)
