@@ -81,6 +81,24 @@ jobs:
           jaxbuild wheel --platform "$PLATFORM" --jax "$RELEASE" --python "$PYTHON_VERSION" \
             --from-source --analyze || { cat "$JAXBUILD_OUTPUT_ROOT"/*/build.log; exit 1; }
 
+  newest:
+    name: The newest release has a pinned source
+    if: ${{ !inputs.platform || inputs.platform == 'none' }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 10
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/install-jaxbuild
+      - name: Plan a build of it
+        shell: bash
+        run: |
+          release=$(python -m pip index versions jax --ignore-requires-python --json | jq -r .latest)
+          jaxbuild wheel --jax "$release" --from-source --dry-run
+
   compile:
     if: ${{ inputs.platform && inputs.platform != 'none' }}
     uses: ./.github/workflows/build.yml

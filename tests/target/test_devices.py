@@ -14,6 +14,7 @@ from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.host import Host
 from jaxbuild.target import devices
+from jaxbuild.target.devices import has_usable
 from tests.helpers.demo import PLATFORM, write
 from tests.helpers.gpu_driver import StandInDriver
 
@@ -192,3 +193,21 @@ def test_such_a_card_stops_a_build_and_the_doctor_reports_it(cards, demo):
         assert result.code == 3
         assert all(text in result.out + result.err for text in ("GPU: Old card.", "Buy one."))
     assert not list(Path("out").glob("*"))
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "is_refused"), [("v12.1", True), ("v12.10", False), ("v13.0", False)]
+)
+def test_an_old_toolkit_that_winjax_would_prefer_is_named(monkeypatch, toolkit, is_refused):
+    catalog = load_catalog()
+    (recipe,) = catalog.recipes_for(catalog.platform("win-cuda13"))
+    device = recipe.checks.device.model_dump(mode="json") | {"command": ["true"], "driver": None}
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setenv(
+        "CUDA_PATH", rf"C:\Program Files\NVIDIA GPU Computing Toolkit\CUDA\{toolkit}"
+    )
+    if is_refused:
+        with pytest.raises(MachineLacks, match="CUDA_PATH"):
+            has_usable(device)
+    else:
+        assert has_usable(device)

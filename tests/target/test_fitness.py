@@ -142,7 +142,7 @@ print(json.dumps([with_xla, without, attempt(fitness.require_threads_after, "pth
 def test_a_limit_on_threads_first_slows_the_jobs_and_then_refuses_them(limit, expected):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
-        for name in ("__init__.py", "support/errors.py", "target/fitness.py"):
+        for name in ("__init__.py", "support/errors.py", "support/paths.py", "target/fitness.py"):
             source = Path(jaxbuild.__file__).parent / name
             write(Path(folder, "jaxbuild", name), source.read_text(encoding="utf-8"))
         command = ["/usr/bin/python3", "-c", LIMITED, str(limit)]

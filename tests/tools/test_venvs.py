@@ -3,8 +3,11 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
 from jaxbuild.tools import processes, venvs
 from tests.helpers.commands import current_cache
+from tests.helpers.wheels import make_wheel
 
 
 def test_dependencies_are_resolved_and_recorded_and_then_serve_offline(lab, server):
@@ -96,3 +99,19 @@ def test_a_cache_with_spaces_and_accents_works(lab, server, monkeypatch):
     lab.recipe(checks="device = { name = 'card' }\ndevice_packages = ['big']")
     result = lab.smoke(lab.wheel(requires=["big"]), "--index-url", server.index)
     assert (result.code, result.checks["solve"]["status"]) == (0, "passed")
+
+
+@pytest.mark.parametrize(("strategy", "version"), [("", "1.0"), ("unsafe-best-match", "9.0")])
+def test_a_private_index_of_uvs_hides_a_public_one(lab, server, monkeypatch, strategy, version):
+    make_wheel(server.files, "helper", "9.0", {"helper.py": ""})
+    project = lab.folder / "private" / "helper"
+    project.mkdir(parents=True)
+    wheel = make_wheel(project, "helper", "1.0", {"helper.py": ""})
+    (project / "index.html").write_text(f'<a href="{wheel.name}">{wheel.name}</a>')
+    monkeypatch.delenv("PIP_INDEX_URL")
+    monkeypatch.setenv("UV_NO_CONFIG", "1")
+    monkeypatch.setenv("UV_DEFAULT_INDEX", server.index)
+    monkeypatch.setenv("UV_INDEX", project.parent.as_uri())
+    monkeypatch.setenv("UV_INDEX_STRATEGY", strategy)
+    result = lab.smoke(lab.wheel(requires=["helper"]))
+    assert result.checks["install"]["detail"] == f"with helper {version}"

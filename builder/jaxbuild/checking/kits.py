@@ -27,6 +27,7 @@ from jaxbuild.formats.wheel_set import EnvironmentSpec, Pins, Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.files import TEMPORARY, key_of, remove_leftovers, replacing, sha256_of
 from jaxbuild.support.host import Host
+from jaxbuild.support.paths import rename
 from jaxbuild.support.text import first_problem, read_text
 from jaxbuild.support.wording import some
 from jaxbuild.target.devices import CannotRun
@@ -119,7 +120,7 @@ def write_kit(files: KitFiles, folder: Path) -> None:
     remove_abandoned_work(folder)
     is_another = earlier and (folder / MANIFEST).read_bytes() != files[MANIFEST]
     if is_another and (folder / _RESULTS).is_file():
-        (folder / _RESULTS).replace(folder / f"earlier-{_RESULTS}")
+        rename(folder / _RESULTS, folder / f"earlier-{_RESULTS}")
     for name in earlier:
         (folder / name).unlink(missing_ok=True)
     for name, content in files.items():
@@ -387,12 +388,13 @@ def incomplete_results(gap: KeyError) -> BadInput:
 
 
 def _driver_files() -> dict[str, Path]:
-    """All of target/ and the errors that it raises, by their paths in the kit."""
+    """All of target/ and what it needs of support/, by their paths in the kit."""
     package = Path(jaxbuild.__file__).parent
     files = [
         package / "__init__.py",
         package / "support/__init__.py",
         package / "support/errors.py",
+        package / "support/paths.py",
     ]
     files += sorted((package / "target").rglob("*.py"))
     return {f"lib/jaxbuild/{file.relative_to(package).as_posix()}": file for file in files}

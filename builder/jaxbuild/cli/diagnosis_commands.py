@@ -63,7 +63,7 @@ def doctor_command(
     computer = HostResources.current()
     if platform is None:
         platform = Platform.cpu_of(computer.host).name
-        hint_at_gpu(catalog, stderr_progress())
+        hint_at_gpu(catalog, release, stderr_progress())
     chosen = platform_named(platform, catalog, [release])
     source = SourceOptions(from_source=from_source, output_root=root)
     request = Request(chosen, release, source=source)

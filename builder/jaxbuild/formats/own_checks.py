@@ -21,6 +21,7 @@ from jaxbuild.formats.report import Report
 from jaxbuild.formats.set_folder import REPORT
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import remove, sha256_of, write_text
+from jaxbuild.support.paths import rename
 from jaxbuild.support.text import read_text
 from jaxbuild.support.urls import public_url
 
@@ -131,9 +132,9 @@ class OwnChecks:
             write_text(draft / _INDEX, index.model_dump_json(by_alias=True, indent=1) + "\n")
             hashes[_INDEX] = sha256_of(draft / _INDEX)
         with suppress(FileNotFoundError):
-            folder.rename(old)
+            rename(folder, old)
         if hashes:
-            draft.rename(folder)
+            rename(draft, folder)
         remove(old)
         return {f"{FOLDER}/{name}": sha256 for name, sha256 in hashes.items()}
 

@@ -4,7 +4,6 @@ import filecmp
 import hashlib
 import json
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,8 +16,15 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.privacy import without_private_files
 from jaxbuild.formats.report import Dependency, Report, WheelRecord, origins
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.files import remove_leftovers, replacing, sha256_of, write_text
+from jaxbuild.support.files import (
+    remove_leftovers,
+    replacing,
+    sha256_of,
+    temporary_folder,
+    write_text,
+)
 from jaxbuild.support.host import Python
+from jaxbuild.support.paths import try_writing
 from jaxbuild.support.text import parse_toml, read_text
 from jaxbuild.support.wording import quote
 
@@ -70,7 +76,11 @@ def check_writable(folder: Path) -> None:
     if not nearest.is_dir():
         raise BadInput(f"{nearest} is a file, not a folder.", "Choose another --out.")
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        if folder.exists():
+            try_writing(folder)
+        else:  # On Windows, a user may make folders in C:\ but no files.
+            with temporary_folder(nearest, ".jaxbuild-") as trial:
+                try_writing(trial)
     except OSError as error:
         raise BadInput(
             f"Cannot write in {nearest}: {error.strerror}.", "Choose another --out."

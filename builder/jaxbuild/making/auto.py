@@ -98,7 +98,7 @@ def choose(
     return Choice(best.platform, release, explanation, is_unused)
 
 
-def hint_at_gpu(catalog: Catalog, progress: Progress) -> None:
+def hint_at_gpu(catalog: Catalog, release: str | None, progress: Progress) -> None:
     """For a command that took the CPU because no platform was named."""
     host = Host.current()
     for platform in _listed_platforms(catalog, host):
@@ -110,7 +110,7 @@ def hint_at_gpu(catalog: Catalog, progress: Progress) -> None:
     else:
         return
     try:
-        choice = choose(catalog)
+        choice = choose(catalog, [release] if release else [])
     except JaxbuildError:
         return  # The CPU's set does not depend on that device.
     if choice.platform.accelerator != "cpu":

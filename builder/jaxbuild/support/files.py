@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from jaxbuild.support.paths import long_path, new_folder, patiently, rename
+
 TEMPORARY = ".jaxbuild-{}.tmp"
 
 # Named for us, because JAXBUILD_CACHE may be a folder that holds other things, and pruning deletes.
@@ -39,9 +41,20 @@ def replacing(path: Path) -> Iterator[Path]:
     temporary = path.with_name(TEMPORARY.format(f"{os.getpid()}-{os.urandom(6).hex()}"))
     try:
         yield temporary
-        temporary.replace(path)
+        rename(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def temporary_folder(parent: Path, prefix: str = "") -> Iterator[Path]:
+    """An empty folder in `parent`, deleted afterwards."""
+    folder = new_folder(parent, prefix)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            remove(folder)
 
 
 def remove_leftovers(folder: Path) -> None:
@@ -75,13 +88,14 @@ def key_of(*parts: object) -> str:
 
 def remove(path: Path) -> None:
     """Delete a file or a tree, with any read-only parts."""
+    path = long_path(path)
     if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
+        patiently(lambda: path.unlink(missing_ok=True))
         return
     shutil.rmtree(path, ignore_errors=True)
     if path.exists():
         _make_removable(path)
-        shutil.rmtree(path)
+        patiently(lambda: shutil.rmtree(path))
 
 
 def _make_removable(tree: Path) -> None:

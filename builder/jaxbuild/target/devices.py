@@ -80,6 +80,13 @@ def has_usable(device: Mapping[str, Any]) -> bool:
             f"These wheels have no code for this machine's {device['name']}: {'; '.join(models)}.",
             _with_advice_to_hide(device, device["otherwise"]),
         )
+    for variable, pattern in device["too_old_if"].items():
+        if re.search(pattern, os.environ.get(variable, "")):
+            raise MachineLacks(
+                f"These wheels would use the toolkit that {variable} names in place of their own, "
+                f"and it is too old for the {device['name']}: {os.environ[variable]}.",
+                f"Unset {variable}, both now and whenever you use these wheels.",
+            )
     return True
 
 

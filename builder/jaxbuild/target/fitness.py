@@ -14,12 +14,12 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from jaxbuild.support.errors import MachineLacks
+from jaxbuild.support.paths import try_writing
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _LEAST_ROOM = 1 << 16
@@ -53,8 +53,7 @@ class Storage:
     def require_room(self) -> None:
         """It writes a file, because the free space of a disk does not show a quota."""
         try:
-            with tempfile.TemporaryFile(dir=self.root) as file:
-                file.write(os.urandom(_LEAST_ROOM))
+            try_writing(self.root, os.urandom(_LEAST_ROOM))
         except OSError as error:
             if is_lack_of_room(error):
                 raise self.full(error) from error

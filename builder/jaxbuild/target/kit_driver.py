@@ -18,7 +18,6 @@ import signal
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import time
 import traceback
 import venv
@@ -34,6 +33,7 @@ from typing import IO, Any
 
 from jaxbuild.support.errors import BadInput, ExitCode, JaxbuildError, MachineLacks
 from jaxbuild.target.devices import CannotRun, has_usable, is_newer_than, own_emulator
+from jaxbuild.support.paths import long_path, new_folder, rename
 from jaxbuild.target.driver import SKIPPED, Driver, Interpreter, Job, JobResult
 from jaxbuild.target.fitness import Storage, is_lack_of_room
 
@@ -158,7 +158,7 @@ def _write_whole(results: Path, text: str) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        rename(draft, target)
     except OSError as error:
         raise MachineLacks(
             f"Cannot write the results to {results}: {error.strerror}.",
@@ -171,7 +171,7 @@ def _write_whole(results: Path, text: str) -> None:
 @contextmanager
 def _work_folder(kit: Path) -> Iterator[Path]:
     """A folder for one run. A file in it names this node, and is locked while the run lasts."""
-    work = Path(tempfile.mkdtemp(prefix="work-", dir=kit))
+    work = new_folder(kit, "work-")
     try:
         with (work / _OWNER).open("wb", buffering=0) as owner:
             with suppress(OSError):  # Some shared disks have no locks.
@@ -219,6 +219,7 @@ def _lock(file: IO[bytes]) -> None:
 
 def _remove_work(work: Path) -> None:
     """The owner's file goes last, so that the next run can finish this after a kill."""
+    work = long_path(work)
     for folder in work.glob("*/"):
         shutil.rmtree(folder, ignore_errors=True)
     shutil.rmtree(work, ignore_errors=True)
@@ -375,10 +376,10 @@ class _Environments:
         venv.EnvBuilder(symlinks=not windows).create(root)
         site = next(root.glob("Lib/site-packages" if windows else "lib/*/site-packages"))
         for wheel in wheels:
-            unpacked = self._work / hashlib.sha256(wheel.encode()).hexdigest()[:8]
+            unpacked = long_path(self._work) / hashlib.sha256(wheel.encode()).hexdigest()[:8]
             if not unpacked.exists():
                 _unpack(self._folder / wheel, unpacked, site.relative_to(root).as_posix())
-            shutil.copytree(unpacked, root, copy_function=_link, dirs_exist_ok=True)
+            shutil.copytree(unpacked, long_path(root), copy_function=_link, dirs_exist_ok=True)
         lines = (f"import site; site.addsitedir({str(other)!a})\n" for other in self._borrowed)
         (site / "borrowed.pth").write_text("".join(lines), encoding="ascii")
         python = root / ("Scripts/python.exe" if windows else "bin/python")

@@ -8,10 +8,9 @@ import functools
 import hashlib
 import json
 import os
-import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -22,7 +21,16 @@ from filelock import FileLock, Timeout
 
 from jaxbuild.support.disks import on_same_disk
 from jaxbuild.support.errors import MachineLacks
-from jaxbuild.support.files import CACHE_LAYOUT, key_of, remove, sha256_of, with_home, write_text
+from jaxbuild.support.files import (
+    CACHE_LAYOUT,
+    key_of,
+    remove,
+    sha256_of,
+    temporary_folder,
+    with_home,
+    write_text,
+)
+from jaxbuild.support.paths import IS_WINDOWS, long_path, rename
 from jaxbuild.support.text import parse_json
 
 FIRST_USES = "first-uses"
@@ -67,6 +75,12 @@ class Cache:
                 "This user has no home folder, so there is no place for the cache.",
                 "Set JAXBUILD_CACHE to a folder that you can write in.",
             ) from error
+        if IS_WINDOWS:
+            # Python from the Microsoft Store keeps a new folder of AppData in a place of its own.
+            # Other programs need that real place, and only a folder that exists resolves to it.
+            with suppress(OSError):
+                (base / CACHE_LAYOUT).mkdir(parents=True, exist_ok=True)
+                return cls((base / CACHE_LAYOUT).resolve())
         return cls(base.resolve() / CACHE_LAYOUT)
 
     def folder(self, section: str) -> Path:
@@ -111,15 +125,9 @@ class Cache:
             marker.unlink(missing_ok=True)
         return False
 
-    @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self) -> AbstractContextManager[Path]:
         """An empty folder on the cache's disk, deleted afterwards."""
-        path = Path(tempfile.mkdtemp(dir=self.folder("scratch")))
-        try:
-            yield path
-        finally:
-            with suppress(OSError):
-                remove(path)
+        return temporary_folder(self.folder("scratch"))
 
     def recall(self, section: str, key: str) -> Any:
         """JSON data stored by `remember`, or None if it is absent or damaged."""
@@ -154,7 +162,7 @@ class Cache:
         """Move `file`, which is on the cache's disk and has this hash, into the store."""
         path = self._path(sha256, name)
         path.parent.mkdir(parents=True, exist_ok=True)
-        return file.replace(path)
+        return rename(file, path)
 
     def _path(self, sha256: str, name: str) -> Path:
         # Half of the hash, since a wheel's name is long and Windows paths are short.
@@ -185,6 +193,7 @@ def seal(folder: Path, changing: tuple[str, ...] = ()) -> None:
 
     `changing` has globs of the files that are written in normal use.
     """
+    folder = long_path(folder)
     sizes = {}
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != "__pycache__"]
@@ -201,7 +210,11 @@ def is_intact(folder: Path) -> bool:
     """Files that have been added since, such as bytecode, do not count."""
     try:
         sizes = parse_json((folder / _SEAL).read_bytes())
-        return all(os.lstat(f"{folder}/{name}").st_size == size for name, size in sizes.items())
+        top = f"{long_path(folder)}{os.sep}"  # Joined as text, which is several times as fast.
+        return all(
+            os.lstat(top + name.replace("/", os.sep)).st_size == size
+            for name, size in sizes.items()
+        )
     except (OSError, ValueError, AttributeError):
         return False
 
@@ -223,7 +236,7 @@ def entries(cache: Cache) -> list[CacheEntry]:
         if section in _BOOKKEEPING:
             continue
         size, last_used = 0, 0.0
-        for status in _statuses(path):
+        for status in _statuses(long_path(path)):
             inode = (status.st_dev, status.st_ino)
             if inode not in seen:
                 seen.add(inode)
@@ -243,7 +256,7 @@ def prune_cache(cache: Cache, days: float) -> list[CacheEntry]:
         for entry in stale:
             # Renamed first, so that a kill cannot leave half an entry under its own name.
             with cache.scratch() as scratch:
-                remove(entry.path.rename(scratch / "pruned"))
+                remove(rename(entry.path, scratch / "pruned"))
     return stale
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from installer.records import InvalidRecordEntry, RecordEntry, parse_record_file
 
 from jaxbuild.support.files import sha256_of, write_text
+from jaxbuild.support.paths import long_path
 from jaxbuild.tools.cache import is_intact
 
 _DIGEST = ".jaxbuild-digest"
@@ -44,6 +45,7 @@ def note_records(environment: Path, site: Path, differing: list[str]) -> None:
 
 def unlike_records(site: Path) -> list[str]:
     """The installed files that are not as any RECORD says. Two packages may both claim a path."""
+    site = long_path(site)
     sound: dict[str, bool] = {}
     for info in site.glob("*.dist-info"):
         try:
@@ -59,6 +61,7 @@ def unlike_records(site: Path) -> list[str]:
 
 def note_bytecode(entry: Path) -> None:
     """Record the bytecode that a run has just written, since no RECORD has its hashes."""
+    entry = long_path(entry)
     known = _known_bytecode(entry)
     with suppress(OSError):  # Another run may have pruned the entry.
         new = {name: sha256_of(entry / name) for name in _bytecode_in(entry) if name not in known}
@@ -68,6 +71,7 @@ def note_bytecode(entry: Path) -> None:
 
 def remove_damaged_bytecode(entry: Path) -> bool:
     """Returns whether there was any. Python writes it again."""
+    entry = long_path(entry)
     known = _known_bytecode(entry)
     sound = {}
     damaged = []
@@ -109,6 +113,7 @@ def _is_as_recorded(site: Path, path: str, digest: str, size: str) -> bool:
 
 
 def _digest_of(prefix: Path) -> bytes:
+    prefix = long_path(prefix)
     digest = hashlib.sha256()
     for path in sorted(prefix.rglob("*")):
         name = path.relative_to(prefix)

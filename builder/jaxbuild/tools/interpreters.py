@@ -9,6 +9,7 @@ from pathlib import Path
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.files import remove
 from jaxbuild.support.host import Host, Python
+from jaxbuild.support.paths import rename
 from jaxbuild.tools import processes
 from jaxbuild.tools.cache import seal
 from jaxbuild.tools.integrity import note_digest
@@ -29,7 +30,7 @@ def move_prefix(draft: Path, prefix: Path) -> None:
     note_digest(draft)
     seal(draft)
     remove(prefix)
-    draft.rename(prefix)
+    rename(draft, prefix)
 
 
 def local_interpreter(python: Python, host: Host) -> Path | None:

@@ -27,12 +27,13 @@ from jaxbuild.support.errors import CheckFailed, DownloadFailed, JaxbuildError, 
 from jaxbuild.support.files import key_of, remove, sha256_of
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
+from jaxbuild.support.paths import rename
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools import integrity, interpreters, processes
 from jaxbuild.tools.cache import Cache, disk_is_full, is_intact, mark_used, seal
 from jaxbuild.tools.download.conda_forge import subdir_of
 from jaxbuild.tools.download.fetcher import Fetcher
-from jaxbuild.tools.download.settings import Settings, network_variables
+from jaxbuild.tools.download.settings import LIKE_PIP, Settings, network_variables
 
 T = TypeVar("T")
 
@@ -129,7 +130,7 @@ class Installer:
                 if integrity.is_damaged(entry):
                     found = True
                     with self.cache.scratch() as scratch, suppress(FileNotFoundError):
-                        entry.rename(scratch / "damaged")
+                        rename(entry, scratch / "damaged")
         if found:
             self.progress.warn("The cached environment was damaged. Running in a new one.")
         return found
@@ -152,7 +153,7 @@ class Installer:
                     make(scratch / "draft")
                     seal(scratch / "draft", changing=_WRITTEN_BY_WINE)
                     remove(folder)
-                    (scratch / "draft").rename(folder)
+                    rename(scratch / "draft", folder)
             mark_used(folder)
         return folder
 
@@ -207,6 +208,7 @@ class Installer:
             [str(target.interpreter.resolve()), str(target.python), str(target.foreign)],
             [str(spec.before), target.options, [file.sha256 for file in spec.locked]],
             [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
+            *([] if settings.index_strategy == LIKE_PIP else [settings.index_strategy]),
         )[:16]
         shelf = self._temporary or self.cache.folder("environments")
         with self.cache.lock(f"environment {key}"):
@@ -221,7 +223,7 @@ class Installer:
             with self.cache.scratch() as scratch:
                 self._create(scratch / "env", self._with_exact_versions(spec, target), target)
                 seal(scratch / "env")
-                folder = (scratch / "env").rename(shelf / f"{key}-{int(time.time()):x}")
+                folder = rename(scratch / "env", shelf / f"{key}-{int(time.time()):x}")
         self._used[folder] = False
         return folder
 
@@ -348,7 +350,10 @@ class Installer:
 
     def _on_an_index(self, file: str, project: str, more: Sequence[str]) -> Artifact | None:
         indexes = self.fetcher.indexes
-        for listed in indexes.files(project, [*indexes.usual, *more]):
+        every = [*indexes.usual, *more]
+        if self.settings.index_strategy != LIKE_PIP:  # uv asks the default index last.
+            every = every[1:] + every[:1]
+        for listed in indexes.files(project, every):
             if listed.file == file:
                 return listed
         return None
@@ -452,7 +457,7 @@ def _uv_variables(
         "UV_INDEX_URL": first,
         "UV_EXTRA_INDEX_URL": " ".join(others),
         "UV_FIND_LINKS": ",".join(url.replace(",", "%2C") for url in links),
-        "UV_INDEX_STRATEGY": "unsafe-best-match",  # As pip chooses.
+        "UV_INDEX_STRATEGY": settings.index_strategy,
         "UV_INSECURE_HOST": " ".join(settings.trusted_hosts),
         "UV_HTTP_TIMEOUT": str(max(1, round(settings.timeout))),
         "UV_HTTP_RETRIES": str(settings.retries),

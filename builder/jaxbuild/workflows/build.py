@@ -56,7 +56,7 @@ def build(options: BuildOptions, progress: Progress) -> Report:
             options = with_chosen_platform(options, catalog, context)
     request = options.request(catalog, host)
     if options.platform is None and options.via is None and not options.in_container:
-        hint_at_gpu(catalog, progress)
+        hint_at_gpu(catalog, options.jax, progress)
     with context_for(options, progress) as context:
         plan = plan_set(request, catalog, context)
         return build_plan(plan, options, context)

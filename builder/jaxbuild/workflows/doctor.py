@@ -1,5 +1,6 @@
 """What this machine has, and lacks, for building and testing a platform's set. Uses no network."""
 
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,7 @@ def examine(request: Request, catalog: Catalog, cache: Cache, host: Host) -> Exa
         notes.insert(0, advice)
     if "system" not in lacking:
         findings += _for_evidence(recipe, host)
+    findings += _long_paths()
     return Examination(release, routes, tuple(notes), tuple(findings))
 
 
@@ -107,6 +109,28 @@ def _for_evidence(recipe: Recipe, host: Host) -> Iterator[Prerequisite]:
     for module in load_isolation():
         if any(name.startswith(module) for name in recipe.wheels):
             yield _check_namespace(module)
+
+
+def _long_paths() -> Iterator[Prerequisite]:
+    """jaxbuild does not need them, but pip does for some packages, such as orbax-checkpoint."""
+    if sys.platform == "win32":
+        import winreg
+
+        key = r"SYSTEM\CurrentControlSet\Control\FileSystem"
+        try:
+            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as settings:
+                is_enabled = bool(winreg.QueryValueEx(settings, "LongPathsEnabled")[0])
+        except OSError:
+            is_enabled = False
+        if is_enabled:
+            yield Prerequisite("long paths", "found", "they are enabled")
+            return
+        yield Prerequisite(
+            "long paths",
+            "warning",
+            "paths are limited to 260 characters, so pip cannot install some packages",
+            rf"As an administrator: reg add HKLM\{key} /v LongPathsEnabled /t REG_DWORD /d 1 /f",
+        )
 
 
 def _check_namespace(module: str) -> Prerequisite:

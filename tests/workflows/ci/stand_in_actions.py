@@ -212,8 +212,8 @@ class Hub:
         steps = yaml.safe_load((folder / "action.yml").read_text())["runs"]["steps"]
         # The dependencies are the tests' own. pip reads this 0 as "do not isolate".
         offline = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
-        for step in () if self.installed else steps:
-            self._step(step, offline, context | {"github": {"action_path": str(folder)}})
+        inner = context | {"github": {"action_path": str(folder)}, "steps": {}}
+        assert not self._steps(() if self.installed else steps, offline, inner), self.run.log
         assert (self.folder / "python/bin/jaxbuild").is_file()
         self.installed = True
 

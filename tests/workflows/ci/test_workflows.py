@@ -94,3 +94,19 @@ def test_the_canary_analyzes_a_pinned_source_of_each_era_on_each_system():
     catalog = load_catalog([WORKFLOWS.parents[1] / workflow["jobs"]["compile"]["with"]["recipes"]])
     recipes = [catalog.recipes_for(catalog.platform(name))[0] for name in whole]
     assert all(any(map(recipe.builds_always, recipe.wheels)) for recipe in recipes)
+
+
+def test_a_self_hosted_runner_uses_its_own_python(tmp_path):
+    action = yaml.safe_load((WORKFLOWS.parent / "actions/install-jaxbuild/action.yml").read_text())
+    files = {name: str(tmp_path / name) for name in ("GITHUB_PATH", "GITHUB_OUTPUT")}
+    # A stand-in for Python, of which only the one named python3.11 is new enough.
+    for name, code in (("python3", 1), ("python3.11", 0)):
+        (tmp_path / name).write_text(
+            f'#!/bin/sh\necho {name} "$1" >> {tmp_path}/log\nexit {code}\n'
+        )
+        (tmp_path / name).chmod(0o755)
+    env = {**files, "PATH": str(tmp_path), "RUNNER_TEMP": "/temp"}
+    subprocess.run(["/bin/bash", "-ec", action["runs"]["steps"][0]["run"]], env=env, check=True)
+    assert (tmp_path / "log").read_text().endswith("python3.11 -m\n")
+    assert (tmp_path / "GITHUB_PATH").read_text() == "/temp/jaxbuild-python/bin\n"
+    assert (tmp_path / "GITHUB_OUTPUT").read_text() == "found=yes\n"

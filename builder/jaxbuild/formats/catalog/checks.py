@@ -130,6 +130,10 @@ class Device(Model):
         re.compile(""), description="If no line matches this, the wheels are not run."
     )
     otherwise: str = Field("", description="Advice for a user whose device does not match.")
+    too_old_if: dict[str, re.Pattern[str]] = Field(
+        default_factory=dict,
+        description="For a variable that names a toolkit, the values with which the wheels fail.",
+    )
     driver: DeviceDriver | None = Field(
         None, description="How to ask its driver. A device that the driver counts is present."
     )

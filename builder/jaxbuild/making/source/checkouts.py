@@ -13,6 +13,7 @@ from jaxbuild.formats.catalog.source_table import Origin
 from jaxbuild.formats.request import LocalTree
 from jaxbuild.support.errors import BadInput, DownloadFailed, MachineLacks
 from jaxbuild.support.files import remove, sha256_of
+from jaxbuild.support.paths import rename
 from jaxbuild.support.urls import public_url
 from jaxbuild.tools import processes
 from jaxbuild.tools.context import Context
@@ -66,7 +67,7 @@ def extract(archive: Path, folder: Path, strip_prefix: str = "") -> None:
     root = (staging / strip_prefix if strip_prefix else top).resolve()
     if not root.is_dir() or not root.is_relative_to(top.resolve()):
         raise BadInput(f"{archive.name} has no folder {strip_prefix}.", "Correct its strip_prefix.")
-    root.rename(folder)
+    rename(root, folder)
     remove(staging)
 
 

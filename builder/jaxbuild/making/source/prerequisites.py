@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -124,8 +125,19 @@ def survey(
     if system.status == "lacking":
         return [system]
     found = [system, *_toolchain(machine, computer)]
-    action_path = _action_path(bazel_options, computer)
-    found += [_find_tool(name, tool, computer, action_path) for name, tool in machine.tools.items()]
+    action_path = _action_path(bazel_options, computer, "--action_env")
+    host_path = _action_path(bazel_options, computer, "--host_action_env")
+    for name, tool in machine.tools.items():
+        finding = _find_tool(name, tool, computer, action_path)
+        is_found = tool.for_actions and finding.status == "found"
+        if is_found and not any(computer.which(program, host_path) for program in tool.programs):
+            finding = replace(
+                finding,
+                status="warning",
+                detail=f"{finding.detail} is hidden from the tools that Bazel builds for itself",
+                remedy="Add --bazel-option=--host_action_env=PATH.",
+            )
+        found.append(finding)
     if machine.symlinks:
         found.append(check_symlinks())
     if machine.longest_output_root:
@@ -182,13 +194,13 @@ def _find_tool(name: str, tool: Tool, computer: HostResources, action_path: str)
     return Prerequisite(name, "found", str(path), placeholders={name: path.as_posix()})
 
 
-def _action_path(options: Sequence[str], computer: HostResources) -> str:
+def _action_path(options: Sequence[str], computer: HostResources, flag: str) -> str:
     """Bazel gives its actions a fixed PATH, unless an option names another or passes ours on."""
     path = os.pathsep.join(
         str(computer.root / name) for name in ("bin", "usr/bin", "usr/local/bin")
     )
     for option in options:
-        if match := re.fullmatch(r"--action_env=PATH(?:=(.*))?", option):
+        if match := re.fullmatch(rf"{flag}=PATH(?:=(.*))?", option):
             path = match[1] or computer.variable("PATH") or ""
     return path
 

@@ -22,7 +22,7 @@ from jaxbuild.support.text import parse_json
 from jaxbuild.support.urls import public_url
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.download.http import Http
-from jaxbuild.tools.download.settings import Settings
+from jaxbuild.tools.download.settings import LIKE_PIP, Settings
 
 _ENDINGS = (".whl", ".tar.gz", ".zip")
 _LOGIN_PAGE = re.compile(rb"<form|type=.?password|\b(log|sign).?in\b", re.IGNORECASE)
@@ -128,7 +128,8 @@ class Indexes:
         """The URLs to give uv. pip skips a place that is down or missing, where uv would stop."""
         urls = []
         for place in places:
-            if place in self._down:
+            # Without a private index, a public package could take the place of one of its own.
+            if place in self._down and self._settings.index_strategy == LIKE_PIP:
                 continue
             url = self._settings.mirrored(place)
             path = local_path(url)

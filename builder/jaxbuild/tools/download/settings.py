@@ -19,6 +19,7 @@ from jaxbuild.support.text import parse_toml, read_text
 from jaxbuild.support.urls import check_address
 
 LISTS = ("extra-index-url", "find-links", "trusted-host")
+LIKE_PIP = "unsafe-best-match"
 _NAMED = re.compile(r"(?:([\w.-]+)=)?(.*)")
 
 
@@ -33,6 +34,8 @@ class Settings:
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
+    index_strategy: str = LIKE_PIP
+    """How dependencies are chosen among several indexes, in uv's words."""
     offline: bool = False
     allow_unhashed: bool = False
     """Whether a file that is listed with no hash may be trusted on first use."""
@@ -62,13 +65,15 @@ def read_settings(
     allow_unhashed: bool = False,
 ) -> Settings:
     pip = _pip_settings(environ)
-    tool = "pip"
+    tool, strategy = "pip", LIKE_PIP
     no_index = pip.get("no-index", "").lower() in _TRUE
     if not (index_url or no_index or "index-url" in pip):
         uv = uv_settings(environ)
         tool = "uv"
         no_index = "no-index" in uv
-        joined = {key: f"{pip.get(key, '')} {uv.get(key, '')}" for key in LISTS}
+        if "extra-index-url" in uv:  # Its user counts on a private index to hide a public one.
+            strategy = uv.get("index-strategy", "first-index")
+        joined = {key: f"{uv.get(key, '')} {pip.get(key, '')}" for key in LISTS}
         pip = uv | pip | joined
     index = None
     if index_url:
@@ -84,6 +89,7 @@ def read_settings(
         extra_index_urls=_places(pip, "extra-index-url"),
         find_links=(*links, *_places(pip, "find-links")),
         no_index=not index_url and no_index,
+        index_strategy=strategy,
         offline=offline,
         allow_unhashed=allow_unhashed,
         proxy=_proxy(pip["proxy"]) if "proxy" in pip else None,
@@ -241,6 +247,7 @@ class _UvTable(BaseModel):
     no_index: bool = False
     allow_insecure_host: tuple[str, ...] = ()
     keyring_provider: str | None = None
+    index_strategy: str | None = None
     pip: "_UvTable | None" = None
 
 
@@ -277,6 +284,8 @@ def _as_pip(table: _UvTable, folder: Path, environ: Mapping[str, str]) -> Iterat
         yield "index-url", place(table.index_url)
     if table.no_index:
         yield "no-index", "true"
+    if table.index_strategy:
+        yield "index-strategy", table.index_strategy
     if table.keyring_provider:
         yield "keyring-provider", table.keyring_provider
     for text in table.extra_index_url:
@@ -325,6 +334,7 @@ def _from_variables(environ: Mapping[str, str]) -> _UvTable:
             "extra-index-url": words("UV_EXTRA_INDEX_URL"),
             "find-links": [link for link in links if link],
             "allow-insecure-host": words("UV_INSECURE_HOST"),
+            "index-strategy": environ.get("UV_INDEX_STRATEGY"),
             "keyring-provider": environ.get("UV_KEYRING_PROVIDER"),
         }
     )

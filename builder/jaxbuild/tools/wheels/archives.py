@@ -5,7 +5,6 @@ import os
 import shutil
 import stat
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +14,8 @@ from pathlib import Path, PureWindowsPath
 from typing import IO, Literal, cast
 
 from jaxbuild.support.errors import BadInput
+from jaxbuild.support.files import temporary_folder
+from jaxbuild.support.paths import rename
 from jaxbuild.support.text import unreadable
 from jaxbuild.tools.wheels.limits import (
     MAX_HEADER_BYTES,
@@ -44,9 +45,9 @@ def unpack(archive: Path, folder: Path) -> Path:
     """Put the archive's one top folder in `folder`, whole or not at all, and return it."""
     with _open_archive(archive) as members:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-            top = _extract(members, Path(scratch).resolve())
-            return top.rename(folder / top.name)
+        with temporary_folder(folder, ".") as scratch:
+            top = _extract(members, scratch.resolve())
+            return rename(top, folder / top.name)
 
 
 def files_in(archive: Path) -> dict[str, bytes]:

@@ -3,7 +3,6 @@
 import hashlib
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +18,8 @@ from jaxbuild.formats.catalog.loading import load_patch
 from jaxbuild.formats.catalog.patches import Patch, PatchFile
 from jaxbuild.formats.catalog.ranges import VersionRange, is_possible, simplified
 from jaxbuild.support.errors import BadInput
+from jaxbuild.support.files import temporary_folder
+from jaxbuild.support.paths import rename
 from jaxbuild.support.text import encoding_of, read_text
 from jaxbuild.tools.patching.file_trees import Content, write_changes
 from jaxbuild.tools.patching.hunks import USUAL_CONTEXT, plain, split_lines
@@ -254,12 +255,12 @@ def _writing_folder(folder: Path, present: Patch | None) -> Iterator[Path]:
         yield folder
         return
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".jaxbuild-") as scratch:
-        draft = Path(scratch, "patch")
+    with temporary_folder(folder.parent, ".jaxbuild-") as scratch:
+        draft = scratch / "patch"
         if present:  # A shipped patch is replaced by a copy.
             shutil.copytree(present.folder, draft, ignore=shutil.ignore_patterns("__pycache__"))
         yield draft
-        draft.rename(folder)
+        rename(draft, folder)
 
 
 def _patch(name: str, folder: Path, data: dict[str, object]) -> Patch:

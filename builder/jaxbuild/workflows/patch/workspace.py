@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +16,8 @@ from pydantic import ValidationError
 from jaxbuild.formats.catalog.fields import Document, Model, PlatformField, VersionField
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.files import sha256_of, write_text
+from jaxbuild.support.files import sha256_of, temporary_folder, write_text
+from jaxbuild.support.paths import rename
 from jaxbuild.support.text import read_bytes, read_text
 from jaxbuild.tools.patching.file_trees import Changes, Content, write_changes
 
@@ -71,8 +71,8 @@ class Workspace:
         """`head_start` is changes that count as the user's. The folder appears whole."""
         parent = root.resolve().parent
         parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=parent, prefix=".jaxbuild-") as scratch:
-            draft = Path(scratch, "work")
+        with temporary_folder(parent, ".jaxbuild-") as scratch:
+            draft = scratch / "work"
             write_changes(draft, {path: Content(data) for path, data in files.items()})
             write_changes(draft, head_start)
             cls(draft, state).remember()
@@ -81,9 +81,9 @@ class Workspace:
                     archive.writestr(path, data)
             if root.exists():  # It is empty, and may be a shell's working directory.
                 for entry in draft.iterdir():
-                    entry.rename(root / entry.name)
+                    rename(entry, root / entry.name)
             else:
-                draft.rename(root)
+                rename(draft, root)
         return cls(root, state)
 
     @classmethod

@@ -82,6 +82,12 @@ def test_doctor_lists_what_wine_lacks(windows_jaxbuild):
     status = {finding["name"]: finding["status"] for finding in result.json["findings"]}
     assert {status[name] for name in ("MSVC", "CUDA", "cuDNN", "MSYS2", "git")} == {"lacking"}
     assert {status[name] for name in ("system", "path length")} == {"found"}
+    assert "long paths" in status
+
+
+def test_auto_asks_windows_for_the_cpus_features(windows_jaxbuild):
+    result = windows_jaxbuild("show", "auto", "--json")
+    assert result.json["platform"] == "win-cpu", result.err
 
 
 def test_a_build_lists_the_same_before_it_downloads_anything(windows_jaxbuild):
