@@ -69,6 +69,9 @@ MACHINES = {
     "RTX 5090": (Machine(gpus=(120,)), "linux-cuda13"),
     "A100, driver 535": (Machine(gpus=(80,), driver=12020), "linux-cuda12"),
     "WSL2, RTX 4070": (Machine(gpus=(89,), driver=12060, has_nvidia_smi=False), "linux-cuda12"),
+    "V100, driver 580": (Machine(gpus=(70,)), "linux-legacy-cuda12"),
+    "GTX 1080, driver 535": (Machine(gpus=(61,), driver=12020), "linux-legacy-cuda12"),
+    "CentOS 7, V100": (Machine(gpus=(70,), driver=12040, libc=CENTOS_7), "linux-glibc217-cuda12"),
     "V100, driver 470": (Machine(gpus=(70,), driver=11040), "linux-cuda11"),
     "V100, driver 470, Debian 13": (
         Machine(gpus=(70,), driver=11040, libc=("glibc", "2.41")),
@@ -103,6 +106,11 @@ MACHINES = {
 ROWS = {
     ("Linux or WSL2", "NVIDIA GTX 16, RTX, T4, A100 or later; driver 580 or later"): "RTX 5090",
     ("Linux or WSL2", "The same; driver 525 or later"): "WSL2, RTX 4070",
+    (
+        "Linux or WSL2",
+        "NVIDIA GTX 900, GTX 10, P100 or V100; driver 525 or later",
+    ): "V100, driver 580",
+    ("CentOS 7", "NVIDIA GTX 900 to H100; driver 525 or later"): "CentOS 7, V100",
     ("Linux", "NVIDIA GTX 900 to RTX 40; driver 450 or later"): "V100, driver 470",
     ("Linux", "AMD Instinct or Radeon, with ROCm 7"): "MI300X",
     ("Linux", "The same, with ROCm 10"): "MI300X, ROCm 10",
@@ -195,6 +203,10 @@ def test_the_manuals_table_gives_what_auto_chooses():
     expected = {row: MACHINES[name][1] for row, name in ROWS.items()}
     expected["Windows", "NVIDIA RTX 20, 30 or 40"] = "win-cuda12 --prebuilt"  # As tested below.
     assert {(system, gpu): options for system, gpu, options in rows} == expected
+
+
+def test_every_platform_in_the_rules_exists():
+    assert auto_rules().platforms.keys() <= set(CATALOG.platform_names)
 
 
 def test_the_line_says_what_was_seen_and_why(be):

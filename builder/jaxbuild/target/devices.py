@@ -61,7 +61,7 @@ def is_present(device: Mapping[str, Any]) -> bool:
     identifiers = {text.lower() for text in device["pci"]}
     if identifiers and identifiers & _pci_identifiers():
         return True
-    return _output_of(device["command"]) is not None
+    return output_of(device["command"]) is not None
 
 
 def has_usable(device: Mapping[str, Any]) -> bool:
@@ -127,7 +127,7 @@ def unsupported_models(device: Mapping[str, Any]) -> list[str]:
 
     A driver that cannot name its models proves nothing, so the kernels then decide.
     """
-    models = (_output_of(device["models_command"]) or "").splitlines()
+    models = (output_of(device["models_command"]) or "").splitlines()
     if any(re.search(device["supported_models"], model) for model in models):
         return []
     return models
@@ -135,7 +135,7 @@ def unsupported_models(device: Mapping[str, Any]) -> list[str]:
 
 def is_newer_than(machine: Mapping[str, Any] | None) -> bool:
     """Whether a recipe has a [checks.machine] table, and this is not such a machine."""
-    return machine is not None and _output_of(machine["command"]) is None
+    return machine is not None and output_of(machine["command"]) is None
 
 
 def kept_flags(device: Mapping[str, Any]) -> dict[str, str]:
@@ -282,7 +282,7 @@ def own_emulator() -> str:
         elif is_on_arm and "(AMD64)" in sys.version:
             emulator = "x86-64 emulated on Windows on Arm"
     elif sys.platform == "darwin":
-        if _output_of(["/usr/sbin/sysctl", "-n", "sysctl.proc_translated"]) == "1":
+        if output_of(["/usr/sbin/sysctl", "-n", "sysctl.proc_translated"]) == "1":
             emulator = "Rosetta"
     else:
         with suppress(OSError):  # Linux has had this file since 6.1.
@@ -303,7 +303,7 @@ def _pci_identifiers() -> set[str]:
     return found
 
 
-def _output_of(command: Sequence[str]) -> str | None:
+def output_of(command: Sequence[str]) -> str | None:
     """None unless the command succeeds."""
     if command and shutil.which(command[0]):
         with suppress(OSError, subprocess.SubprocessError):
@@ -312,9 +312,6 @@ def _output_of(command: Sequence[str]) -> str | None:
             )
             return finished.stdout.decode(errors="replace").strip()
     return None
-
-
-output_of = _output_of
 
 
 def enclosure_for(sites: Sequence[Path], isolation: Mapping[str, Any]) -> Enclosure:
@@ -352,6 +349,6 @@ def namespace_command() -> tuple[str, ...]:
         return ()
     for options in _UNSHARE_OPTIONS:
         command = (unshare, *options, "--")
-        if _output_of([*command, "true"]) is not None:
+        if output_of([*command, "true"]) is not None:
             return command
     return ()

@@ -32,8 +32,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from jaxbuild.support.errors import BadInput, ExitCode, JaxbuildError, MachineLacks
-from jaxbuild.target.devices import CannotRun, has_usable, is_newer_than, own_emulator
 from jaxbuild.support.paths import long_path, new_folder, rename
+from jaxbuild.target.devices import CannotRun, has_usable, is_newer_than, own_emulator
 from jaxbuild.target.driver import SKIPPED, Driver, Interpreter, Job, JobResult
 from jaxbuild.target.fitness import Storage, is_lack_of_room
 
