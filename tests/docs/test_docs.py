@@ -60,7 +60,7 @@ def test_every_example_names_real_commands_options_and_platforms(jaxbuild):
             command = command.get_command(click.Context(command), words.pop(0))
         options, _, _ = command.make_parser(click.Context(command)).parse_args(words)
         if "platform" in options and "recipes" not in options:
-            assert options["platform"] in platforms
+            assert options["platform"] in {*platforms, "auto"}
 
 
 def test_the_example_report_is_one(tmp_path):

@@ -108,7 +108,7 @@ ROWS = {
     ("Linux or WSL2", "The same; driver 525 or later"): "WSL2, RTX 4070",
     (
         "Linux or WSL2",
-        "NVIDIA GTX 900, GTX 10, P100 or V100; driver 525 or later",
+        "GTX 900, GTX 10, P100 or V100; driver 525 or later",
     ): "V100, driver 580",
     ("CentOS 7", "NVIDIA GTX 900 to H100; driver 525 or later"): "CentOS 7, V100",
     ("Linux", "NVIDIA GTX 900 to RTX 40; driver 450 or later"): "V100, driver 470",

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -47,7 +48,8 @@ def examine(request: Request, catalog: Catalog, cache: Cache, host: Host) -> Exa
         notes.insert(0, advice)
     if "system" not in lacking:
         findings += _for_evidence(recipe, host)
-    findings += _long_paths()
+    if sys.platform == "win32":
+        findings.append(_check_long_paths())
     return Examination(release, routes, tuple(notes), tuple(findings))
 
 
@@ -111,26 +113,21 @@ def _for_evidence(recipe: Recipe, host: Host) -> Iterator[Prerequisite]:
             yield _check_namespace(module)
 
 
-def _long_paths() -> Iterator[Prerequisite]:
+def _check_long_paths() -> Prerequisite:
     """jaxbuild does not need them, but pip does for some packages, such as orbax-checkpoint."""
+    key = r"SYSTEM\CurrentControlSet\Control\FileSystem"
     if sys.platform == "win32":
         import winreg
 
-        key = r"SYSTEM\CurrentControlSet\Control\FileSystem"
-        try:
-            with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as settings:
-                is_enabled = bool(winreg.QueryValueEx(settings, "LongPathsEnabled")[0])
-        except OSError:
-            is_enabled = False
-        if is_enabled:
-            yield Prerequisite("long paths", "found", "they are enabled")
-            return
-        yield Prerequisite(
-            "long paths",
-            "warning",
-            "paths are limited to 260 characters, so pip cannot install some packages",
-            rf"As an administrator: reg add HKLM\{key} /v LongPathsEnabled /t REG_DWORD /d 1 /f",
-        )
+        with suppress(OSError), winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, key) as settings:
+            if winreg.QueryValueEx(settings, "LongPathsEnabled")[0]:
+                return Prerequisite("long paths", "found", "they are enabled")
+    return Prerequisite(
+        "long paths",
+        "warning",
+        "paths are limited to 260 characters, so pip cannot install some packages",
+        rf"As an administrator: reg add HKLM\{key} /v LongPathsEnabled /t REG_DWORD /d 1 /f",
+    )
 
 
 def _check_namespace(module: str) -> Prerequisite:
