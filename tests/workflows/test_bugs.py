@@ -172,6 +172,18 @@ def test_a_conflict_names_both_patches_and_the_way_out(demo):
     assert demo.build("--skip-patch", "first").code == 0
 
 
+def test_a_patch_in_a_group_is_edited_where_it_lies(demo):
+    demo.release("1.0")
+    demo.patch("group/answer")
+    command = ("patch", "new", "answer", "--platform", PLATFORM)
+    assert run(demo, *command).code == 0
+    module = Path("answer-work/demo/__init__.py")
+    module.write_text(module.read_text() + "more = 1\n")
+    assert run(demo, *command).code == 0
+    assert [path.name for path in demo.patches.iterdir()] == ["group"]
+    assert len(list(demo.patches.glob("group/answer/*.diff"))) == 2
+
+
 def test_the_shipped_bugs_are_listed_without_a_network(jaxbuild):
     result = jaxbuild("bugs", "--jax", "0.6.2", "--platform", "linux-cpu", "--json")
     bug = by_name(result.json["bugs"])["matrix-rank-rtol"]

@@ -280,7 +280,8 @@ def new(
     published = Published(home, _without_patches(whole, skipped), context, host, nightly_index)
     trial = PatchTrial(saved.patch, workspace.state.release, published)
     result = trial.proven(trial.quick({}))
-    left_out = sorted(whole.patches.keys() - published.catalog.patches.keys())
+    gone = whole.patches.keys() - published.catalog.patches.keys()
+    left_out = sorted({*skipped, *gone.difference(whole.patch_names(skipped))})
     _print_saved(workspace, saved, result, left_out, as_json)
     return ExitCode.CHECK_FAILED if result.needs_action else ExitCode.DONE
 

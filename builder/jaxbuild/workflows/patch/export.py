@@ -236,6 +236,8 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
     for edit in edits:
         spec.add_edit(edit | {"versions": range_text(versions)})
     folder = state.patches / name
+    if present and present.folder.is_relative_to(state.patches):  # It may lie in a group.
+        folder = present.folder
     # Whenever this is stopped, the patch's folder is valid and the state names what to take back.
     either = {"written": (*state.written, *files), "narrowed": (*state.narrowed, *narrowed)}
     replace(workspace, state=state.model_copy(update=either)).remember()
