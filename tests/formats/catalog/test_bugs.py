@@ -4,13 +4,16 @@ import ast
 import shutil
 
 import pytest
+from packaging.version import Version
 
 from jaxbuild.formats.catalog.bugs import load_bugs
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.documents import PATCHES
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.patches import fixes_of
+from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.errors import BadInput
+from jaxbuild.support.host import Python
 
 CATALOG = load_catalog()
 BUGS, MEASURED = load_bugs().bugs, load_bugs().measured
@@ -78,3 +81,15 @@ def test_a_users_patch_cannot_claim_an_unknown_bug(demo):
     with pytest.raises(BadInput) as caught:
         load_catalog(patches=[demo.patches])
     assert "matrix-rank-rtol" in caught.value.remedy
+
+
+def test_a_set_without_the_pivoting_patch_is_not_failed_for_that_bug():
+    """Such as one from an older lock."""
+    release = Version("0.4.38")
+    recipe = CATALOG.recipe_for(CATALOG.platform("linux-cpu"), release)
+
+    def left_out(*patches):
+        wheel_set = WheelSet(recipe, release, Python(3, 11), (), list(map(CATALOG.patch, patches)))
+        return wheel_set.probes(device=False)["cpu"].leave_out
+
+    assert (left_out(), left_out("tridiagonal-pivoting")) == (("tridiagonal/zero-pivot-m3",), ())
