@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -61,6 +63,10 @@ class Order(Options):
 
 
 ORDER: Order = json.loads(os.environ["JAXBUILD_PROBE"])
+
+# jax makes many objects that stay, and looking for garbage among them slows every probe.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 
 
 class Failed(Exception):
