@@ -132,7 +132,7 @@ class Case:
 
 def _function_of(harness: Any) -> Any:
     """Upstream's cases of one argument call the primitive, but patches edit the public function."""
-    is_elementwise = harness.params.keys() == {"prim", "dtype", "shape"}
+    is_elementwise = harness.params.keys() == {"prim", "shape"}
     if is_elementwise and len(harness.arg_descriptors) == 1:
         return getattr(jax.lax, harness.params["prim"].name, harness.dyn_fun)
     return harness.dyn_fun

@@ -153,7 +153,8 @@ def test_quick_finds_six_bugs_in_public_functions(jaxbuild, fetcher):
         diff = "".join(difflib.unified_diff(*sides, f"a/{path}", f"b/{path}", n=1))
         write_patch(f"bad-{name}".replace("_", "-"), diff)
     code, checks = build(jaxbuild, "0.4.30", [*PLANTED, "cos"], "--patches", "patches")
-    assert (code, checks["conformance"]["status"]) == (1, "failed")
+    assert code == 1
+    assert checks["conformance"]["conformance"]["operations"]["tanh"]["failures"]
     failures = checks["numerics"]["numerics"]["failures"]
     assert {text.partition("(")[0].rpartition(".")[2] for text in failures} == set(PLANTED)
 
