@@ -151,7 +151,8 @@ function bugList(title, bugs) {
   const row = (bug) => {
     const link = /^https?:/.test(bug.link) ? [" ", element("a", { href: bug.link, rel: "noreferrer" }, "Report")] : [];
     const lacking = title === "Open" && bug.patch ? ` This set lacks the patch ${bug.patch}.` : "";
-    return element("li", {}, element("code", {}, bug.function), ` ${bug.summary}${lacking}`, ...link);
+    const summary = bug.summary.split("`").map((text, n) => (n % 2 ? element("code", {}, text) : text));
+    return element("li", {}, element("code", {}, bug.function), " ", ...summary, lacking, ...link);
   };
   const list = element("ul", { className: "bugs" }, ...bugs.map(row));
   return bugs.length && element("details", {}, element("summary", {}, `${title} (${bugs.length})`), list);
