@@ -36,8 +36,10 @@ def expect(found: Any, judged: Any, rtol: float = 1e-3, atol: float = 0.0) -> No
     found, judged = np.asarray(found), np.asarray(judged)
     if found.shape != judged.shape:
         raise Wrong(f"the result has the shape {found.shape}, not {judged.shape}")
+    # NumPy 1 takes a complex infinity for NaN, so real numbers must stay real.
+    wide = complex if np.iscomplexobj(found) or np.iscomplexobj(judged) else float
     with np.errstate(all="ignore"):
-        close = np.isclose(found.astype(complex), judged.astype(complex), rtol, atol, True)
+        close = np.isclose(found.astype(wide), judged.astype(wide), rtol, atol, True)
     if not close.all():
         first = np.flatnonzero(~close)[0]
         raise Wrong(f"jax gives {found.flat[first]!s}, not {judged.flat[first]!s}")
