@@ -150,6 +150,17 @@ def compare(versions: dict[str, str], plugin: ModuleType) -> list[str]:
     return fitting
 
 
+def lacking_in(versions: dict[str, str], plugin: ModuleType) -> list[str]:
+    """The libraries that the plugin opens and no project brings, with their versions."""
+    lacking = []
+    for library in LIBRARIES:
+        built = built_for(library, plugin)
+        is_needed = hasattr(plugin, f"{library.functions}_get_version")
+        if built and is_needed and not project_of(library, versions):
+            lacking.append(f"{library.title} {built[0]}.{built[1]}")
+    return lacking
+
+
 def is_opened(file_name: str) -> bool:
     return any(fnmatchcase(file_name, glob) for glob in ORDER["files"])
 
@@ -179,6 +190,7 @@ def open_as_the_plugin_does(versions: dict[str, str], plugin: ModuleType, cuda: 
             require_usable(library, ask, plugin)
         except Failed as error:
             if is_installed:
+                load_each(files_of(versions))  # The loader's own message says more.
                 raise
             remedy = f"The wheels bring no {library.title}. Install it where the loader finds it."
             raise MachineFault(str(error), remedy) from error
@@ -188,6 +200,10 @@ def require_usable(library: Library, ask: Callable[[], int], plugin: ModuleType)
     try:
         number = ask()
     except RuntimeError as error:
+        # A recent CUPTI gives the same error without a driver as the plugin does without CUPTI.
+        is_open = any("libcupti.so" in path for path in mapped_files())
+        if library is CUPTI and is_open and not ORDER["device"]:
+            return
         raise Failed(f"the plugin cannot open {library.title}: {error}") from error
     built = built_for(library, plugin)
     if library is CUPTI or not built:  # CUPTI gives the version of its interface.
@@ -211,9 +227,13 @@ def load_each(files: list[Path]) -> None:
         raise Failed("; ".join(problems))
 
 
+def mapped_files() -> set[str]:
+    return set(re.findall(r" (/.*)", Path("/proc/self/maps").read_text(errors="replace")))
+
+
 def loaded_from_elsewhere(files: list[Path]) -> list[str]:
-    mapped = set(re.findall(r" (/.*)", Path("/proc/self/maps").read_text(errors="replace")))
-    return sorted(path for path in mapped if is_opened(Path(path).name) and Path(path) not in files)
+    opened = [path for path in mapped_files() if is_opened(Path(path).name)]
+    return sorted(path for path in opened if Path(path) not in files)
 
 
 def hiding_folders(files: list[Path]) -> list[str]:
@@ -228,6 +248,8 @@ def hiding_folders(files: list[Path]) -> list[str]:
 
 def load(versions: dict[str, str], plugin: ModuleType, cuda: int) -> str:
     files = files_of(versions)
+    if not (files or ORDER["device"]):
+        return "there is no file to load"
     try:
         open_as_the_plugin_does(versions, plugin, cuda)
         load_each(files)
@@ -249,14 +271,16 @@ def check() -> str:
     chosen = ORDER["chosen"]
     versions = for_this_cuda(installed if chosen is None else chosen, cuda)
     fitting = ", ".join(compare(versions, plugin))
-    if not fitting and not (chosen is None and ORDER["device"]):
-        cudnn = ".".join(map(str, built_for(CUDNN, plugin) or ()))
+    if chosen is None:
+        detail = f"the plugin opens {fitting or 'its libraries'}; {load(versions, plugin, cuda)}"
+    else:
+        detail = f"the versions fit the plugin, and --conformance would load them: {fitting}"
+    lacking = ", ".join(lacking_in(versions, plugin))
+    if lacking and not ORDER["device"]:
         raise NotRun(
-            f"The wheels bring none of NVIDIA's libraries. They need CUDA {cuda} and cuDNN {cudnn}."
+            f"No wheel brings these, so they are checked only where there is a GPU: {lacking}."
         )
-    if chosen is not None:
-        return f"the versions fit the plugin, and --conformance would load them: {fitting}"
-    return f"the plugin opens {fitting or 'its libraries'}; {load(versions, plugin, cuda)}"
+    return detail
 
 
 def main() -> None:

@@ -41,6 +41,17 @@ def test_the_printed_line_of_0_4_23_gives_a_cudnn_that_the_plugin_finds(jaxbuild
     assert "opens only cuDNN 8" in skipped.failure("libraries")
 
 
+def test_0_6_1_gets_a_cusolver_that_loads_with_its_cublas(loading):
+    assert loading("linux-cuda12", "--jax", "0.6.1")["libraries"]["status"] == "passed"
+    skipped = loading("linux-cuda12", "--jax", "0.6.1", "--skip-patch", "cusolver-bound", code=1)
+    assert "cublasSetEnvironmentMode" in skipped.failure("libraries")
+
+
+def test_the_libraries_of_cuda_13_load_without_a_driver(loading):
+    seen = loading("linux-cuda13")
+    assert {seen[name]["status"] for name in ("libraries", "audit-gpu-libraries")} == {"passed"}
+
+
 def test_the_legacy_set_compiles_for_pascal_and_volta_and_its_cudnn_has_their_code(loading):
     seen = loading("linux-legacy-cuda12")
     assert seen.levels((*KERNELS, "libraries")) == {("passed", "compiled")}

@@ -62,7 +62,7 @@ def broken():
 def build(lab):
     """Builds a set that promises sm_70. `cudnn` has each version's libcudnn_ops."""
 
-    def run(cudnn, *options, built=90800, bound="", device="{ name = 'GPU' }"):
+    def run(cudnn, *options, built=90800, bound="", more="", needs=(), device="{ name = 'GPU' }"):
         table = recipe_of("linux-cuda12").checks.libraries.model_dump(mode="json")
         checks = f"device = {device}\ndevice_packages = ['nvidia-*']\nlibraries = {inline(table)}"
         lab.recipe(checks=checks)
@@ -74,9 +74,10 @@ def build(lab):
             files["nvidia/cudnn/lib/libcudnn_ops.so.9"] = ops
             lab.wheel(files, "nvidia_cudnn_cu12", version)
         lab.wheel(name="jaxlib", version="0.9")
-        plugin = {"jax_cuda12_plugin/_versions.py": PLUGIN.format(built=built)}
+        plugin = {"jax_cuda12_plugin/_versions.py": PLUGIN.format(built=built) + more}
         lab.wheel(plugin, "jax_cuda12_plugin")
         requires = ["jaxlib", "jax-cuda12-plugin", f"nvidia-cudnn-cu12{bound}; extra == 'vendor'"]
+        requires += needs
         own = {"gadget/libkernels.so": library(70)}
         wheel = lab.wheel(own, requires=requires, extras=["vendor"], tag="py3-none-linux_x86_64")
         links = ("--find-links", wheel.parent, "--index-url", lab.patches)
@@ -100,6 +101,28 @@ def test_every_build_compares_the_versions(build, built, version, reason):
     check = result.checks["libraries"]
     assert (result.code, check["blame"], check["evidence"]) == (1, "wheels", "inspected")
     assert reason in check["detail"]
+
+
+@pytest.mark.slow
+def test_a_library_that_no_wheel_brings_is_not_said_to_fit(build):
+    result = build(
+        {"9.10.2": library(70)}, more="cublas_get_version = cublas_build_version = lambda: 120304"
+    )
+    check = result.checks["libraries"]
+    assert (result.code, check["status"]) == (0, "not-run") and "cuBLAS 12.3" in check["detail"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("opens", "status"), [(True, "passed"), (False, "failed")])
+def test_cupti_need_not_answer_without_a_driver_but_must_be_opened(build, lab, opens, status):
+    lab.wheel({"nvidia/libcupti.so.12": library(70)}, "nvidia_cuda_cupti_cu12", "12.9")
+    more = f"""
+def cupti_get_version():
+    {opens} and ctypes.CDLL(str(pathlib.Path(__file__).parents[1] / "nvidia/libcupti.so.12"))
+    raise RuntimeError("Unknown CUPTI error 999")
+"""
+    result = build({"9.10.2": library(70)}, *LOADING, more=more, needs=["nvidia-cuda-cupti-cu12"])
+    assert result.checks["libraries"]["status"] == status
 
 
 @pytest.mark.slow

@@ -83,7 +83,7 @@ class VendorLibraries:
         )
 
     def grade(self, bed: Testbed, outcome: Outcome) -> list[Check]:
-        if not self.applies:
+        if not (self.applies and bed.wheel_set.library_check):
             return []
         loads = self.loads(bed)
         if self.trouble and not loads:
