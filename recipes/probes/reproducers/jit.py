@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import jit
 
-from reproducers import Control, Wrong, expect, normal
+from reproducers import Control, Wrong, expect, float64, normal
 
 
 def negative_static_argnums() -> None:
@@ -62,10 +62,19 @@ def transposed_complex_constant_controls() -> list[Control]:
     return [Control(lambda a: jnp.linalg.cholesky(_hermitian(a)), matrix)]
 
 
-def exp_of_constant_nan() -> None:
+def _expect_nan_from_exp(dtype: str) -> None:
     # The result reuses the argument's memory, so what is left unwritten is never NaN by chance.
-    found = jit(lambda x: jnp.exp(x + np.nan), donate_argnums=0)(jax.device_put(normal(64)))
-    expect(found, np.full(64, np.nan))
+    x = jnp.array(normal(64, dtype=dtype))
+    expect(jit(lambda x: jnp.exp(x + np.nan), donate_argnums=0)(x), np.full(64, np.nan))
+
+
+def exp_of_constant_nan() -> None:
+    with float64():
+        _expect_nan_from_exp("float64")
+
+
+def exp_of_constant_nan_float32() -> None:
+    _expect_nan_from_exp("float32")
 
 
 def exp_of_constant_nan_controls() -> list[Control]:
@@ -77,6 +86,10 @@ def exp_of_constant_nan_controls() -> list[Control]:
         Control(jnp.exp, normal(20, dtype="complex64")),
         Control(lambda x: jnp.log(jnp.exp(x)), 100 * normal(20), gradient=False),
     ]
+
+
+def exp_of_constant_nan_float32_controls() -> list[Control]:
+    return [Control(jax.nn.softmax, 5 * normal(4, 10))]
 
 
 def _row_energies(matrix: Any, rows: Any) -> Any:

@@ -44,11 +44,6 @@ def standardize_offset() -> None:
     expect(jit(nn.standardize)(np.array([29_999, 30_001], "float32")), [-1, 1])
 
 
-def standardize_offset_controls() -> list[Control]:
-    masked = partial(nn.standardize, where=np.arange(12)[None] > 2)
-    return [Control(nn.standardize, normal(3, 12) + 2), Control(masked, normal(3, 12))]
-
-
 _exact_gelu = partial(nn.gelu, approximate=False)
 
 
