@@ -57,11 +57,6 @@ def transposed_complex_constant() -> None:
     expect(jit(derivative)(np.eye(3, dtype="complex64")), judged, rtol=1e-2, atol=1e-2)
 
 
-def transposed_complex_constant_controls() -> list[Control]:
-    matrix = normal(4, 4, dtype="complex64") + 6 * np.eye(4, dtype="complex64")
-    return [Control(lambda a: jnp.linalg.cholesky(_hermitian(a)), matrix)]
-
-
 def _expect_nan_from_exp(dtype: str) -> None:
     # The result reuses the argument's memory, so what is left unwritten is never NaN by chance.
     x = jnp.array(normal(64, dtype=dtype))
