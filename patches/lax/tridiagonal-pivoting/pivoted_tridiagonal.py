@@ -14,7 +14,7 @@ from jax._src.interpreters import mlir
 # In units of the dtype's epsilon. A stable elimination and its check stay well below this.
 _LARGEST_BACKWARD_ERROR = 16
 # Other compilers may have no branches or loops. They always compute both solutions.
-_PLATFORMS_WITH_CONTROL_FLOW = {"cpu", "tpu"}
+_PLATFORMS_WITH_CONTROL_FLOW = {"cpu", "oneapi", "tpu"}
 
 
 def _as_rows(dl, d, du, b):
