@@ -65,8 +65,11 @@ def show_command(
         for recipe in recipes:
             _print_in_full(_describe(recipe, release, catalog))
     else:
+        usual = _usual_recipe(recipes)
+        _print_summary(usual, release, catalog, names_only=len(recipes) > 1)
         for recipe in recipes:
-            _print_summary(recipe, release, catalog, names_only=len(recipes) > 1)
+            if recipe is not usual:
+                _print_sections(_outline(recipe, release))
         if not release:
             echo("--jax VERSION shows only what applies to one release.")
         echo("--all shows every value, and the full text of the known issues.")
@@ -87,22 +90,40 @@ def _recipe_for(platform: Platform, release: Version, catalog: Catalog) -> Recip
     raise BadInput(f"{platform} has no recipe for {release}.", f"Its releases are {covered}.")
 
 
-def _print_summary(
-    recipe: Recipe, release: Version | None, catalog: Catalog, *, names_only: bool
-) -> None:
-    """With `names_only`, patches and known issues share lines, so that two recipes fit a screen."""
-    lay_out = _name_list if names_only else _summary_lines
+def _usual_recipe(recipes: Sequence[Recipe]) -> Recipe:
+    """The one that a build gets when it names no release."""
+    for recipe in recipes:
+        if recipe.default_release or recipe.releases.is_endless:
+            return recipe
+    return recipes[-1]
+
+
+def _outline(recipe: Recipe, release: Version | None) -> dict[str, list[str]]:
     wheels = {name: _origin_of(name, recipe) for name in recipe.wheels}
-    sections = {
+    return {
         "Platform": _wrap(_platform_text(recipe)),
         "Releases": _wrap(_releases_text(recipe, release)),
         "Proof": _wrap(_proof_text(recipe)),
         "Wheels": _two_columns(wheels),
+    }
+
+
+def _print_summary(
+    recipe: Recipe, release: Version | None, catalog: Catalog, *, names_only: bool
+) -> None:
+    """With `names_only`, patches and known issues share lines, to leave room for other recipes."""
+    lay_out = _name_list if names_only else _summary_lines
+    sections = {
+        **_outline(recipe, release),
         "Patches": lay_out(_patch_summaries(recipe, release, catalog)),
         "Checks": _checks_lines(recipe, release),
         "Known issues": lay_out(_issue_summaries(recipe, release)),
         "Files": _wrap(_files_text(recipe, catalog)),
     }
+    _print_sections(sections)
+
+
+def _print_sections(sections: Mapping[str, Sequence[str]]) -> None:
     for title, lines in sections.items():
         first, *rest = lines or ["none"]
         echo(title.ljust(_TITLE_COLUMNS) + first)
