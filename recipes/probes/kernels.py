@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from statistics import NormalDist
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -132,12 +133,64 @@ def _gp_gradient() -> Iterator[Case]:
     yield _case("7-points", *functions, [0.1, -0.2, -1], x, np.sin(x))
 
 
+def _coarse(*shape: int) -> np.ndarray:
+    """Multiples of 1/16, which a GPU multiplies exactly even with TensorFloat-32."""
+    return np.round(_wavy(*shape) * 16) / 16
+
+
+def _convolve(images: jax.Array, filters: jax.Array) -> jax.Array:
+    return lax.conv(images, filters, (1, 1), "VALID")
+
+
+def _gradient_for_filters(images: jax.Array, filters: jax.Array, weights: jax.Array) -> jax.Array:
+    return jax.grad(lambda filters: jnp.sum(_convolve(images, filters) * weights))(filters)
+
+
+def _convolution() -> Iterator[Case]:
+    images, filters, weights = _coarse(2, 8, 12, 10), _coarse(16, 8, 3, 3), _coarse(2, 16, 10, 8)
+    windows = np.lib.stride_tricks.sliding_window_view(images.astype(float), (3, 3), axis=(2, 3))
+    forward = np.einsum("ncyxij,ocij->noyx", windows, filters)
+    yield Case("3x3", _convolve, (images, filters), forward)
+    # cuDNN keeps what training needs in libraries of their own.
+    gradient = np.einsum("ncyxij,noyx->ocij", windows, weights)
+    yield Case("gradient", _gradient_for_filters, (images, filters, weights), gradient)
+
+
+def _spectrum(xp: ModuleType, x: ArrayLike) -> ArrayLike:
+    """A real transform along the rows, and then a complex one along the columns."""
+    spectrum = xp.fft.fft(xp.fft.rfft(x, axis=1), axis=0)
+    return xp.stack([spectrum.real, spectrum.imag])
+
+
+def _fft() -> Iterator[Case]:
+    yield _case("24x64", partial(_spectrum, jnp), partial(_spectrum, np), _wavy(24, 64))
+
+
+def _product() -> Iterator[Case]:
+    # XLA multiplies small matrices itself, and calls the vendor's library for large ones.
+    yield _case("1024x768x512", jnp.matmul, np.matmul, _coarse(1024, 768), _coarse(768, 512))
+
+
+def _collective() -> Iterator[Case]:
+    first, *_ = devices = jax.local_devices()
+    alike = [device for device in devices if device.device_kind == first.device_kind]
+    if len(alike) < 2:
+        raise NotRun(f"It needs two devices, and there is one {first.device_kind}.")
+    shares = _wavy(len(alike), 1024)
+    add_up = jax.pmap(lambda share: lax.psum(share, "devices"), "devices", devices=alike)
+    yield Case("sum", add_up, (shares,), np.broadcast_to(shares.sum(0, float), shares.shape))
+
+
 _KERNELS = {
     "solve": _solve,
     "random": _random,
     "tridiagonal": _tridiagonal,
     "cholesky": _cholesky,
     "gp-gradient": _gp_gradient,
+    "convolution": _convolution,
+    "fft": _fft,
+    "product": _product,
+    "collective": _collective,
 }
 
 

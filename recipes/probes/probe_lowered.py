@@ -5,6 +5,7 @@ A module that compiles can still give wrong values, as one that does not pivot d
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -25,11 +26,16 @@ def execute(
     import jax
 
     try:
-        from jax._src.compiler import get_compile_options
+        from jax._src import xla_bridge
         from jax._src.lib import xla_client
-    except ImportError as error:
+
+        compiler = xla_bridge  # Up to 0.4.14.
+        if not hasattr(compiler, "get_compile_options"):
+            compiler = importlib.import_module("jax._src.compiler")
+        options = compiler.get_compile_options(1, 1)
+    except (ImportError, AttributeError) as error:
         raise NotRun(f"this release has moved what runs a module: {describe(error)}") from error
-    backend, options = device.client, get_compile_options(1, 1)
+    backend = device.client
     if hasattr(backend, "compile_and_load"):
         executable = backend.compile_and_load(
             str(module), xla_client.DeviceList((device,)), options
@@ -41,12 +47,15 @@ def execute(
 
 def run(cases: Sequence[Case], device: jax.Device) -> set[str]:
     from contracts import check_contracts, library_calls
-    from cusparse_stand_in import LIBRARIES, substitute
+    from cusparse_stand_in import LIBRARIES, lower_without_the_library, substitute
     from kernels import compare, together
     from lowering import lower_for
 
     function, arguments = together(cases)
-    module = lower_for(ORDER["platform"], function, arguments)
+    if ORDER.get("workspace_stand_in"):
+        module = lower_without_the_library(function, arguments)
+    else:
+        module = lower_for(ORDER["platform"], function, arguments)
     check_contracts(module)
     others = {target for target, _ in library_calls(module.operation)} - set(LIBRARIES)
     if others:

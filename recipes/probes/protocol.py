@@ -46,6 +46,7 @@ class Options(TypedDict, total=False):
     tolerance: float
     topologies: list[str]
     uniform: list[float]
+    workspace_stand_in: bool
 
 
 class Order(Options):

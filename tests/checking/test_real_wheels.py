@@ -137,6 +137,8 @@ def test_cuda_12_compiles_with_the_real_plugin(build):
     seen = build("linux-cuda12", "--jax", "0.7.2")
     assert seen.levels(KERNELS) == {("passed", "compiled")}
     assert seen.levels(FIVE[3:]) == {("passed", "lowered")}
+    assert seen.levels(["fft", "product"]) == {("passed", "compiled")}
+    assert (seen["convolution"]["status"], seen["collective"]["status"]) == ("passed", "not-run")
     assert seen.levels(["stand-in:tridiagonal"]) == {("passed", "lowered")}
     assert "stand-in for cuSPARSE" in seen["stand-in:tridiagonal"]["detail"]
     assert "cusparse-cu12" not in seen["install"]["detail"]

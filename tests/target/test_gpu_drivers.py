@@ -39,7 +39,7 @@ def listed(tmp_path, monkeypatch):
 
 def recipe_of(platform):
     catalog = load_catalog()
-    return catalog.recipes_for(catalog.platform(platform))[0]
+    return catalog.recipes_for(catalog.platform(platform))[-1]
 
 
 def has_device(platform):

@@ -167,11 +167,12 @@ def test_win_cuda12_from_a_stand_in_runs_under_wine(jaxbuild, stand_in):
     jaxlib = result.json["wheels"][1]
     assert (jaxlib["route"], jaxlib["patches"]) == (
         "repack",
-        ["int64-arange", "ml-dtypes-bound", "numpy-bound"],
+        ["gtsv-layout", "int64-arange", "ml-dtypes-bound", "numpy-bound"],
     )
     assert jaxlib["third_party"].startswith("cloudhan/jax-windows-builder")
     passed = {check["name"] for check in result.json["checks"] if check["status"] == "passed"}
     assert {"cpu:solve", "cpu:random", "cpu:tridiagonal", "patch:int64-arange"} <= passed
+    assert {"stand-in:tridiagonal", "patch:gtsv-layout"} <= passed
     assert result.json["evidence"] == "inspected"
     compiling = jaxbuild(*wanted, "--gpu-arch", "sm_86")
     assert compiling.code == 2 and "--prebuilt compiles nothing" in compiling.err
@@ -187,25 +188,83 @@ def test_win_cuda11_from_a_stand_in_is_patched_and_audited(jaxbuild, stand_in):
 
     assert result.code == 0, result.out + result.err
     assert (result.json["jax"], result.json["python"]) == ("0.3.7", "3.9")
-    assert "int64-arange" in result.json["wheels"][1]["patches"]
+    assert {"gtsv-layout", "int64-arange"} <= set(result.json["wheels"][1]["patches"])
+
+
+UPSTREAM = "https://storage.googleapis.com/jax-releases"
+
+
+def list_on_page(page, *urls):
+    """As on upstream's page: whole URLs with no hashes, named with their folders."""
+    links = (f'<a href="{url}">{url.removeprefix(UPSTREAM + "/")}</a><br>' for url in urls)
+    page.write_text("\n".join(links))
 
 
 @pytest.mark.registry
 @pytest.mark.optin
-def test_linux_cuda11_takes_an_earlier_release_from_a_stand_in_for_upstreams_page(
-    jaxbuild, stand_in
+@pytest.mark.parametrize(("cuda", "cudnn"), [("cuda11", "cudnn86"), ("cuda12", "cudnn89")])
+def test_an_earlier_release_for_linux_comes_from_a_stand_in_for_upstreams_page(
+    jaxbuild, stand_in, cuda, cudnn
 ):
     tags = "cp311-cp311-manylinux2014_x86_64"
-    url = f"https://storage.googleapis.com/jax-releases/cuda11/jaxlib-0.4.13+cuda11.cudnn86-{tags}.whl"
-    page = stand_in(url, tags).parents[1] / "jax_cuda_releases.html"
-    page.write_text(f'<a href="{url}">cuda11/{url.rpartition("/")[2]}</a>')
-    wanted = ("wheel", "--platform", "linux-cuda11", "--jax", "0.4.13", "--python", "3.11")
+    url = f"{UPSTREAM}/{cuda}/jaxlib-0.4.13+{cuda}.{cudnn}-{tags}.whl"
+    list_on_page(stand_in(url, tags).parents[1] / "jax_cuda_releases.html", url)
+    wanted = ("wheel", "--platform", f"linux-{cuda}", "--jax", "0.4.13", "--python", "3.11")
     refused = jaxbuild(*wanted)
     assert refused.code == 4 and "--allow-unhashed" in refused.err
+    wanted += ("--allow-unhashed", "--conformance", "none")
 
-    result = jaxbuild(*wanted, "--allow-unhashed", "--conformance", "none", "--out", "set")
+    result = jaxbuild(*wanted, "--out", "set")
 
     assert result.code == 0, result.out + result.err
-    jax, jaxlib = json.loads(Path("set/report.json").read_bytes())["wheels"]
-    assert jaxlib["version"].startswith("0.4.13+cuda11.cudnn86.jb.")
-    assert "cuda11-extra" in jax["patches"] and TRUSTED in result.out
+    _, jaxlib = json.loads(Path("set/report.json").read_bytes())["wheels"]
+    assert jaxlib["version"].startswith(f"0.4.13+{cuda}.{cudnn}.jb.") and TRUSTED in result.out
+    assert f"nvidia-cudnn-cu{cuda[-2:]}==8.9." in Path("set/constraints.txt").read_text()
+
+    unpatched = jaxbuild(*wanted, "--skip-patch", "gtsv-layout", "--json")
+    failed = {c["name"]: c["detail"] for c in unpatched.json["checks"] if c["status"] == "failed"}
+    assert unpatched.code == 1
+    assert "needs operand 3 in column-major order" in failed["stand-in:tridiagonal"]
+
+
+# Names that other projects' instructions give.
+ON_UPSTREAMS_PAGE = [
+    "0.3.25+cuda11.cudnn805-cp310",
+    "0.3.25+cuda11.cudnn82-cp310",
+    "0.4.7+cuda11.cudnn86-cp39",
+    "0.4.7+cuda12.cudnn88-cp39",
+    "0.4.16+cuda11.cudnn86-cp310",
+    "0.4.20+cuda12.cudnn89-cp310",
+]
+
+
+@pytest.mark.registry
+@pytest.mark.parametrize(
+    ("cuda", "jax", "python", "jaxlib", "patch"),
+    [
+        ("cuda11", "0.3.25", "3.10", "0.3.25+cuda11.cudnn82", "scipy-bound"),
+        ("cuda11", "0.4.8", "3.9", "0.4.7+cuda11.cudnn86", "cuda11-extra"),
+        ("cuda12", "0.4.7", "3.9", "0.4.7+cuda12.cudnn88", "cuda12-pip-extra"),
+        ("cuda12", "0.4.20", "3.10", "0.4.20+cuda12.cudnn89", "cuda12-pip-extra"),
+    ],
+)
+def test_real_jax_is_paired_with_its_own_jaxlib_on_a_stand_in_for_upstreams_page(
+    jaxbuild, stand_in, server, monkeypatch, cuda, jax, python, jaxlib, patch
+):
+    urls = []
+    for name in ON_UPSTREAMS_PAGE:
+        version, abi = name.split("-")
+        folder = version.partition("+")[2].partition(".")[0]
+        tag = f"{abi}-{abi}-manylinux2014_x86_64"
+        wheel = make_wheel(server.root / "page" / folder, "jaxlib", version, {}, tag=tag)
+        urls.append(f"{UPSTREAM}/{folder}/{wheel.name.replace('+', '%2B')}")
+    list_on_page(server.root / "page" / "jax_cuda_releases.html", *urls)
+    mirrors = f"{UPSTREAM}/={server.url}/page/ {os.environ['JAXBUILD_MIRRORS']}"
+    monkeypatch.setenv("JAXBUILD_MIRRORS", mirrors)
+    wanted = ("--platform", f"linux-{cuda}", "--jax", jax, "--python", python, "--allow-unhashed")
+
+    result = jaxbuild("wheel", *wanted, "--dry-run", "--json")
+
+    assert result.code == 0, result.out + result.err
+    assert patch in result.json["wheels"][0]["patches"]
+    assert result.json["wheels"][1]["version"].startswith(f"{jaxlib}.jb.")

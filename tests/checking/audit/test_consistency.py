@@ -3,6 +3,7 @@
 from importlib.metadata import PathDistribution
 
 import pytest
+from packaging.version import Version
 
 from jaxbuild.checking.audit.set_audit import audit_installed
 from jaxbuild.formats.catalog.loading import load_catalog
@@ -39,7 +40,7 @@ def test_old_jax_bounds_jaxlib_through_its_extras(misfit, version, fits):
 
 def test_a_recipes_extra_is_binding(misfit):
     catalog = load_catalog()
-    (recipe, *_) = catalog.recipes_for(catalog.platform("linux-cuda12"))
+    recipe = catalog.recipe_for(catalog.platform("linux-cuda12"), Version("0.7.2"))
     requires = ["jaxlib>=0.4.34", "jaxlib==0.4.34; extra == 'cuda12'"]
     assert misfit(requires, ("jaxlib", "0.4.35")) is None
     assert "jaxlib==0.4.34, not 0.4.35" in misfit(requires, ("jaxlib", "0.4.35"), recipe=recipe)

@@ -159,6 +159,7 @@ KNOWN = [
     ("worker-killed", "the process ended with status -9: no message"),
     ("no-memory", "OSError: [Errno 12] Cannot allocate memory"),
     ("driver-not-started", "the cuda backend does not start: RuntimeError: operation cuInit(0) failed: CUDA_ERROR_UNKNOWN"),
+    ("gpus-cannot-talk", "XlaRuntimeError: INTERNAL: NCCL operation ncclGroupEnd() failed: unhandled system error"),
     ("gpu-busy", "XlaRuntimeError: INTERNAL: CUDA_ERROR_DEVICE_UNAVAILABLE"),
     ("gpu-full", "RuntimeError: Unable to initialize backend 'cuda': INTERNAL: CUDA_ERROR_OUT_OF_MEMORY: out of memory"),
     ("no-jax", "ModuleNotFoundError: No module named 'jax'"),

@@ -6,6 +6,7 @@ from tests.checking.diagnosis.samples import KNOWN, traceback
 MACHINES = {
     *("disk-full", "noexec", "thread-limit", "open-files-limit", "no-memory"),
     *("driver-not-started", "gpu-busy", "gpu-full", "tpu-in-use", "worker-killed"),
+    "gpus-cannot-talk",
 }
 FULL = "OSError: [Errno 28] No space left on device"
 OLD_DRIVER = "RuntimeError: CUDA driver version is insufficient for CUDA runtime version"

@@ -120,6 +120,7 @@ def test_win_cuda12_keeps_the_promises_of_its_own_options(build):
 
     assert built.checks["audit-cpu"] == "jaxlib: it needs a CPU with AVX AVX2"
     assert built.checks["audit-gpu"] == "jaxlib: sm_86"
+    assert "gtsv-layout" in built.compiled[0]["patches"]
     assert built.bazel.file == "bazel-5.1.1-windows-x86_64.exe"
     assert "zlibwapi.dll" in built.err
 

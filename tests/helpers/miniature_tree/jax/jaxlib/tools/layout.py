@@ -6,6 +6,7 @@ import jaxlib.mlir.ir as ir
 def layout(n):
   return ir.DenseIntElementsAttr.get(np.arange(n), type=ir.IndexType.get())
 """
+GPU_SPARSE = "def gtsv2_layout():\n  return [1, 0]\n"
 
 
 def members_of(project, version, suffix, guard, kernels):
@@ -24,6 +25,7 @@ def members_of(project, version, suffix, guard, kernels):
         **stated,
         "jaxlib/xla_client.py": b"",
         "jaxlib/lapack.py": LAPACK.encode(),
+        "jaxlib/gpu_sparse.py": GPU_SPARSE.encode(),
         **{f"jaxlib/{name}{suffix}": guard for name in binaries},
         **{f"jaxlib/cuda/{name}": kernels for name in gpu_modules if kernels},
     }
