@@ -46,7 +46,11 @@ def _hermitian(matrix: Any) -> Any:
     return (matrix + matrix.conj().T) / 2
 
 
-def transposed_complex_constant() -> None:
+def transposed_constant() -> None:
+    weights, x = normal(3, 3), normal(3, 3, seed=1)
+    found = jit(lambda x: x * jax.nn.relu(jnp.asarray(weights).T))(x)
+    expect(found, x * np.maximum(weights.T, 0))
+
     direction = normal(3, 3, dtype="complex64")
 
     def derivative(a: Any) -> Any:
@@ -55,6 +59,18 @@ def transposed_complex_constant() -> None:
     # At the identity, the factor moves by the lower triangle, with half of the diagonal.
     judged = np.tril(_hermitian(direction)) / (1 + np.eye(3))
     expect(jit(derivative)(np.eye(3, dtype="complex64")), judged, rtol=1e-2, atol=1e-2)
+
+
+def transposed_constant_controls() -> list[Control]:
+    weights = normal(4, 4)
+
+    def layer(x: Any, w: Any) -> Any:
+        return jnp.tanh(x @ w)
+
+    return [
+        Control(lambda x: jit(layer)(x, jnp.exp(jnp.asarray(weights).T)), normal(5, 4)),
+        Control(lambda x: jax.lax.fori_loop(0, 3, lambda _, y: layer(y, weights.T), x), normal(4)),
+    ]
 
 
 def _expect_nan_from_exp(dtype: str) -> None:
