@@ -51,10 +51,6 @@ def gelu_negative_tail() -> None:
     expect(jit(_exact_gelu)(np.float32(-7)), -3.5 * math.erfc(7 / math.sqrt(2)))
 
 
-def gelu_negative_tail_controls() -> list[Control]:
-    return [Control(_exact_gelu, np.linspace(-3, 8, 40, dtype="float32"))]
-
-
 def squareplus_negative_tail() -> None:
     expect(jit(nn.squareplus)(np.float32(-20_000)), 1 / 20_000)
 
