@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from jaxbuild.formats.catalog import bugs
+from jaxbuild.formats.catalog import bugs, patches
 from jaxbuild.formats.catalog.checks import PROBES
 from tests.helpers.demo import DIFF, PLATFORM, write
 from tests.helpers.environments import environment
@@ -95,6 +95,21 @@ def test_a_skipped_patch_leaves_its_bug_open(known):
     listed = known.plan("--skip-patch", "answer").json["known_bugs"]
     assert listed["fixed"] == []
     assert by_name(listed["open"])["answer"]["patch"] == "answer"
+
+
+@pytest.mark.parametrize("upstreams", ["return 42", "return 6 * 7"])
+def test_a_new_release_is_built_without_the_fixes_that_no_longer_fit(known, monkeypatch, upstreams):
+    monkeypatch.setattr(patches, "PATCHES", known.patches)  # So they count as built-in ones.
+    shutil.rmtree(known.patches / "answer")
+    fix(known, name="top/answer")
+    known.patch("top/more", "--- /dev/null\n+++ b/demo/more.py\n@@ -0,0 +1 @@\n+1\n")
+    monkeypatch.setattr("tests.helpers.demo.SOURCE", f"def answer():\n    {upstreams}\n")
+    known.release("2.0")
+    result = known.build("--json")
+    assert result.code == 0, result.err
+    assert result.json["wheels"][0]["patches"] == ["more"]
+    assert list(by_name(result.json["skipped_patches"])) == ["answer"]
+    assert result.json["known_bugs"]["fixed"] == []
 
 
 def test_a_known_issue_ends_with_the_bug_that_causes_it(known):
