@@ -189,7 +189,7 @@ def test_a_newer_patch_is_taken_if_the_users_own_requires_it(project, upgraded):
 @pytest.mark.slow
 def test_an_edit_to_a_built_in_probe_tests_the_set_again(project, upgraded):
     assert only_set(upgraded("build", "--locked", "--json"))["status"] == "passed"
-    for name in ("probes/kernels.py", "data/variables.toml"):
+    for name in ("probes/kernels.py", "data/variables.toml", "data/numerics.toml"):
         append(upgraded.root / "recipes" / name, "# A comment.\n")
         assert only_set(upgraded("build", "--locked", "--json"))["status"] == "passed"
 

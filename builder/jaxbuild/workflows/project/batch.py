@@ -41,7 +41,7 @@ _CHECKING_CODE = (
     "workflows/set_checks.py",
     "workflows/stock_values.py",
 )
-_CHECKING_DATA = ("bugs.toml", "isolation.toml", "variables.toml", "promises.toml")
+_CHECKING_DATA = ("bugs.toml", "isolation.toml", "numerics.toml", "variables.toml", "promises.toml")
 
 
 @dataclass(frozen=True)
