@@ -25,9 +25,11 @@ RANK = "jnp.linalg.matrix_rank(10 * a, rtol=0.5)"
 CATALOG = load_catalog()
 
 
-def bed_of(platform="linux-cpu", release="0.6.2", patches=(), level="quick", **machine):
-    recipe = CATALOG.recipe_for(CATALOG.platform(platform), Version(release))
-    carried = [CATALOG.patch(name) for name in patches]
+def bed_of(
+    platform="linux-cpu", release="0.6.2", patches=(), level="quick", catalog=CATALOG, **machine
+):
+    recipe = catalog.recipe_for(catalog.platform(platform), Version(release))
+    carried = [catalog.patch(name) for name in patches]
     tests = Tests(conformance=level)
     wheel_set = WheelSet(recipe, Version(release), Python(3, 11), (), carried, tests=tests)
     return Testbed(wheel_set, Capabilities("linux-x86_64", Evidence.HARDWARE, **machine))
@@ -70,6 +72,15 @@ def test_a_bug_excuses_only_its_own_cases_and_only_while_it_is_open():
 def test_a_convention_does_not_excuse_an_error():
     assert grade(bed_of(), {"jnp.cumsum(i8)": "gives -125, not 131"}).status == "passed"
     assert grade(bed_of(), {"jnp.cumsum(i8)": "TypeError: no"}).status == "failed"
+
+
+def test_a_known_issue_excuses_nothing_once_its_bug_is_fixed(tmp_path):
+    issue = 'summary = "Wrong."\nbug = "matrix-rank-rtol"\nfailures = ["tanh"]'
+    recipe = f'schema = 1\ninclude = ["linux-cpu"]\n[checks.known_issues.mine]\n{issue}'
+    catalog = load_catalog([write(tmp_path / "recipes/cpu.toml", recipe).parent])
+    for patches, status in (([], "passed"), (["matrix-rank-rtol"], "failed")):
+        bed = bed_of(patches=patches, catalog=catalog)
+        assert grade(bed, {"jnp.tanh(x)": "gives 2, not 1"}).status == status
 
 
 @pytest.mark.parametrize("ending", [{"total": 3}, {"code": -11}])

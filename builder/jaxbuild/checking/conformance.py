@@ -106,7 +106,7 @@ class ConformanceCases:
         name, probe = _probes(bed)[0]
         issues = {
             key: issue
-            for key, issue in wheel_set.recipe.checks.known_issues.items()
+            for key, issue in wheel_set.issues.items()
             if issue.holds_for(wheel_set.recipe.platform, wheel_set.release, name)
         }
         limit = min(Evidence(probe.evidence), bed.capabilities.evidence, key=strength)

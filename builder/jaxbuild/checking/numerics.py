@@ -141,7 +141,7 @@ class NumericsCases:
             return [Check.not_run(NUMERICS, f"No case could be run: {why}.", kind=_KIND)]
 
         name, probe = lender
-        issues = bed.wheel_set.recipe.checks.known_issues
+        issues = bed.wheel_set.issues
         excuses = [*self.excuses, *_stated("known issue", issues, bed.wheel_set, name)]
         summary = self._summary(start.target if start else "", cases, excuses)
         lines = [self._headline(summary, bed)] if cases else []

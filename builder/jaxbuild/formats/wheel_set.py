@@ -19,7 +19,7 @@ from packaging.version import Version
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.bugs import Bug, load_bugs
-from jaxbuild.formats.catalog.checks import LIBRARIES, LibraryCheck, Probe
+from jaxbuild.formats.catalog.checks import LIBRARIES, IssueRule, LibraryCheck, Probe
 from jaxbuild.formats.catalog.patches import Patch, fixes_of
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import CheckScript
@@ -242,6 +242,12 @@ class WheelSet:
     def has_numerics(self) -> bool:
         """It comes with the conformance cases, so a recipe for another project has neither."""
         return self.conformance != "none" and bool(self.recipe.checks.conformance.probes)
+
+    @property
+    def issues(self) -> dict[str, IssueRule]:
+        """The recipe's known issues that hold for this set."""
+        fixed = fixes_of(self.carried_patches)
+        return self.recipe.checks.issues_for(self.recipe.platform, self.release, fixed)
 
     def probes(self, device: bool) -> dict[str, Probe]:
         fixed = fixes_of(self.carried_patches)
