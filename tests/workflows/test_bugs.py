@@ -89,6 +89,14 @@ def test_a_fix_without_effect_fails_the_wheels(known):
     check = by_name(result.json["checks"])["known-bugs"]
     assert (result.code, check["blame"]) == (1, "wheels")
     assert "it gives 43" in check["detail"]
+    assert "--skip-patch answer" in check["remedy"]
+
+
+def test_a_fix_that_fails_its_check_is_not_counted_as_fixed(known):
+    fix(known, DIFF.replace("42", "43"))
+    known.build()
+    result = run(known, "smoke", "out")
+    assert (result.code, "bug fixed" in result.out) == (1, False)
 
 
 def test_a_skipped_patch_leaves_its_bug_open(known):

@@ -40,19 +40,31 @@ class FixedBugs:
             reason = "The reproducers are too slow under an emulator. A kit runs them."
             return [Check.not_run(KNOWN_BUGS, reason, kind="patch")]
         lines = findings_in(outcome.results[KNOWN_BUGS], KNOWN_BUGS, (IMPORT, *self.groups))
-        return [bed.grader.on_the_cpu(self._summary(list(lines.values())), "patch")]
+        summary = self._summary(list(lines.values()), bed.wheel_set)
+        return [bed.grader.on_the_cpu(summary, "patch")]
 
-    def _summary(self, lines: Sequence[ProbeLine]) -> ProbeLine:
+    def _summary(self, lines: Sequence[ProbeLine], wheel_set: WheelSet) -> ProbeLine:
         failed = [line for line in lines if line.status == "failed"]
         if failed:
             detail = some((f"{line.name} ({line.detail})" for line in failed), 5)
-            remedy = "A patch does not fix its bug here. To build without it, use --skip-patch."
+            remedy = _way_without({line.name for line in failed}, wheel_set)
             return ProbeLine(name=KNOWN_BUGS, status="failed", detail=detail, remedy=remedy)
         for line in lines:
             if line.status == "not-run":
                 return ProbeLine(name=KNOWN_BUGS, status="not-run", detail=line.detail)
         detail = f"right answers on the CPU for {counted(len(self.groups), 'fixed bug')}"
         return ProbeLine(name=KNOWN_BUGS, status="passed", detail=detail)
+
+
+def _way_without(bugs: set[str], wheel_set: WheelSet) -> str | None:
+    """None if no patch is concerned, as when jax does not load at all."""
+    options = []
+    for patch in wheel_set.carried_patches:
+        if bugs.intersection(patch.spec.fixes):
+            options.append(f"--skip-patch {patch.name}")
+    if not options:
+        return None
+    return f"A patch does not fix its bug here. To build without it, add {' '.join(options)}."
 
 
 def reproducers_job(bed: Testbed, groups: Mapping[str, str], **options: str | bool) -> Job:

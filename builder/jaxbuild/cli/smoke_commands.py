@@ -193,8 +193,8 @@ def _print_text(report: Report, problems: Sequence[Problem]) -> None:
     skipped = describe_skipped(report.skipped_patches)
     for note in (*missed, *skipped, *report.known_issues, *report.notes):
         echo(note)
-    if report.known_bugs:
-        echo(f"{report.known_bugs} See `jaxbuild bugs`.")
+    if report.bug_counts:
+        echo(f"{report.bug_counts} See `jaxbuild bugs`.")
 
 
 def _print_problems(problems: Sequence[Problem]) -> None:

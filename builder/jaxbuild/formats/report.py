@@ -357,6 +357,12 @@ class Report(Record):
         return patches_of(self.wheels)
 
     @property
+    def bug_counts(self) -> str:
+        """In a sentence. It is empty if a fix has failed its check, since the counts are wrong."""
+        is_refuted = any_failed(check for check in self.checks if check.name == KNOWN_BUGS)
+        return "" if is_refuted else str(self.known_bugs or "")
+
+    @property
     def caveats(self) -> list[str]:
         """What the set is known to get wrong, and what was not tested, in sentences."""
         issues = [str(issue) for issue in self.known_issues]

@@ -330,7 +330,7 @@ def summarise(report: Report) -> str:
         parts.append(_markdown_table(("Wheel", "Version", "Route", "Patches"), wheels))
     if checks:
         parts.append(_markdown_table(("Check", "Status", "Evidence", "Detail"), checks))
-    for sentence in (*report.caveats, str(report.known_bugs or ""), *report.notes, *remedies):
+    for sentence in (*report.caveats, report.bug_counts, *report.notes, *remedies):
         paragraph = _escape_markdown(sentence)
         if paragraph:
             parts.append(paragraph)
