@@ -118,6 +118,8 @@ def test_a_new_release_is_built_without_the_fixes_that_no_longer_fit(known, monk
     assert result.json["wheels"][0]["patches"] == ["more"]
     assert list(by_name(result.json["skipped_patches"])) == ["answer"]
     assert result.json["known_bugs"]["fixed"] == []
+    listed = run(known, "bugs", "--platform", PLATFORM, "--jax", "latest", "--json").json
+    assert by_name(listed["bugs"])["answer"]["status"] == "open"
 
 
 def test_a_known_issue_ends_with_the_bug_that_causes_it(known):

@@ -49,7 +49,9 @@ def survey_release(request: Request, catalog: Catalog, context: Context) -> Surv
     """Of the set that `wheel` would build. Only `latest` and `nightly` are looked up."""
     release = request.wanted(catalog)
     if not isinstance(release, Version):
-        release = plan_set(request, catalog, context).release
+        plan = plan_set(request, catalog, context)
+        bugs = known_bugs(plan.recipe, plan.release, plan.patches, plan.skipped)
+        return Survey(plan.recipe, plan.release, _required(bugs, plan.recipe))
     recipe = catalog.recipe_for(request.platform, release)
     if not recipe:
         covered = "; ".join(str(other.releases) for other in catalog.recipes_for(request.platform))
