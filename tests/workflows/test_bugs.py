@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from jaxbuild.formats.catalog import bugs, patches
+from jaxbuild.formats.catalog import bugs
 from jaxbuild.formats.catalog.checks import PROBES
+from jaxbuild.formats.catalog.patches import Patch
 from tests.helpers.demo import DIFF, PLATFORM, write
 from tests.helpers.environments import environment
 
@@ -107,10 +108,8 @@ def test_a_skipped_patch_leaves_its_bug_open(known):
 
 @pytest.mark.parametrize("upstreams", ["return 42", "return 6 * 7"])
 def test_a_new_release_is_built_without_the_fixes_that_no_longer_fit(known, monkeypatch, upstreams):
-    monkeypatch.setattr(patches, "PATCHES", known.patches)  # So they count as built-in ones.
-    shutil.rmtree(known.patches / "answer")
-    fix(known, name="top/answer")
-    known.patch("top/more", "--- /dev/null\n+++ b/demo/more.py\n@@ -0,0 +1 @@\n+1\n")
+    monkeypatch.setattr(Patch, "group", "top")  # So they count as built-in fixes.
+    known.patch("more", "--- /dev/null\n+++ b/demo/more.py\n@@ -0,0 +1 @@\n+1\n")
     monkeypatch.setattr("tests.helpers.demo.SOURCE", f"def answer():\n    {upstreams}\n")
     known.release("2.0")
     result = known.build("--json")
