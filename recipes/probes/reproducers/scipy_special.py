@@ -83,7 +83,9 @@ def gamma_sign() -> None:
 
 
 def gamma_sign_controls() -> list[Control]:
-    return [Control(special.gamma, np.array([*_POSITIVE, -1.5, -3.25], "float32"))]
+    # The result is also the cotangent. Without the 1, XLA merges exp(y) * exp(y) into exp(2 y).
+    x = np.array([*_POSITIVE, -1.5, -3.25], "float32")
+    return [Control(lambda x: special.gamma(x) + 1, x)]
 
 
 def rel_entr_zero() -> None:
