@@ -12,7 +12,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from jaxbuild.checking.grading import ProbeLine, describe_failure
-from jaxbuild.checking.testbeds import Testbed
+from jaxbuild.checking.testbeds import Testbed, Variant
 from jaxbuild.formats.catalog.checks import IssueRule, Probe
 from jaxbuild.formats.catalog.documents import RECIPES, read_toml, validate
 from jaxbuild.formats.catalog.fields import Document, RangeField
@@ -24,6 +24,7 @@ from jaxbuild.target.driver import Job, JobResult, Outcome
 _KIND = "conformance"
 _WEEK = 7 * 24 * 3600  # The probe stops a case that hangs, so the job needs no limit of its own.
 _SHARE_UNDER_QEMU = 8
+_JUDGES = ("scipy",)  # From 0.12.2, jax does not require it.
 _DIFFERS = "^gives "
 _SHOWN = 5
 _KEPT = 100
@@ -108,7 +109,7 @@ class NumericsCases:
 
     def jobs(self, bed: Testbed) -> list[Job]:
         lender = _lender(bed)
-        if self.level == "none" or self.obstacle or not lender:
+        if self.level == "none" or self.obstacle or not lender or bed.lacking(_JUDGES):
             return []
         changes = {"script": "probe_numerics.py", "reports": (NUMERICS,)}
         job = bed.probe_job(NUMERICS, lender[1].model_copy(update=changes))
@@ -119,7 +120,7 @@ class NumericsCases:
             "timeout": job.timeout,
         }
         env = {**job.env, "JAXBUILD_SUITE": json.dumps(suite)}
-        return [replace(job, env=env, timeout=_WEEK, alone=True)]
+        return [bed.placed_in(Variant(_JUDGES), replace(job, env=env, timeout=_WEEK, alone=True))]
 
     def _share(self, bed: Testbed) -> int:
         """Wine runs at the machine's own speed, and QEMU at a small fraction of it."""
@@ -133,6 +134,8 @@ class NumericsCases:
         if self.obstacle or not lender:
             reason = self.obstacle or "No probe of the recipe runs one of jax's backends here."
             return [Check.not_run(NUMERICS, reason, kind=_KIND)]
+        if bed.lacking(_JUDGES):
+            return [Check.not_run(NUMERICS, "It needs scipy.", "Install that.", kind=_KIND)]
         result = outcome.results[NUMERICS]
         start, cases = _read_lines(result)
         is_complete = bool(result.ok and start and len(cases) == start.total)

@@ -103,6 +103,8 @@ class _Probes:
         running = bed.wheel_set.probe_checks(device=False)
         missed = [name for name in bed.wheel_set.probe_checks(device=True) if name not in running]
         reason = f"There is no {device.name}."
+        if bed.capabilities.description and not bed.capabilities.is_newer:
+            reason = f"There is no {device.name} under {bed.capabilities.description}."
         return [Check.not_run(name, reason, device.remedy) for name in missed]
 
 

@@ -32,7 +32,10 @@ class Control:
 
 
 def expect(found: Any, judged: Any, rtol: float = 1e-3, atol: float = 0.0) -> None:
-    """`judged` must not come from jax: use NumPy, SciPy, a closed form or `slope`."""
+    """`judged` must not come from jax: use NumPy, a closed form or `slope`.
+
+    SciPy may be missing, since jax 0.12.2 does not require it.
+    """
     found, judged = np.asarray(found), np.asarray(judged)
     if found.shape != judged.shape:
         raise Wrong(f"the result has the shape {found.shape}, not {judged.shape}")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import grad, jit
@@ -104,7 +105,8 @@ def ldexp_large_exponent() -> None:
 
 
 def ldexp_large_exponent_controls() -> list[Control]:
-    return [Control(jnp.ldexp, normal(24), _integers(24))]
+    had_gradient = jax.__version_info__ >= (0, 4, 34)
+    return [Control(jnp.ldexp, normal(24), _integers(24), gradient=had_gradient)]
 
 
 def cumsum_bool_dtype() -> None:

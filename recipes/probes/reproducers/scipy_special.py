@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
-import scipy.special
 from jax import grad, jit
 from jax.scipy import special
 
@@ -62,8 +62,8 @@ def sph_harm_broadcast_controls() -> list[Control]:
 
 
 def betaln_hessian_equal() -> None:
-    trigamma = scipy.special.polygamma(1, [2, 4])
-    expect(jit(grad(grad(special.betaln)))(2.0, 2.0), trigamma[0] - trigamma[1])
+    # The trigamma function of 2, minus that of 4.
+    expect(jit(grad(grad(special.betaln)))(2.0, 2.0), 1 / 2**2 + 1 / 3**2)
 
 
 def betaln_hessian_equal_controls() -> list[Control]:
@@ -71,7 +71,9 @@ def betaln_hessian_equal_controls() -> list[Control]:
 
 
 def sici_large() -> None:
-    expect(special.sici(np.float32(30)), scipy.special.sici(30))
+    t = (np.arange(3000) + 0.5) / 100
+    sine, cosine = np.sum(np.sin(t) / t) / 100, np.sum((np.cos(t) - 1) / t) / 100
+    expect(special.sici(np.float32(30)), [sine, np.euler_gamma + np.log(30) + cosine], atol=1e-4)
 
 
 def sici_large_controls() -> list[Control]:
@@ -105,7 +107,7 @@ def i0_derivatives_at_zero_controls() -> list[Control]:
 
 
 def i0_early_overflow() -> None:
-    expect(jit(special.i0)(-91.0), scipy.special.i0(91))
+    expect(jit(special.i0)(-91.0), np.i0(91.0))
 
 
 def i0_early_overflow_controls() -> list[Control]:
@@ -114,7 +116,7 @@ def i0_early_overflow_controls() -> list[Control]:
 
 
 def erfcx_band() -> None:
-    expect(jit(special.erfcx)(9.35), scipy.special.erfcx(9.35))
+    expect(jit(special.erfcx)(9.35), math.exp(9.35**2) * math.erfc(9.35))
 
 
 def erfcx_band_controls() -> list[Control]:
@@ -186,6 +188,12 @@ def log_ndtr_tail_gradient_controls() -> list[Control]:
     return [Control(special.log_ndtr, np.linspace(-40, 10, 32, dtype="float32"))]
 
 
+def _kummer_series(a: float, b: float, x: float) -> Any:
+    """hyp1f1 from its definition, which is exact for positive arguments."""
+    k = np.arange(500)
+    return 1 + np.cumprod((a + k) / (b + k) * x / (k + 1)).sum()
+
+
 def hyp1f1_negative_x() -> None:
     # hyp1f1(1, 2, x) is expm1(x) / x.
     expect(jit(special.hyp1f1)(1.0, 2.0, -40.0), 1 / 40)
@@ -197,7 +205,7 @@ def hyp1f1_negative_x_controls() -> list[Control]:
 
 
 def hyp1f1_large_x() -> None:
-    expect(jit(special.hyp1f1)(20.0, 120.0, 110.0), scipy.special.hyp1f1(20, 120, 110), rtol=0.01)
+    expect(jit(special.hyp1f1)(20.0, 120.0, 110.0), _kummer_series(20, 120, 110), rtol=0.01)
 
 
 def hyp1f1_large_x_controls() -> list[Control]:
@@ -208,7 +216,7 @@ def hyp1f1_large_x_controls() -> list[Control]:
 
 def hyp1f1_gradient_a_zero() -> None:
     # With b = 1, the derivative is the sum of x^k / (k k!).
-    judged = scipy.special.expi(0.5) - np.log(0.5) - np.euler_gamma
+    judged = sum(0.5**k / (k * math.factorial(k)) for k in range(1, 20))
     expect(jit(grad(special.hyp1f1))(0.0, 1.0, 0.5), judged)
 
 
@@ -217,13 +225,13 @@ def hyp1f1_gradient_a_zero_controls() -> list[Control]:
 
 
 def hyp1f1_gradient_negative_x() -> None:
-    judged = slope(lambda b: scipy.special.hyp1f1(1.5, b, -40), 4)
+    judged = slope(lambda b: np.exp(-40) * _kummer_series(b - 1.5, b, 40), 4)
     expect(jit(grad(special.hyp1f1, 1))(1.5, 4.0, -40.0), judged)
 
 
 def hyp2f1_near_one() -> None:
     x = 1 - 2.0**-12
-    expect(jit(special.hyp2f1)(1.0, 1.0, 1.5, x), scipy.special.hyp2f1(1, 1, 1.5, x))
+    expect(jit(special.hyp2f1)(1.0, 1.0, 1.5, x), np.arcsin(np.sqrt(x)) / np.sqrt(x * (1 - x)))
 
 
 def hyp2f1_below_minus_one() -> None:
