@@ -22,7 +22,7 @@ def measure(scratch):
     checks = catalog.recipe_for(platform, Version(RELEASE)).checks
     probe = checks.probes_for(platform, Version(RELEASE), device=False)["cpu"]
     order = {**probe.options, "reports": probe.reports, "leave_out": probe.leave_out}
-    (ready,) = (scratch / "cache").glob("*/environments/*")
+    ready = next((scratch / "cache").glob("*/environments/*/pyvenv.cfg")).parent
     kernels = [venv_python(ready), probe.path]
     floor = cost(kernels, env={"JAXBUILD_PROBE": json.dumps(order)}, runs=5)
     work = f"`smoke` of the {platform} {RELEASE} set, with a filled cache"

@@ -111,6 +111,9 @@ def cpu_reduce_fusion() -> None:
     matrix, rows = normal(3, 3, seed=1), normal(40_000, 3)
     found = jit(lambda rows: _row_energies(jnp.asarray(matrix), rows))(rows)
     expect(found, ((rows @ matrix.T) ** 2).sum(1), rtol=1e-2, atol=1e-2)
+    # Which of the two is wrong depends on the release.
+    found = jit(jax.vmap(lambda row: jnp.sum(jnp.asarray(matrix) @ row)))(rows)
+    expect(found, (rows @ matrix.T).sum(1), rtol=1e-2, atol=1e-2)
 
 
 def cpu_reduce_fusion_controls() -> list[Control]:

@@ -26,6 +26,8 @@ PAGE = Path(__file__).parents[3] / "docs" / "writing-a-patch.md"
 PREFERRED = (Version("0.4.13"), Version("0.7.2"))
 # The only jaxlib that it edits was deleted from the default index.
 UNPROVABLE = {"ml-dtypes-bound"}
+# A shipped patch never changes its edits, so CI need not prove them all again.
+PROVEN_IN_CI = {"int64-arange", "tridiagonal-transpose"}
 
 
 def provable():
@@ -37,6 +39,7 @@ def provable():
             home = home_platform(patch, CATALOG, Host.current())
             marks = [pytest.mark.needs("wine")] * (home.os == "win")
             marks += [pytest.mark.libtpu] * (home.accelerator == "tpu")
+            marks += [pytest.mark.optin] * (patch.name not in PROVEN_IN_CI)
             yield pytest.param(patch, id=patch.name, marks=marks)
 
 
