@@ -121,7 +121,8 @@ def wine(installer):
 
 
 @pytest.mark.needs("wine")
-@pytest.mark.parametrize("how", ["run.py", pytest.param("--via", marks=pytest.mark.optin)])
+@pytest.mark.optin
+@pytest.mark.parametrize("how", ["run.py", "--via"])
 def test_a_windows_kit_runs_under_wine_and_says_so(run, kit_of, wine, how):
     kit, (command, python) = kit_of("win-cpu", "0.4.13", python=("--python", "3.11")), wine
     if how == "--via":

@@ -77,3 +77,12 @@ def test_the_example_recipe_plans_a_libtpu_nightly(jaxbuild, tmp_path):
     plan = jaxbuild(*example("writing-a-recipe.md", "sh").split()[1:], "--json").json
     assert plan["wheels"][-1]["version"] == "0.0.25.dev20251012+nightly"
     assert "override-libtpu" in plan["wheels"][0]["patches"]
+
+
+def test_the_readme_counts_the_known_bugs_of_the_default_release(jaxbuild):
+    readme = " ".join((ROOT / "README.md").read_text(encoding="utf-8").split())
+    claim = re.search(r"Stock jax ([\d.]+), .*? has (\d+) .*? Our wheels have (\d+) of", readme)
+    bugs = jaxbuild("bugs", "--jax", claim[1], "--platform", "linux-cpu", "--json").json["bugs"]
+    still_open = [bug for bug in bugs if bug["status"] == "open"]
+    assert (len(bugs), len(still_open)) == (int(claim[2]), int(claim[3]))
+    assert "ordinary" not in {bug["reach"] for bug in still_open}

@@ -66,7 +66,12 @@ def test_small_tridiagonal_systems_match_numpy(passed_cases, release, python, ne
 
 @pytest.mark.optin
 @pytest.mark.parametrize(
-    ("release", "python"), [("0.9.1", "3.11"), ("0.10.2", "3.11"), ("0.11.0", "3.12")]
+    ("release", "python"),
+    [
+        pytest.param("0.9.1", "3.11", marks=pytest.mark.optin),
+        ("0.10.2", "3.11"),
+        pytest.param("0.11.0", "3.12", marks=pytest.mark.optin),
+    ],
 )
 def test_every_compilation_for_the_cpu_gets_the_safe_fusions(passed_cases, release, python):
     cases = passed_cases("reduce_fusion.py", "linux-cpu", release, python)
@@ -75,7 +80,12 @@ def test_every_compilation_for_the_cpu_gets_the_safe_fusions(passed_cases, relea
 
 @pytest.mark.optin
 @pytest.mark.parametrize(
-    ("release", "python"), [("0.6.2", "3.11"), ("0.10.2", "3.11"), ("0.12.1", "3.12")]
+    ("release", "python"),
+    [
+        pytest.param("0.6.2", "3.11", marks=pytest.mark.optin),
+        ("0.10.2", "3.11"),
+        pytest.param("0.12.1", "3.12", marks=pytest.mark.optin),
+    ],
 )
 def test_iree_factors_and_solves_with_every_option(passed_cases, release, python):
     cases = passed_cases("iree_linalg.py", "linux-iree", release, python)

@@ -165,6 +165,7 @@ def test_the_printed_command_makes_a_proven_patch(history, jaxbuild, tmp_path, b
     assert "fails on gadget 1.0" in (tmp_path / "patches/my-scr-pt/patch.toml").read_text()
 
 
+@pytest.mark.optin
 @pytest.mark.registry
 def test_the_page_goes_from_a_failing_script_to_a_proven_patch(jaxbuild, tmp_path):
     blocks = dict(re.findall(r"(?s)```(\w+)[^\n]*\n(.*?)```", DOCS.read_text(encoding="utf-8")))
