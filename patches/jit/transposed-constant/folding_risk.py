@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Keeps XLA from evaluating constants in a program where it would do so wrongly."""
+"""Turns off the passes that would make XLA evaluate one program's constants wrongly."""
 
 from jax._src.lib.mlir import ir
 
@@ -10,10 +10,6 @@ _CONTROL_FLOW = ("stablehlo.case", "stablehlo.if", "stablehlo.while")
 _SAFE = ("stablehlo.broadcast_in_dim", "stablehlo.convert", "stablehlo.reshape")
 
 
-class _AtRisk(Exception):
-    """An operation on constants has an operand whose layout it does not expect."""
-
-
 def _passed_on(kind):
     """XLA forgets the layout of a value that enters or leaves a function, a branch or a loop."""
     return _PASSED_ON if kind == _TRANSPOSED else kind
@@ -21,6 +17,7 @@ def _passed_on(kind):
 
 class _Search:
     def __init__(self, module):
+        self.risky_passes = set()
         self._functions = {}
         self._results = {}
         for operation in module.body.operations:
@@ -63,20 +60,23 @@ class _Search:
             return [_UNIFORM if is_scalar else _VARIED]
         if None in operands or not operation.results:
             return []
-        kind = max(operands, default=_UNIFORM)
+        kind = max(operands, default=_VARIED)
+        if kind >= _TRANSPOSED and name not in _SAFE:
+            self.risky_passes.add("reshape-mover")
         if kind == _PASSED_ON and name not in _SAFE:
-            raise _AtRisk
-        if name == "stablehlo.transpose" and kind == _VARIED:
-            kind = _TRANSPOSED
+            self.risky_passes.add("constant_folding")
+        # XLA rewrites a gather with a transpose.
+        if name == "stablehlo.gather" or (name == "stablehlo.transpose" and kind == _VARIED):
+            kind = max(kind, _TRANSPOSED)
         return [kind] * len(operation.results)
 
 
 def avoid(backend, module, compile_options):
     if backend.platform != "cpu":
         return
-    try:
-        _Search(module).call("main", ())
-    except _AtRisk:
+    search = _Search(module)
+    search.call("main", ())
+    if search.risky_passes:
         options = compile_options.executable_build_options.debug_options
-        passes = [options.xla_disable_hlo_passes, "constant_folding"]
+        passes = [options.xla_disable_hlo_passes, *sorted(search.risky_passes)]
         options.xla_disable_hlo_passes = ",".join(filter(None, passes))
