@@ -93,6 +93,18 @@ def test_a_fix_without_effect_fails_the_wheels(known):
     assert "--skip-patch answer" in check["remedy"]
 
 
+def test_the_fix_for_a_rare_bug_is_tried_with_conformance(known, tmp_path, monkeypatch):
+    entries = tmp_path / "catalogue/bugs/top.toml"
+    entries.write_text(entries.read_text().replace("ordinary", "special"))
+    monkeypatch.setattr(Patch, "is_built_in", True)
+    fix(known, DIFF.replace("42", "43"))
+    assert known.jaxbuild(*known.arguments("--out", "out")).code == 0
+    result = run(known, "smoke", "out", "--conformance", "quick", "--json")
+    check = by_name(result.json["checks"])["rare-bugs"]
+    assert (result.code, check["blame"]) == (1, "wheels")
+    assert run(known, "smoke", "out").code == 1
+
+
 def test_a_fix_that_fails_its_check_is_not_counted_as_fixed(known):
     fix(known, DIFF.replace("42", "43"))
     known.build()

@@ -8,7 +8,7 @@ from jaxbuild.checking.grading import BugState, ProbeLine, findings_in
 from jaxbuild.checking.testbeds import Testbed
 from jaxbuild.formats.catalog.bugs import load_bugs
 from jaxbuild.formats.catalog.checks import Probe
-from jaxbuild.formats.report import KNOWN_BUGS, Check
+from jaxbuild.formats.report import KNOWN_BUGS, RARE_BUGS, Check
 from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.wording import counted, some
 from jaxbuild.target.driver import Job, Outcome
@@ -22,11 +22,17 @@ class FixedBugs:
     """An open bug is not tried, so it cannot fail a set."""
 
     groups: dict[str, str] = field(default_factory=dict)
-    """The group of each bug that the set's patches fix."""
+    """The group of each bug that is tried."""
+    checks: dict[str, list[str]] = field(default_factory=dict)
+    """The bugs of each check."""
 
     @classmethod
     def find(cls, wheel_set: WheelSet) -> Self:
-        return cls({bug.name: bug.group for bug in wheel_set.fixed_bugs})
+        found = cls()
+        for name, bugs in wheel_set.bug_checks.items():
+            found.checks[name] = [bug.name for bug in bugs]
+            found.groups.update({bug.name: bug.group for bug in bugs})
+        return found
 
     def jobs(self, bed: Testbed) -> list[Job]:
         if not self.groups or bed.capabilities.behind_emulator:
@@ -38,22 +44,30 @@ class FixedBugs:
             return []
         if bed.capabilities.behind_emulator:
             reason = "The reproducers are too slow under an emulator. A kit runs them."
-            return [Check.not_run(KNOWN_BUGS, reason, kind="patch")]
+            return [Check.not_run(name, reason, kind="patch") for name in self.checks]
         lines = findings_in(outcome.results[KNOWN_BUGS], KNOWN_BUGS, (IMPORT, *self.groups))
-        summary = self._summary(list(lines.values()), bed.wheel_set)
-        return [bed.grader.on_the_cpu(summary, "patch")]
+        of_the_process = [line for name, line in lines.items() if name not in self.groups]
+        checks = []
+        for name, bugs in self.checks.items():
+            own = [*of_the_process, *(lines[bug] for bug in bugs)]
+            check = bed.grader.on_the_cpu(self._summary(name, own, bed.wheel_set), "patch")
+            if name == RARE_BUGS:
+                check = check.model_copy(update={"options": (("--conformance", "quick"),)})
+            checks.append(check)
+        return checks
 
-    def _summary(self, lines: Sequence[ProbeLine], wheel_set: WheelSet) -> ProbeLine:
+    def _summary(self, name: str, lines: Sequence[ProbeLine], wheel_set: WheelSet) -> ProbeLine:
         failed = [line for line in lines if line.status == "failed"]
         if failed:
             detail = some((f"{line.name} ({line.detail})" for line in failed), 5)
             remedy = _way_without({line.name for line in failed}, wheel_set)
-            return ProbeLine(name=KNOWN_BUGS, status="failed", detail=detail, remedy=remedy)
+            return ProbeLine(name=name, status="failed", detail=detail, remedy=remedy)
         for line in lines:
             if line.status == "not-run":
-                return ProbeLine(name=KNOWN_BUGS, status="not-run", detail=line.detail)
-        detail = f"right answers on the CPU for {counted(len(self.groups), 'fixed bug')}"
-        return ProbeLine(name=KNOWN_BUGS, status="passed", detail=detail)
+                return ProbeLine(name=name, status="not-run", detail=line.detail)
+        fixed = counted(len(wheel_set.fixed_bugs), "fixed bug")
+        detail = f"right answers on the CPU for {len(self.checks[name])} of {fixed}"
+        return ProbeLine(name=name, status="passed", detail=detail)
 
 
 def _way_without(bugs: set[str], wheel_set: WheelSet) -> str | None:

@@ -27,6 +27,7 @@ Option = tuple[str, str]
 ELSEWHERE = ".../"
 """Before the name of a file that a script read, and that is not one of the script's own files."""
 KNOWN_BUGS = "known-bugs"
+RARE_BUGS = "rare-bugs"
 """The check that runs the reproducers of the bugs that a set fixes."""
 _MOST_DESCRIBED = 5
 
@@ -359,7 +360,7 @@ class Report(Record):
     @property
     def bug_counts(self) -> str:
         """In a sentence. It is empty if a fix has failed its check, since the counts are wrong."""
-        is_refuted = any_failed(check for check in self.checks if check.name == KNOWN_BUGS)
+        is_refuted = any_failed(c for c in self.checks if c.name in (KNOWN_BUGS, RARE_BUGS))
         return "" if is_refuted else str(self.known_bugs or "")
 
     @property

@@ -23,7 +23,7 @@ from jaxbuild.formats.catalog.checks import LIBRARIES, IssueRule, LibraryCheck, 
 from jaxbuild.formats.catalog.patches import Patch, fixes_of
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.check_scripts import CheckScript
-from jaxbuild.formats.report import KNOWN_BUGS, NUMERICS, Check, ConformanceLevel
+from jaxbuild.formats.report import KNOWN_BUGS, NUMERICS, RARE_BUGS, Check, ConformanceLevel
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.host import Python
 
@@ -210,6 +210,19 @@ class WheelSet:
         return [bug for bug in known if bug.fixed_by(carried)]
 
     @property
+    def bug_checks(self) -> dict[str, list[Bug]]:
+        """The fixed bugs that each check tries. Trying them all would double a build's time."""
+        users_patches = [patch for patch in self.carried_patches if not patch.is_built_in]
+        tries_all = self.conformance != "none" or self.release not in load_bugs().measured
+        checks: dict[str, list[Bug]] = {}
+        for bug in self.fixed_bugs:
+            if bug.spec.reach == "ordinary" or bug.fixed_by(users_patches):
+                checks.setdefault(KNOWN_BUGS, []).append(bug)
+            elif tries_all:
+                checks.setdefault(RARE_BUGS, []).append(bug)
+        return checks
+
+    @property
     def open_bugs(self) -> list[Bug]:
         known, carried = load_bugs().of(self.recipe, self.release), self.carried_patches
         return [bug for bug in known if not bug.fixed_by(carried)]
@@ -268,8 +281,8 @@ class WheelSet:
         for patch in self.patches:
             if patch.spec.reproducer:
                 kinds[f"patch:{patch.name}"] = "patch"
-        if self.fixed_bugs:
-            kinds[KNOWN_BUGS] = "patch"
+        for name in self.bug_checks:
+            kinds[name] = "patch"
         if not kinds:
             kinds["install"] = "install"
         if self.conformance != "none":
