@@ -54,7 +54,8 @@ def test_every_command_in_the_help_has_help_of_its_own(jaxbuild):
 
 def test_list_names_each_platform_with_its_proof(jaxbuild):
     platforms = {p["name"]: p for p in jaxbuild("list", "--json").json["platforms"]}
-    assert platforms["linux-cuda12"]["recipes"][0]["proof"]["level"] == "tested"
+    levels = {r["releases"]: r["proof"]["level"] for r in platforms["linux-cuda12"]["recipes"]}
+    assert levels[">=0.4.23"] == "tested"
     assert {line.split()[0] for line in jaxbuild("list").out.splitlines()[1:]} == set(platforms)
 
 
