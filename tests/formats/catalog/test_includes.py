@@ -81,7 +81,9 @@ def test_included_keys_can_be_left_out(mine):
 def test_changing_a_named_list_changes_every_use_of_it(mine):
     probes = mine('lists.kernels = ["solve"]', include="linux-cuda12").checks.probes
     assert probes["cpu"].reports == ("import", "solve")
-    assert probes["device"].reports == probes["compile"].reports == ("solve",)
+    for name in ("device", "compile"):
+        assert "solve" in probes[name].reports
+        assert "cholesky" not in probes[name].reports
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.registry, pytest.mark.needs("g++", GXX)]
 
 BUILDS = [
     "linux-aarch64-cpu 0.4.30 3.11",
+    "linux-aarch64-cuda12 0.4.28 3.11",
     "linux-aarch64-cuda12 0.6.2 3.11",
     "linux-aarch64-cuda13 0.10.2 3.11",
     "linux-cpu 0.4.13 3.11",
@@ -32,6 +33,7 @@ BUILDS = [
     "linux-cuda12 0.6.2 3.11",
     "linux-cuda13 0.12.1 3.13",
     "linux-iree 0.10.2 3.11",
+    "linux-legacy-cuda12 0.6.2 3.11",
     "linux-noavx-cpu 0.12.1 3.13",
     "linux-tpu 0.7.2 3.11",
     "mac-arm64-cpu 0.10.2 3.11",
@@ -56,6 +58,7 @@ TOOLKITS = {
     "win-cuda11": ("11.1", "8.2.2"),
     "win-cuda12": ("12.1", "8.9.1"),
     "linux-cuda12": ("12.3", "9.1.0"),
+    "linux-aarch64-cuda12": ("12.3", "8.9.7"),
 }
 
 
