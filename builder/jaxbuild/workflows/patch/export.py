@@ -120,7 +120,8 @@ def _span(start: int, end: int) -> bytes:
 
 class SpecText:
     def __init__(self, text: str) -> None:
-        self._document: Any = tomlkit.parse(text)
+        # Without a final newline, tomlkit would add a table to the last line.
+        self._document: Any = tomlkit.parse(text if text.endswith("\n") else text + "\n")
 
     @classmethod
     def new(cls, summary: str) -> "SpecText":
