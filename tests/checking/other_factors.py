@@ -35,6 +35,7 @@ def results(factorise, phases):
 
     harness = SimpleNamespace(
         group_name=factorise.__name__,
+        params={},
         dyn_args_maker=arguments,
         dyn_fun=lambda matrix: factorise(matrix, phases),
     )
