@@ -52,6 +52,7 @@ def failures(run):
 
 
 @pytest.mark.registry
+@pytest.mark.optin
 def test_three_nights(jaxbuild, fetcher, server, tmp_path, monkeypatch):
     stock = {}
     for platform in PLATFORMS:
