@@ -152,3 +152,17 @@ def eigh_gradient_large() -> None:
 
 def eigh_gradient_large_controls() -> list[Control]:
     return [Control(lax.linalg.eigh, normal(5, 5, dtype=dtype)) for dtype in ("f4", "c8")]
+
+
+def _total_taken(x: Any, indices: Any) -> Any:
+    return jnp.take(x, indices, mode="clip").sum()
+
+
+def scatter_clip_unsigned() -> None:
+    indices = np.array([1, 1, 9], "uint32")
+    expect(jit(jax.grad(_total_taken))(normal(4), indices), [0, 2, 0, 1])
+
+
+def scatter_clip_unsigned_controls() -> list[Control]:
+    indices = [np.array([1, 1, 9], dtype) for dtype in ("int32", "uint8")]
+    return [Control(_total_taken, normal(4), some) for some in indices]
