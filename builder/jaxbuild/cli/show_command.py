@@ -231,7 +231,7 @@ def _checks_lines(recipe: Recipe, release: Version | None) -> list[str]:
         if probe.prefix and len(probe.reports) > 1:
             checks[probe.when].append(f"{probe.prefix}* ({len(probe.reports)} checks)")
         else:
-            checks[probe.when] += _check_names(name, probe)
+            checks[probe.when] += probe.check_names(name)
     checks["always"].append("the patches' reproducers")
     rows = {"always": ", ".join(checks["always"])}
     if recipe.checks.device:
@@ -312,7 +312,7 @@ def _describe(recipe: Recipe, release: Version | None, catalog: Catalog) -> dict
     checks = []
     for name, probe in _probes_for(recipe, release).items():
         settings = _redacted(probe.model_dump(mode="json", exclude={"reports", "prefix"}))
-        checks.append({"probe": name, "checks": _check_names(name, probe), **settings})
+        checks.append({"probe": name, "checks": probe.check_names(name), **settings})
     file_name = _file_name(origins[("schema",)])
     return {"file": file_name, "values": values, "patches": patches, "checks": checks}
 
@@ -359,11 +359,6 @@ def _probes_for(recipe: Recipe, release: Version | None) -> dict[str, Probe]:
     with_device = checks.probes_for(recipe.platform, release, True)
     without_device = checks.probes_for(recipe.platform, release, False)
     return with_device | without_device
-
-
-def _check_names(probe_name: str, probe: Probe) -> list[str]:
-    names = probe.reports or [probe_name]
-    return [probe.prefix + name for name in names]
 
 
 def _values(

@@ -269,8 +269,7 @@ class WheelSet:
     def probe_checks(self, device: bool) -> list[str]:
         names = []
         for name, probe in self.probes(device).items():
-            reported = probe.reports or [name]
-            names += [probe.prefix + check for check in reported]
+            names += probe.check_names(name)
         return names
 
     def not_run(self, reason: str, remedy: str | None = None) -> list[Check]:

@@ -192,6 +192,11 @@ class Probe(Setup):
     def path(self) -> Path:
         return PROBES / self.script
 
+    def check_names(self, own_name: str) -> list[str]:
+        """The names that its checks have in a report. `own_name` is its key in the recipe."""
+        names = self.reports or [own_name]
+        return [self.prefix + name for name in names]
+
 
 class Scope(Model):
     """Where a rule or a known issue holds."""
@@ -379,8 +384,7 @@ class Checks(Model):
     def _require_reported(self, names: Iterable[str]) -> None:
         reported = []
         for name, probe in self.probes.items():
-            checks = probe.reports or [name]
-            reported += [probe.prefix + check for check in checks]
+            reported += probe.check_names(name)
         for name in names:
             if name not in reported:
                 raise ValueError(f"deciding: no probe reports '{name}'. {suggest(name, reported)}")
