@@ -117,7 +117,7 @@ def _stop_gently(process: subprocess.Popen[bytes], grace: float) -> None:
 def variables_for_scripts(environ: Mapping[str, str]) -> dict[str, str]:
     """For probes and reproducers. The variables of the libraries under test are data."""
     libraries = read_toml(RECIPES / "data" / "variables.toml")["unset"]
-    kept = _without(environ, [*_PYTHONS, "WINE*", "QEMU_*", *libraries])
+    kept = without_variables(environ, [*_PYTHONS, "WINE*", "QEMU_*", *libraries])
     return kept | _PLAIN_OUTPUT
 
 
@@ -132,10 +132,10 @@ def variables_for_kits() -> dict[str, object]:
 
 
 def variables_for_uv(environ: Mapping[str, str]) -> dict[str, str]:
-    return _without(environ, [*_PYTHONS, "UV_*", "CONDA_*"])
+    return without_variables(environ, [*_PYTHONS, "UV_*", "CONDA_*"])
 
 
-def _without(environ: Mapping[str, str], globs: list[str]) -> dict[str, str]:
+def without_variables(environ: Mapping[str, str], globs: Sequence[str]) -> dict[str, str]:
     kept = {}
     for name, value in environ.items():
         if not any(fnmatchcase(name, glob) for glob in globs):

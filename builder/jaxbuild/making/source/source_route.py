@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from packaging.version import Version
@@ -310,10 +309,7 @@ class _BazelBuild:
         inherited = dict(self._computer.environ)
         for need in self._found:
             inherited.update(need.environment)
-        env = {}
-        for name, value in inherited.items():
-            if not any(fnmatchcase(name, pattern) for pattern in unwanted):
-                env[name] = value
+        env = processes.without_variables(inherited, unwanted)
         path = [str(self._place.programs), str(python.parent), *os.get_exec_path(env)]
         return {
             **env,
