@@ -9,8 +9,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, ValidationError
 
+from jaxbuild.formats.catalog.authorship import is_built_in
 from jaxbuild.formats.catalog.checks import PROBES, anchor_scripts
-from jaxbuild.formats.catalog.documents import PATCHES, RECIPES, validate
+from jaxbuild.formats.catalog.documents import validate
 from jaxbuild.formats.catalog.fields import Model, RelativePath
 from jaxbuild.formats.catalog.loading import load_catalog, load_patch
 from jaxbuild.formats.catalog.patches import Patch
@@ -96,13 +97,13 @@ class OwnChecks:
         """These win over what jaxbuild ships, and lose to --recipes and --patches."""
         recipes = []
         for recipe, origins in zip(catalog.recipes, catalog.origins, strict=True):
-            is_shipped = all(file.is_relative_to(RECIPES) for file in origins.values())
+            is_shipped = all(is_built_in(file) for file in origins.values())
             if not is_shipped:
                 recipes.append(recipe)
         if self.recipe:
             recipes.append(self.recipe)
         recipes += catalog.recipes
-        named = {n: p for n, p in catalog.patches.items() if not p.folder.is_relative_to(PATCHES)}
+        named = {n: p for n, p in catalog.patches.items() if not p.is_built_in}
         patches = {**catalog.patches, **{patch.name: patch for patch in self.patches}, **named}
         return Catalog(tuple(recipes), patches, catalog.revision)
 
@@ -110,7 +111,7 @@ class OwnChecks:
         """Replace what an earlier set in this folder remembered. Returns each file's sha256."""
         folder, files = set_folder / FOLDER, dict[str, Path]()
         recipe = _portable(self.recipe, files) if self.recipe else None
-        patches = [patch for patch in self.patches if not patch.folder.is_relative_to(PATCHES)]
+        patches = [patch for patch in self.patches if not patch.is_built_in]
         for patch in patches:
             for file in files_in(patch.folder):
                 files[f"patches/{patch.name}/{file.relative_to(patch.folder).as_posix()}"] = file
