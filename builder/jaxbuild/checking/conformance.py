@@ -3,17 +3,16 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from jaxbuild.checking.grading import describe_failure
-from jaxbuild.checking.testbeds import Testbed, Variant
+from jaxbuild.checking.grading import FirstLine, NamedLine, describe_failure, read_cases
+from jaxbuild.checking.testbeds import NO_TIMEOUT, Testbed, Variant
 from jaxbuild.formats.catalog.checks import IssueRule, Probe
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.report import (
@@ -32,7 +31,6 @@ from jaxbuild.tools.context import Context
 ComputeExpected = Callable[[WheelSet, ConformanceLevel, Context], Path]
 """Gives a folder with what the stock wheels compute. Only a workflow can make those wheels."""
 
-_WEEK = 7 * 24 * 3600  # The probe stops a case that hangs, so the job needs no limit of its own.
 
 NAME = "conformance"
 
@@ -170,14 +168,7 @@ def conformance_job(
         env.update(table.reference_env)
     env["JAXBUILD_SUITE"] = json.dumps(suite)
     inputs = {"JAXBUILD_EXPECTED": str(expected)}
-    return replace(job, env=env, inputs=inputs, timeout=_WEEK, alone=True)
-
-
-class _Start(BaseModel):
-    """The probe's first line."""
-
-    total: int
-    target: str
+    return replace(job, env=env, inputs=inputs, timeout=NO_TIMEOUT, alone=True)
 
 
 class _Problem(BaseModel):
@@ -186,13 +177,13 @@ class _Problem(BaseModel):
     detail: str
 
 
-class _Case(BaseModel):
+class _Case(NamedLine):
     """The probe's line for one case."""
 
     name: str = Field(pattern="/")
-    evidence: dict[str, Evidence] = {}
+    evidence: dict[str, Evidence] = Field(default_factory=dict)
     """How far each aspect got."""
-    problems: list[_Problem] = []
+    problems: list[_Problem] = Field(default_factory=list)
     skipped: str | None = None
 
     @property
@@ -207,19 +198,6 @@ class _Case(BaseModel):
         """A glob names an operation, `operation/case` or `operation/case/aspect`."""
         names = (self.operation, self.name, f"{self.name}/{aspect}")
         return any(fnmatchcase(name, glob) for glob, name in product(globs, names))
-
-
-def _read_lines(result: JobResult) -> tuple[_Start | None, list[_Case]]:
-    """All that one run of the probe reported."""
-    start, cases = None, {}
-    for line in result.reported:
-        with suppress(ValidationError):  # A garbled line leaves the run incomplete.
-            if start:
-                case = _Case.model_validate_json(line)
-                cases[case.name] = case
-            else:
-                start = _Start.model_validate_json(line)
-    return start, [cases[name] for name in sorted(cases)]
 
 
 @dataclass(frozen=True)
@@ -250,7 +228,7 @@ class ConformanceGrader:
     """Those that the wheels carry."""
 
     def check(self, result: JobResult) -> Check:
-        start, cases = _read_lines(result)
+        start, cases = read_cases(result, _Case)
         findings = list(self._findings(cases))
         complete = result.ok and start and len(cases) == start.total
         if complete and not findings:
@@ -311,7 +289,7 @@ class ConformanceGrader:
         return min([self.limit, *levels], key=strength)
 
     def _summary(
-        self, start: _Start | None, cases: Sequence[_Case], findings: Sequence[_Finding]
+        self, start: FirstLine | None, cases: Sequence[_Case], findings: Sequence[_Finding]
     ) -> Conformance:
         cases_of, findings_of = defaultdict(list), defaultdict(list)
         for case in cases:

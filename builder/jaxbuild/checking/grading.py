@@ -3,9 +3,10 @@
 import re
 import signal
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,10 +22,13 @@ _FRAME = re.compile(r'File "(?:[^"]*[/\\])?([^"]+)", line (\d+)')
 _EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 
 
-class ProbeLine(BaseModel):
+class NamedLine(BaseModel):
+    name: str
+
+
+class ProbeLine(NamedLine):
     """What a probe says of one check."""
 
-    name: str
     status: Literal["passed", "failed", "not-run"]
     detail: str = ""
     evidence: Evidence = Evidence.HARDWARE
@@ -33,6 +37,29 @@ class ProbeLine(BaseModel):
     """The kind of a failure, such as an exception's class, without what varies from run to run."""
     controls: str = "{}"
     """Of a known bug: JSON with a fingerprint for each way of calling each of its controls."""
+
+
+class FirstLine(BaseModel):
+    """What a probe that runs many cases says before the first."""
+
+    total: int
+    target: str
+
+
+Case = TypeVar("Case", bound=NamedLine)
+
+
+def read_cases(result: JobResult, model: type[Case]) -> tuple[FirstLine | None, list[Case]]:
+    """All that one run of such a probe reported."""
+    start, cases = None, {}
+    for line in result.reported:
+        with suppress(ValidationError):  # A garbled line leaves the run incomplete.
+            if start:
+                case = model.model_validate_json(line)
+                cases[case.name] = case
+            else:
+                start = FirstLine.model_validate_json(line)
+    return start, [cases[name] for name in sorted(cases)]
 
 
 class BugState(StrEnum):

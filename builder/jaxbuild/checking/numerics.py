@@ -4,25 +4,23 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field
 
-from jaxbuild.checking.grading import ProbeLine, describe_failure
-from jaxbuild.checking.testbeds import Testbed, Variant
+from jaxbuild.checking.grading import ProbeLine, describe_failure, read_cases
+from jaxbuild.checking.testbeds import NO_TIMEOUT, Testbed, Variant
 from jaxbuild.formats.catalog.checks import IssueRule, Probe
 from jaxbuild.formats.catalog.documents import RECIPES, read_toml, validate
 from jaxbuild.formats.catalog.fields import Document, RangeField
 from jaxbuild.formats.report import NUMERICS, Check, ConformanceLevel, Numerics
 from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.wording import counted, some
-from jaxbuild.target.driver import Job, JobResult, Outcome
+from jaxbuild.target.driver import Job, Outcome
 
 _KIND = "conformance"
-_WEEK = 7 * 24 * 3600  # The probe stops a case that hangs, so the job needs no limit of its own.
 _SHARE_UNDER_QEMU = 8
 _JUDGES = ("scipy",)  # From 0.12.2, jax does not require it.
 _DIFFERS = "^gives "
@@ -41,13 +39,6 @@ class _Settings(Document):
 
     releases: RangeField
     conventions: dict[str, IssueRule] = Field(default_factory=dict)
-
-
-class _Start(BaseModel):
-    """The probe's first line."""
-
-    total: int
-    target: str
 
 
 class _Case(ProbeLine):
@@ -120,7 +111,9 @@ class NumericsCases:
             "timeout": job.timeout,
         }
         env = {**job.env, "JAXBUILD_SUITE": json.dumps(suite)}
-        return [bed.placed_in(Variant(_JUDGES), replace(job, env=env, timeout=_WEEK, alone=True))]
+        return [
+            bed.placed_in(Variant(_JUDGES), replace(job, env=env, timeout=NO_TIMEOUT, alone=True))
+        ]
 
     def _share(self, bed: Testbed) -> int:
         """Wine runs at the machine's own speed, and QEMU at a small fraction of it."""
@@ -137,7 +130,7 @@ class NumericsCases:
         if bed.lacking(_JUDGES):
             return [Check.not_run(NUMERICS, "It needs scipy.", "Install that.", kind=_KIND)]
         result = outcome.results[NUMERICS]
-        start, cases = _read_lines(result)
+        start, cases = read_cases(result, _Case)
         is_complete = bool(result.ok and start and len(cases) == start.total)
         if is_complete and all(case.status == "not-run" for case in cases):
             why = cases[0].detail if cases else "none matches the recipe's `operations`"
@@ -222,15 +215,3 @@ def _stated(
         if rule.failures and rule.holds_for(wheel_set.recipe.platform, wheel_set.release, probe):
             signature = rule.signature.pattern if rule.signature else ""
             yield Excuse(reason, name, rule.failures, signature)
-
-
-def _read_lines(result: JobResult) -> tuple[_Start | None, list[_Case]]:
-    start, cases = None, {}
-    for line in result.reported:
-        with suppress(ValidationError):  # A garbled line leaves the run incomplete.
-            if start:
-                case = _Case.model_validate_json(line)
-                cases[case.name] = case
-            else:
-                start = _Start.model_validate_json(line)
-    return start, [cases[name] for name in sorted(cases)]

@@ -29,6 +29,9 @@ from jaxbuild.tools.compatibility import Target, parse_requirements
 from jaxbuild.tools.wheels.provenance import is_ours, sbom_path
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
 
+NO_TIMEOUT = 7 * 24 * 3600
+"""For a job whose probe itself stops a case that hangs."""
+
 
 @dataclass(frozen=True)
 class Variant:
