@@ -18,7 +18,6 @@ from jaxbuild.formats.catalog.checks import Probe
 from jaxbuild.formats.catalog.documents import RECIPES
 from jaxbuild.formats.catalog.loading import NAMED_BY
 from jaxbuild.formats.catalog.patches import SOURCE_PREFIX, Edit, Patch
-from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.ranges import VersionRange, is_possible
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog, KeyPath, release_in
@@ -56,7 +55,7 @@ def show_command(
     recipes = catalog.recipes_for(chosen)
     if jax is not None:
         release = _parse_version(jax)
-        recipes = [_recipe_for(chosen, release, catalog)]
+        recipes = [catalog.require_recipe(chosen, release)]
     if as_json:
         described = [_describe(recipe, release, catalog) for recipe in recipes]
         version = str(release) if release else None
@@ -80,14 +79,6 @@ def _parse_version(text: str) -> Version:
         return Version(text)
     except InvalidVersion as error:
         raise BadInput(f"'{text}' is not a version.", "Give one such as 0.7.2.") from error
-
-
-def _recipe_for(platform: Platform, release: Version, catalog: Catalog) -> Recipe:
-    recipe = catalog.recipe_for(platform, release)
-    if recipe:
-        return recipe
-    covered = "; ".join(str(other.releases) for other in catalog.recipes_for(platform))
-    raise BadInput(f"{platform} has no recipe for {release}.", f"Its releases are {covered}.")
 
 
 def _usual_recipe(recipes: Sequence[Recipe]) -> Recipe:

@@ -52,12 +52,7 @@ def survey_release(request: Request, catalog: Catalog, context: Context) -> Surv
         plan = plan_set(request, catalog, context)
         bugs = known_bugs(plan.recipe, plan.release, plan.patches, plan.skipped)
         return Survey(plan.recipe, plan.release, _required(bugs, plan.recipe))
-    recipe = catalog.recipe_for(request.platform, release)
-    if not recipe:
-        covered = "; ".join(str(other.releases) for other in catalog.recipes_for(request.platform))
-        raise BadInput(
-            f"{request.platform} has no recipe for {release}.", f"Its releases are {covered}."
-        )
+    recipe = catalog.require_recipe(request.platform, release)
     carried = [patch for patch in catalog.patches_for(recipe) if patch.is_for_release(release)]
     return Survey(recipe, release, _required(known_bugs(recipe, release, carried), recipe))
 

@@ -78,6 +78,13 @@ class Catalog:
                 return recipe
         return None
 
+    def require_recipe(self, platform: Platform, release: Version) -> Recipe:
+        recipe = self.recipe_for(platform, release)
+        if recipe:
+            return recipe
+        covered = "; ".join(str(other.releases) for other in self.recipes_for(platform))
+        raise BadInput(f"{platform} has no recipe for {release}.", f"Its releases are {covered}.")
+
     def with_prebuilt(self, platform: Platform) -> Self:
         """This catalog, with a third party's builds in the platform's recipes that name some."""
         offering = [recipe for recipe in self.recipes if _offers_prebuilt(recipe)]
