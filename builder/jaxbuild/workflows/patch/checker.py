@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -34,13 +33,14 @@ from jaxbuild.tools.venvs import Installer, NotInstallable
 from jaxbuild.workflows.patch.joint_proof import JointProof
 from jaxbuild.workflows.patch.published import Published, home_platform
 from jaxbuild.workflows.patch.quick_check import (
-    SECONDS_KEPT,
     PatchResult,
     PatchStatus,
     PatchVerdict,
     edits_at,
     fit,
     nearest_in_range,
+    recall_proof,
+    remember_proof,
     with_edits,
 )
 from jaxbuild.workflows.pipeline import make_set, plan_set, run_jobs
@@ -164,12 +164,12 @@ class PatchTrial:
             self.patch.spec.model_dump(mode="json", include={"reproducer"}),
             [str(self.published.host), str(self.published.platform), str(before.python)],
         )
-        match cache.recall("proofs", key):
-            case [made, known] if 0 <= time.time() - made < SECONDS_KEPT:
-                return PatchStatus.from_json(known)
+        known = recall_proof(cache, key)
+        if known is not None:
+            return PatchStatus.from_json(known)
         finding = self._judge(before, after)
         if finding.verdict in (PatchVerdict.PROVEN, PatchVerdict.OBSOLETE):
-            cache.remember("proofs", key, [time.time(), asdict(finding)])
+            remember_proof(cache, key, asdict(finding))
         return finding
 
     def _judge(self, before: Plan, after: Plan | None) -> PatchStatus:

@@ -1,7 +1,6 @@
 """Proving the patches that fix known bugs: all of one release together, in two environments."""
 
 import json
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,7 +20,12 @@ from jaxbuild.support.wording import some
 from jaxbuild.tools.cache import code_version
 from jaxbuild.tools.context import Context
 from jaxbuild.workflows.bugs import run_reproducers
-from jaxbuild.workflows.patch.quick_check import SECONDS_KEPT, PatchStatus, PatchVerdict
+from jaxbuild.workflows.patch.quick_check import (
+    PatchStatus,
+    PatchVerdict,
+    recall_proof,
+    remember_proof,
+)
 from jaxbuild.workflows.pipeline import make_set
 
 _Results = Mapping[str, ProbeLine]
@@ -43,14 +47,14 @@ class JointProof:
     def judge_once(self) -> dict[str, PatchStatus]:
         """By patch. Raises CannotRun or NotInstallable."""
         cache, key = self.context.cache, self._key()
-        match cache.recall("proofs", key):
-            case [made, known] if 0 <= time.time() - made < SECONDS_KEPT:
-                return {name: PatchStatus.from_json(data) for name, data in known.items()}
+        known = recall_proof(cache, key)
+        if known is not None:
+            return {name: PatchStatus.from_json(data) for name, data in known.items()}
         found = self._judge()
         settled = (PatchVerdict.PROVEN, PatchVerdict.OBSOLETE, PatchVerdict.UNAVAILABLE)
         if all(status.verdict in settled for status in found.values()):
             as_json = {name: asdict(status) for name, status in found.items()}
-            cache.remember("proofs", key, [time.time(), as_json])
+            remember_proof(cache, key, as_json)
         return found
 
     def _key(self) -> str:

@@ -1,5 +1,6 @@
 """The quick check: whether a patch's edits fit a release, and how far a new edit reaches."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -15,7 +16,7 @@ from jaxbuild.formats.catalog.ranges import VersionRange, release_of
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import key_of
 from jaxbuild.support.parallel import in_parallel
-from jaxbuild.tools.cache import code_version
+from jaxbuild.tools.cache import Cache, code_version
 from jaxbuild.tools.patching.edits import (
     PatchConflict,
     apply_patches,
@@ -28,7 +29,7 @@ from jaxbuild.workflows.patch.published import Members, Published
 
 _BATCH = 8
 # A proof also rests on the newest NumPy and SciPy, so it is kept only to resume a sweep.
-SECONDS_KEPT = 24 * 60 * 60
+_SECONDS_KEPT = 24 * 60 * 60
 
 
 class PatchVerdict(StrEnum):
@@ -95,6 +96,18 @@ class PatchResult:
             "in_range": self.in_range,
             "needs_action": self.needs_action,
         }
+
+
+def recall_proof(cache: Cache, key: str) -> Any:
+    """What `remember_proof` stored, or None if that is absent or too old."""
+    match cache.recall("proofs", key):
+        case [made, known] if 0 <= time.time() - made < _SECONDS_KEPT:
+            return known
+    return None
+
+
+def remember_proof(cache: Cache, key: str, data: object) -> None:
+    cache.remember("proofs", key, [time.time(), data])
 
 
 _WORST_FIRST = ("conflict", "obsolete", "unavailable", "applies")
