@@ -10,10 +10,10 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from probe_conformance import SUITE, expected_file
-from protocol import ORDER, NotRun, describe
+from protocol import ORDER, NotRun, describe, say
 from startup import start
 from windows_dlls import stand_in_for
-from workers import ANSWER, say
+from workers import ANSWER
 
 if TYPE_CHECKING:
     from conformance_cases import Case

@@ -6,10 +6,10 @@ import json
 import sys
 import warnings
 
-from protocol import ORDER
+from protocol import ORDER, say
 from startup import start
 from windows_dlls import stand_in_for
-from workers import ANSWER, say
+from workers import ANSWER
 
 
 def main() -> None:

@@ -21,7 +21,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypedDict
 
-from workers import MARK, Worker, WorkerDied, say, worker_count
+from protocol import MARK, say
+from workers import Worker, WorkerDied, worker_count
 
 
 class Suite(TypedDict):

@@ -17,8 +17,8 @@ from fnmatch import fnmatchcase
 from typing import Any, TypedDict
 
 from numerics_cases import Case, all_cases, is_sampled, quick_cases
-from protocol import ORDER
-from workers import MARK, Worker, WorkerDied, say, worker_count
+from protocol import MARK, ORDER, say
+from workers import Worker, WorkerDied, worker_count
 
 
 class Suite(TypedDict):

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 class Contract(TypedDict, total=False):
@@ -63,6 +63,7 @@ class Order(Options):
     chosen: dict[str, str] | None
 
 
+MARK = "jaxbuild-check "
 ORDER: Order = json.loads(os.environ["JAXBUILD_PROBE"])
 
 # jax makes many objects that stay, and looking for garbage among them slows every probe.
@@ -78,11 +79,14 @@ class NotRun(Exception):
     """A check cannot run here."""
 
 
-def report(name: str, status: str, detail: str, **more: str) -> None:
-    line = json.dumps({"name": name, "status": status, "detail": detail, **more})
+def say(mark: str, message: dict[str, Any]) -> None:
     # One write, on a line of its own: native libraries print to the same pipe.
-    sys.stdout.write(f"\njaxbuild-check {line}\n")
+    sys.stdout.write(f"\n{mark}{json.dumps(message)}\n")
     sys.stdout.flush()
+
+
+def report(name: str, status: str, detail: str, **more: str) -> None:
+    say(MARK, {"name": name, "status": status, "detail": detail, **more})
 
 
 def describe(error: BaseException) -> str:

@@ -14,19 +14,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from protocol import ORDER
+from protocol import MARK, ORDER
 
 ANSWER = "jaxbuild-answer "
-MARK = "jaxbuild-check "
 
 _MEMORY_PER_WORKER = 2**30
 _CRASH = re.compile(r"Fatal Python error|Windows fatal exception|Check failed|LLVM ERROR")
-
-
-def say(mark: str, message: dict[str, Any]) -> None:
-    # One write, on a line of its own: native libraries print to the same pipe.
-    sys.stdout.write(f"\n{mark}{json.dumps(message)}\n")
-    sys.stdout.flush()
 
 
 class WorkerDied(Exception):
