@@ -27,8 +27,9 @@ Option = tuple[str, str]
 ELSEWHERE = ".../"
 """Before the name of a file that a script read, and that is not one of the script's own files."""
 KNOWN_BUGS = "known-bugs"
-RARE_BUGS = "rare-bugs"
 """The check that runs the reproducers of the bugs that a set fixes."""
+RARE_BUGS = "rare-bugs"
+"""The same for those that only special input meets."""
 _MOST_DESCRIBED = 5
 
 

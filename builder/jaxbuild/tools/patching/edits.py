@@ -56,7 +56,7 @@ class PatchConflict(BadInput):
     def __init__(
         self, patch: Patch, subject: str, misfit: Misfit, remedy: str, rivals: Sequence[Patch] = ()
     ) -> None:
-        self.hunk, self.found, self.rivals = misfit.hunk, misfit.found, rivals
+        self.hunk, self.found = misfit.hunk, misfit.found
         self.reason = f"{misfit.path}: {misfit.reason}" if misfit.path else misfit.reason
         if rivals:
             subject += f" together with {' and '.join(rival.name for rival in rivals)}"
