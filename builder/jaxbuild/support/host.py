@@ -8,6 +8,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from packaging.version import Version
+
 from jaxbuild.support.errors import BadInput
 
 _SYSTEMS = {"win32": "win", "darwin": "mac"}
@@ -77,3 +79,12 @@ class Host:
 
     def __str__(self) -> str:
         return f"{self.os}-{self.arch}"
+
+
+def own_glibc(host: Host) -> Version | None:
+    """Of the machine that this runs on. None on Linux means another C library."""
+    if host.os != "linux":
+        return None
+    library, version = platform.libc_ver()
+    number = re.match(r"\d+\.\d+", version)  # Some vendors add to it.
+    return Version(number[0]) if library == "glibc" and number else None

@@ -1,7 +1,6 @@
 """What this machine can run: its C library, its CPU's features and its accelerators."""
 
 import ctypes
-import platform
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,7 +13,7 @@ from jaxbuild.formats.catalog.auto_rules import GpuRule, auto_rules
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.files import is_readable
-from jaxbuild.support.host import Host
+from jaxbuild.support.host import Host, own_glibc
 from jaxbuild.target import devices
 
 CPUINFO = Path("/proc/cpuinfo")
@@ -79,14 +78,8 @@ class Hardware:
     @classmethod
     def current(cls) -> Self:
         host = Host.current()
-        glibc = None
-        if host.os == "linux":
-            library, version = platform.libc_ver()
-            number = re.match(r"\d+\.\d+", version)  # Some vendors add to it.
-            if library == "glibc" and number:
-                glibc = Version(number[0])
         lacks = _missing_features(host.os) if host.arch == "x86_64" else ()
-        return cls(host, glibc, frozenset(lacks), devices.own_emulator())
+        return cls(host, own_glibc(host), frozenset(lacks), devices.own_emulator())
 
     def accelerator_for(self, recipe: Recipe) -> Accelerator | None:
         """The recipe's device, if this machine has it. Each driver is asked once."""

@@ -5,7 +5,6 @@ The machine is data that is passed in, so that one system's logic can be tested 
 
 import math
 import os
-import platform
 import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -20,7 +19,7 @@ from packaging.version import InvalidVersion, Version
 from jaxbuild.formats.catalog.ranges import VersionRange
 from jaxbuild.making.route import Prerequisite
 from jaxbuild.support.errors import MachineLacks
-from jaxbuild.support.host import Host
+from jaxbuild.support.host import Host, own_glibc
 from jaxbuild.tools.processes import run
 
 _PLAIN_VC_FOLDER = {"auxiliary", "redist", "tools"}
@@ -47,12 +46,7 @@ class HostResources:
         cores = len(allowed(0)) if allowed else os.cpu_count() or 1
         memory = psutil.virtual_memory().total
         cores, memory = within_cgroups(root, cores, memory)
-        glibc = None
-        if host.os == "linux":
-            library, version = platform.libc_ver()
-            if library == "glibc":
-                glibc = Version(version)
-        return cls(host, dict(os.environ), root, cores, memory, glibc)
+        return cls(host, dict(os.environ), root, cores, memory, own_glibc(host))
 
     def variable(self, name: str) -> str | None:
         """An environment variable, without the quotes that cmd's `set X="..."` leaves in it."""
