@@ -52,6 +52,12 @@ def test_every_command_in_the_help_has_help_of_its_own(jaxbuild):
         assert jaxbuild(name, "--help").out.startswith(f"Usage: jaxbuild {name}")
 
 
+def test_list_shows_the_recipe_with_the_strongest_evidence(jaxbuild):
+    rows = [line.split() for line in jaxbuild("list").out.splitlines()]
+    (row,) = (row for row in rows if row[0] == "linux-aarch64-cuda12")
+    assert (row[1], row[-1]) == (">=0.4.29", "lowered")
+
+
 def test_list_names_each_platform_with_its_proof(jaxbuild):
     platforms = {p["name"]: p for p in jaxbuild("list", "--json").json["platforms"]}
     levels = {r["releases"]: r["proof"]["level"] for r in platforms["linux-cuda12"]["recipes"]}

@@ -12,6 +12,7 @@ from jaxbuild.cli.output import echo, print_json, print_table
 from jaxbuild.formats.catalog.patches import PatchFile
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.report import Evidence, strength
 
 HEADINGS = ("Platform", "Releases", "Made from", "Proof", "What was run")
 _BEST_FIRST = ("tested", "attested", "experimental")
@@ -46,7 +47,12 @@ def platform_rows(catalog: Catalog) -> list[tuple[str, ...]]:
 
 
 def best_proven(recipes: Sequence[Recipe]) -> Recipe:
-    return min(recipes, key=lambda recipe: _BEST_FIRST.index(recipe.proof.level))
+    def weakness(recipe: Recipe) -> tuple[int, int]:
+        proof = recipe.proof
+        evidence = Evidence(proof.evidence) if proof.evidence else None
+        return _BEST_FIRST.index(proof.level), -strength(evidence)
+
+    return min(recipes, key=weakness)
 
 
 def _short_row(recipes: Sequence[Recipe]) -> tuple[str, ...]:
