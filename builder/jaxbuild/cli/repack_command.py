@@ -123,7 +123,7 @@ def _known_issues(
     versions = {wheel.name: wheel.version for wheel in wheels}
     issues: list[KnownIssue] = []
     for platform in platforms:
-        if not all(_fits(wheel, platform) for wheel in wheels):
+        if not all(platform.accepts_any(wheel.tags) for wheel in wheels):
             continue
         recipe = catalog.recipe_for_wheels(platform, versions)
         if not recipe:
@@ -132,7 +132,3 @@ def _known_issues(
         if release:
             issues += known_issues(recipe, release, applied)
     return by_name(*issues)
-
-
-def _fits(wheel: Wheel, platform: Platform) -> bool:
-    return any(platform.accepts(tag.platform) for tag in wheel.tags)

@@ -37,9 +37,8 @@ def read_wheel(path: Path) -> WheelFile:
 def platforms_for(wheels: Sequence[WheelFile], catalog: Catalog, host: Host) -> list[Platform]:
     """Those that take the first binary wheel; the audit objects if another disagrees."""
     for wheel in wheels:
-        tags = {tag.platform for tag in wheel.tags}
-        if "any" not in tags:
-            return [platform for platform in catalog.platforms if any(map(platform.accepts, tags))]
+        if all(tag.platform != "any" for tag in wheel.tags):
+            return [platform for platform in catalog.platforms if platform.accepts_any(wheel.tags)]
     return [platform for platform in catalog.platforms if platform.runs_natively_on(host)]
 
 

@@ -74,10 +74,7 @@ def _catalog_patches(
 ) -> list[Patch]:
     """The patches that the wheel would get on every platform on which it can be installed."""
     candidates = [chosen] if chosen else catalog.platforms
-    platforms = []
-    for platform in candidates:
-        if any(platform.accepts(tag.platform) for tag in wheel.tags):
-            platforms.append(platform)
+    platforms = [platform for platform in candidates if platform.accepts_any(wheel.tags)]
     if chosen and not platforms:
         raise BadInput(f"{wheel.path.name} is not a wheel for {chosen}.", "Leave out --platform.")
     patches = catalog.patches_for_wheel(wheel.name, wheel.version, platforms)

@@ -136,7 +136,7 @@ def _file_clashes(wheels: Sequence[Package]) -> Iterator[AuditIssue]:
 def _platform_findings(wheels: Sequence[Package], recipe: Recipe | None) -> Iterator[AuditIssue]:
     native = [wheel for wheel in wheels if not _is_for_any_platform(wheel)]
     if recipe:
-        foreign = [wheel for wheel in native if not _is_for(recipe.platform, wheel)]
+        foreign = [wheel for wheel in native if not recipe.platform.accepts_any(wheel.tags)]
         if foreign:
             text = f"{_with_tags(foreign)} cannot be installed on {recipe.platform}"
             yield AuditIssue("set", text)
@@ -149,10 +149,6 @@ def _platform_findings(wheels: Sequence[Package], recipe: Recipe | None) -> Iter
 
 def _is_for_any_platform(wheel: Package) -> bool:
     return any(tag.platform == "any" for tag in wheel.tags)
-
-
-def _is_for(platform: Platform, wheel: Package) -> bool:
-    return any(platform.accepts(tag.platform) for tag in wheel.tags)
 
 
 def _with_tags(wheels: Sequence[Package]) -> str:

@@ -1,9 +1,12 @@
 """Platform names: `<os>[-<arch>][-<variant>]-<accelerator>`."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Self
+
+from packaging.tags import Tag
 
 from jaxbuild.support.host import Host, Python
 
@@ -84,6 +87,9 @@ class Platform:
         system = {"linux": r"(many)?linux[\d_]*", "mac": r"macosx[\d_]*", "win": "win"}.get(self.os)
         machine = f"({self.machine}|universal2)" if self.os == "mac" else self.machine
         return platform_tag == "any" or bool(re.fullmatch(f"{system}_{machine}", platform_tag))
+
+    def accepts_any(self, tags: Iterable[Tag]) -> bool:
+        return any(self.accepts(tag.platform) for tag in tags)
 
     def runs_natively_on(self, host: Host) -> bool:
         return (self.os, self.arch) == (host.os, host.arch)

@@ -186,6 +186,6 @@ def _check_wheel(record: WheelRecord, path: Path, platform: Platform) -> Offered
             )
         if (wheel.name, str(wheel.version)) != (record.name, record.version):
             raise BadInput(f"{path.name} is not {record.name} {record.version}.", _REBUILD)
-        if not any(platform.accepts(tag.platform) for tag in wheel.tags):
+        if not platform.accepts_any(wheel.tags):
             raise BadInput(f"{path.name} is not a wheel for {platform}.", _REBUILD)
         return Offered(record, path, wheel.metadata)
