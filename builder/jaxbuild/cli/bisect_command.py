@@ -22,7 +22,7 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import PatchChoice, Request
 from jaxbuild.formats.wheel_set import Tests
-from jaxbuild.support.host import Host, Python
+from jaxbuild.support.host import Python
 from jaxbuild.support.wording import quote
 from jaxbuild.tools import processes
 from jaxbuild.tools.context import Context
@@ -109,8 +109,7 @@ def bisect_command(
     fails in another way or exits with 125, the release is skipped.
     """
     check_script(script)
-    host = Host.current()
-    chosen = platform_named(platform or Platform.cpu_of(host).name, catalog, [good, bad])
+    chosen = platform_named(platform or Platform.cpu_of(context.host).name, catalog, [good, bad])
     request = Request(chosen, None, Python.parse(python) if python else None)
     request = replace(request, patches=PatchChoice(usual=patched), nightly_index=nightly_index)
     refuse_unknown_packages(Tests(packages), context)
@@ -119,7 +118,7 @@ def bisect_command(
     unset = sorted(os.environ.keys() - processes.variables_for_scripts(os.environ).keys())
     if unset:
         context.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
-    bench = Bench(script, request, catalog, context, host, packages, timeout)
+    bench = Bench(script, request, catalog, context, packages, timeout)
     boundary = find_boundary(bench, good, bad, nightlies=nightlies)
     if not as_json:
         _print_boundary(boundary)

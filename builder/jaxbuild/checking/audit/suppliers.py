@@ -23,7 +23,6 @@ from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.support.errors import DownloadFailed
 from jaxbuild.support.files import key_of
-from jaxbuild.support.host import Host
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.wording import some
 from jaxbuild.tools.compatibility import Target
@@ -76,7 +75,7 @@ class Dependencies:
         if not lines:
             return []
         where = self._context.installer.foreign_target(
-            target.platform, target.python, Host.current()
+            target.platform, target.python, self._context.host
         )
         return self._context.installer.resolve(EnvironmentSpec((), requires=lines), where)
 

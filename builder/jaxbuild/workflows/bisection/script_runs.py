@@ -23,7 +23,6 @@ from jaxbuild.formats.request import Request
 from jaxbuild.formats.wheel_set import EnvironmentSpec, WheelSet
 from jaxbuild.support.errors import BadInput, BuildFailed
 from jaxbuild.support.files import sha256_of
-from jaxbuild.support.host import Host
 from jaxbuild.target.driver import MARK, Interpreter, JobResult
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import NotInstallable
@@ -266,7 +265,6 @@ class Bench:
     """Without a release. For stock releases, it asks for no patches."""
     catalog: Catalog
     context: Context
-    host: Host
     packages: Sequence[str]
     timeout: float
     followed: Failure | None = None
@@ -293,7 +291,7 @@ class Bench:
                 f"{plan.recipe.platform} {release} needs a build from source.",
                 "Bisect on a platform that has published wheels.",
             )
-        runner = runner_for(plan.recipe, self.host)
+        runner = runner_for(plan.recipe, context.host)
         has_device = runner.capabilities.has_device
         device = plan.recipe.checks.device
         if device and not has_device:

@@ -58,7 +58,7 @@ def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boun
     """Nightlies are searched if they are asked for, or if one of the ends is a nightly."""
     context = bench.context
     resolver = resolver_for(
-        bench.request, bench.catalog, context.fetcher, context.cache, bench.host
+        bench.request, bench.catalog, context.fetcher, context.cache, context.host
     )
     first = resolver.meant_by(parse_release(good))[0]
     second = resolver.meant_by(parse_release(bad))[0]
