@@ -151,9 +151,8 @@ def foreign_builds(inventory: Inventory, used: Sequence[Copy], machine: Host) ->
     foreign = []
     descriptions = []
     for copy in used:
-        if (
-            copy.is_from_conda
-        ):  # conda cross-compiles, and leaves the tags of the machine that did it.
+        # conda cross-compiles, and leaves the tags of the machine that did it.
+        if copy.is_from_conda:
             continue
         tags = _tags_of(copy)
         if tags and not any(_suits(tag, host) for tag in tags):
