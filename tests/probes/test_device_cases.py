@@ -11,6 +11,7 @@ from jaxbuild.checking.runners import runner_for
 from jaxbuild.checking.testbeds import Testbed
 from jaxbuild.formats.catalog.checks import PROBES
 from jaxbuild.formats.catalog.loading import load_catalog
+from jaxbuild.formats.catalog.patches import fixes_of
 from jaxbuild.formats.set_folder import read_set
 from jaxbuild.formats.wheel_set import WheelFile, WheelSet
 from jaxbuild.support.files import sha256_of
@@ -60,8 +61,7 @@ def in_a_set(jaxbuild, context, tmp_path):
 def device_probe(recipe, release):
     version = Version(release)
     patches = [patch for patch in CATALOG.patches_for(recipe) if patch.edits_for("jax", version)]
-    fixed = {bug for patch in patches for bug in patch.spec.fixes}
-    return recipe.checks.probes_for(recipe.platform, version, True, fixed)["device"]
+    return recipe.checks.probes_for(recipe.platform, version, True, fixes_of(patches))["device"]
 
 
 def statuses(found):
