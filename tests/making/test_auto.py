@@ -145,18 +145,15 @@ def be(tmp_path, monkeypatch):
         driver = None
         if machine.gpus or machine.amd:
             driver = StandInDriver(tmp_path / "driver", monkeypatch)
-            (driver.folder / ("libamdhip64.so.7" if machine.gpus else "libcuda.so.1")).rename(
-                driver.folder / "unused"
-            )
         if machine.gpus:
+            (driver.folder / "libamdhip64.so.7").unlink()
             first, last = machine.gpus[0], machine.gpus[-1]
             driver.answers(capability=first, other_capability=last)
             driver.answers(version=machine.driver, count=len(machine.gpus))
             if machine.has_nvidia_smi:
                 install("nvidia-smi", "GPU 0: a stand-in")
         if machine.amd:
-            (driver.folder / "libamdhip64.so.7").unlink()
-            (driver.folder / "unused").rename(driver.folder / "libamdhip64.so.7")
+            (driver.folder / "libcuda.so.1").replace(driver.folder / "libamdhip64.so.7")
             install("rocminfo", ROCMINFO.format(machine.amd))
             (tmp_path / "version").write_text(f"{machine.rocm}\n")
             rule = auto_rules().gpus["rocm"]
