@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -46,9 +47,9 @@ def test_a_fault_of_ours_exits_70_without_a_traceback(jaxbuild, monkeypatch):
 
 
 def test_every_command_in_the_help_has_help_of_its_own(jaxbuild):
-    lines = jaxbuild("--help").out.partition("Commands:\n")[2].splitlines()
-    assert len(lines) >= 12
-    for name in (line.split()[0] for line in lines):
+    names = re.findall(r"^  ([a-z]+)  ", jaxbuild("--help").out, re.MULTILINE)
+    assert len(names) >= 12
+    for name in names:
         assert jaxbuild(name, "--help").out.startswith(f"Usage: jaxbuild {name}")
 
 

@@ -21,28 +21,40 @@ from jaxbuild.cli.output import (
 from jaxbuild.support.errors import BadInput, ExitCode, MachineLacks
 from jaxbuild.support.wording import suggest
 
-# The module that defines `<name>_command`, which is imported only when it is run, and a summary.
-_COMMANDS = {
-    "wheel": ("wheel_command", "Build, patch and test the wheels for a platform."),
-    "build": ("project_commands", "Build every set of a project file."),
-    "lock": ("project_commands", "Record what a project's sets are built from."),
-    "repack": ("repack_command", "Patch wheels that you already have."),
-    "smoke": ("smoke_commands", "Test a set, wheel files or an installed environment."),
-    "bugs": ("bugs_command", "List a release's known wrong answers, or look for them."),
-    "kit": ("smoke_commands", "Pack a set and its checks for a machine with no network."),
-    "audit": ("smoke_commands", "Inspect wheels without running them."),
-    "list": ("catalog_commands", "List the platforms and how far each is proven."),
-    "show": ("show_command", "Print a summary of a platform's recipe."),
-    "doctor": ("diagnosis_commands", "List what this machine lacks for a build."),
-    "explain": ("diagnosis_commands", "Name the cause of a failure from its log."),
-    "bisect": ("bisect_command", "Find the release that changed the result of a script."),
-    "patch": ("patch_command", "List, check and write patches."),
-    "index": ("index_command", "Publish sets as a static package index."),
-    "matrix": ("ci_commands", "Print a GitHub Actions matrix."),
-    "workflow": ("ci_commands", "Steps of jaxbuild's own GitHub workflows."),
-    "cache": ("cache_command", "Show or prune the cache."),
-    "schema": ("catalog_commands", "Print the JSON Schema of recipes, patches or projects."),
+# Under each heading of --help, the commands. Each has the module that defines `<name>_command`,
+# which is imported only when it is run, and a summary.
+_GROUPS = {
+    "Get JAX working": {
+        "wheel": ("wheel_command", "Build, patch and test the wheels for a platform."),
+        "list": ("catalog_commands", "List the platforms and their releases."),
+        "show": ("show_command", "Show how a platform's wheels are made and tested."),
+    },
+    "Find out what is wrong": {
+        "smoke": ("smoke_commands", "Test an installed environment, a set or wheel files."),
+        "bugs": ("bugs_command", "List a release's known wrong answers, or look for them."),
+        "explain": ("diagnosis_commands", "Name the cause of a failure from its log."),
+        "bisect": ("bisect_command", "Find the release that changed the result of a script."),
+        "doctor": ("diagnosis_commands", "List what this machine lacks for a build."),
+    },
+    "Fix and check wheels": {
+        "patch": ("patch_command", "List, check and write patches."),
+        "repack": ("repack_command", "Patch wheels that you already have."),
+        "audit": ("smoke_commands", "Inspect wheels without running them."),
+        "kit": ("smoke_commands", "Pack a set and its checks for a machine with no network."),
+    },
+    "Maintain wheels for a team": {
+        "build": ("project_commands", "Build every set of a project file."),
+        "lock": ("project_commands", "Record what a project's sets are built from."),
+        "index": ("index_command", "Publish sets as a static package index."),
+        "matrix": ("ci_commands", "Print a GitHub Actions matrix."),
+        "workflow": ("ci_commands", "Run a step of jaxbuild's GitHub workflows."),
+    },
+    "Other commands": {
+        "cache": ("cache_command", "Show or prune the cache."),
+        "schema": ("catalog_commands", "Print the JSON Schema of recipes, patches or projects."),
+    },
 }
+_COMMANDS = {name: entry for group in _GROUPS.values() for name, entry in group.items()}
 
 
 class _Commands(click.Group):
@@ -69,8 +81,11 @@ class _Commands(click.Group):
         return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in _COMMANDS.items()])
+        width = max(map(len, _COMMANDS))
+        for heading, group in _GROUPS.items():
+            rows = [(name.ljust(width), summary) for name, (_, summary) in group.items()]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 def _repeated_options(command: click.Command, arguments: list[str]) -> list[str]:
@@ -99,7 +114,10 @@ def _takes_one_value(parameter: click.Parameter) -> bool:
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION)
 def jaxbuild() -> None:
-    """Build, patch and test JAX wheels for each platform."""
+    """Build, patch and test JAX wheels for each platform.
+
+    To get tested wheels for this machine, run `jaxbuild wheel --platform auto`.
+    """
 
 
 def main() -> NoReturn:
