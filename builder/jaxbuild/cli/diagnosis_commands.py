@@ -139,7 +139,10 @@ def _describe(found: Diagnosis) -> list[str]:
     if found.succeeded:
         return ["The last build in this log succeeded."]
     if not found.first_error:
-        return ["This log shows no error. If the build failed, save its stderr as well (2>&1)."]
+        lines = ["jaxbuild cannot tell from this log whether anything failed."]
+        if found.last_lines:
+            lines += ["It ends with:", textwrap.indent(found.last_lines, "  ")]
+        return [*lines, "If an error is missing from it, save stderr as well (2>&1)."]
     error = ["First error:", textwrap.indent(found.first_error, "  ")]
     if not found.line:
         if found.package:

@@ -23,6 +23,7 @@ class Failure(Model):
     """An entry of recipes/data/failures.toml, whose heading explains phrases and placeholders."""
 
     phrases: tuple[str, ...] = Field((), description="Any one of these shows it in a log.")
+    lines: tuple[str, ...] = Field((), description="So does a line that is just one of these.")
     also: tuple[str, ...] = Field((), description="The log must hold one of these as well.")
     raised_in: tuple[str, ...] = Field((), description="The traceback must end in one of these.")
     general: bool = Field(False, description="Named only if no other failure is recognized.")
@@ -40,6 +41,8 @@ class Failure(Model):
         if self.warning and log.errors:
             return None
         match = _search(self.phrases, log)
+        for line in self.lines:
+            match = match or re.search(f"^{re.escape(line)}$", log.text, re.MULTILINE)
         if not match:
             return None
         if self.also and not _search(self.also, log):
@@ -111,6 +114,8 @@ class Diagnosis:
     """The installed package in which the traceback ends."""
     source: str | None = None
     """A public report of the same failure."""
+    last_lines: str | None = None
+    """How the log ends, if it shows neither an error nor a success."""
 
 
 def diagnose(log: Path, patches: Iterable[Patch] = ()) -> Diagnosis:
@@ -139,8 +144,7 @@ def diagnose_log(
             found.append((name, failure, match))
     found += _signatures_in(log, patches)
     if not found:
-        package = log.package_at(len(log.text)) if log.errors else None
-        return Diagnosis(first_error=log.first_error, succeeded=log.succeeded, package=package)
+        return _unrecognized(log)
     name, failure, match = min(found, key=_precedence)
     line = log.lines_of(match)
     package = log.package_at(match.start())
@@ -162,6 +166,14 @@ def diagnose_log(
         package=package,
         source=failure.source,
     )
+
+
+def _unrecognized(log: Log) -> Diagnosis:
+    if log.succeeded:
+        return Diagnosis(succeeded=True)
+    if not log.errors:
+        return Diagnosis(last_lines=log.last_lines or None)
+    return Diagnosis(first_error=log.first_error, package=log.package_at(len(log.text)))
 
 
 def _precedence(recognized: _Recognized) -> tuple[bool, int]:

@@ -21,20 +21,33 @@ _TO_SPACES = str.maketrans(dict.fromkeys("\n\t'\"`\\\u2018\u2019\u201c\u201d", "
 _STARTS = ("Loading:", "Computing main repo mapping:", "INFO: Analyzed", "Starting local Bazel")
 _SUCCESS = "Build completed successfully"
 _FAILURES = ("Build did NOT complete successfully", "Server terminated abruptly")
-_CRASHES = ("Exception", "Segmentation fault", "Illegal instruction", "Check fail")
+_CRASHES = ("Segmentation fault", "Illegal instruction", "Bus error", "terminate called after")
+_TRACEBACK = "Traceback (most recent call last)"
 _ENDS = (_SUCCESS, *_FAILURES)
-_ALARMS = ("rror", "RROR", "fatal", "FATAL", *_CRASHES, _SUCCESS, *_STARTS, *_FAILURES)
+_ALARMS = (
+    *("rror", "RROR", "fatal", "FATAL", "FAILED", "Exception", "Check fail", "not found"),
+    *("Killed", "Aborted", "oom", _TRACEBACK, *_CRASHES, _SUCCESS, *_STARTS, *_FAILURES),
+)
 _ERROR = re.compile(
     r"\b(?:ERROR|FATAL)(?::| - )|(?:\berror|Error|\bfatal)(?: [A-Z]+\d+| in \w+)? *:(?!:)"
     r"|Exception: |^[\w.]*(?:[a-zA-Z]Error|Exception)$"
-    r"|##\[error\]|^(?:[\d :.-]+ )?F(?:\d{4})? \S.*\.cc:\d+\]|Segmentation fault"
+    r"|##\[error\]|^(?:[\d :.-]+ )?F(?:\d{4})? \S.*\.cc:\d+\]"
+    r"|^(?:\S+ line \d+: +\d+ |\S+: )?(?:Killed|Aborted)(?:$|: \d| \(core|  )"  # A shell's words.
+    r"|: command not found|^\S*make(?:\[\d+\])?: \*\*\*|^//\S+ +(?:FAILED|TIMEOUT) in|^FAILED \S+::"
+    f"|{'|'.join(_CRASHES)}"
 )
 _NOT_AN_ERROR = re.compile(r"Build did NOT complete|Build failed\. Not running|\bexcept .*Error:")
-_ACTION_FAILED = re.compile(r"ERROR: .* failed:|An error occurred during the fetch")
+# An exception of any name, such as StopIteration or socket.timeout, at the end of a traceback.
+_RAISED = re.compile(r"(?:(?:\w+\.)+\w+|[A-Z]\w+)(?:$|:$|: )")
+# These say only that something else has failed: Bazel, Nix, pip, Spack and Docker.
+_ACTION_FAILED = re.compile(
+    r"ERROR: .* failed:|An error occurred during the fetch|error: builder for "
+    r"|error: subprocess-exited-with-error|Error: ProcessError|ERROR: failed to solve"
+)
 _PYTHON_FILE = re.compile(r"\.py\b(?:\", line|:\d|\]| in )")
-_PACKAGE = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)")
+_INSTALLED_FILE = re.compile(r"(?:site|dist)-packages[/\\]+([\w/\\.-]+?\.py)\b")
 # These files only raise the error for a name that their caller asked for.
-_MESSENGER = re.compile(r"-packages[/\\]+numpy[/\\]|[/\\]deprecations\.py")
+_MESSENGER = re.compile(r"-packages[/\\]+numpy[/\\]|[/\\]deprecations\.py|<frozen importlib")
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b\n]*(?:\a|\x1b\\)|\(B)")
 _PREFIX = re.compile(
@@ -42,11 +55,15 @@ _PREFIX = re.compile(
     (?: [\[(]? (?:\d{4}-\d\d-\d\d[T ])? \d\d:\d\d:\d\d (?:[.,]\d+)? (?:Z|[+-]\d\d:?\d\d)? [\])]?[ ]
       | \#\d+[ ]\d+\.\d+[ ]                                 # docker build
       | E[ ]{3} | \[rank\d+\]:[ ] | \(\w+[ ]pid=\d+\)[ ]    # pytest, torchrun and Ray
-      | [\w.-]*>[ ]                                         # Nix, and a quotation
+      | [ ]*[\w.-]*>[ ]                                     # Nix, and a quotation
+      | \[\d+,\d+\]<std\w+>:                                # mpirun
+      | [a-z][\w.-]*-\d+[ ]+\|[ ]                           # docker compose
       | [ ]*│[ ]                                            # a frame drawn by rich or conda
     )+""",
     re.VERBOSE,
 )
+# Spack and srun number the lines. The rest of a wrapped line can begin like that by chance.
+_NUMBER = re.compile(r"\n *(?:(?:>> )?\d+ {4}|\d+: )")
 _NEW_MESSAGE = re.compile(
     r"  |[A-Z]{4,}: |\[[\d,]+ / |At line:|Target |Use --|\S+(?:\(\d+\)|:\d+): |\S+ : |\w+Error: "
 )
@@ -55,6 +72,7 @@ _REMARK = re.compile(
     r"""[ ]*(?:\S+[ ]:[ ])?(?:WARNING|DEBUG|INFO):[ ](?!Build[ ]completed|Analyzed|jax|An[ ]NVIDIA)
     | (?:[A-Z]:)?[^:]*(?::\d+)*:[ ](?:Command[ ]line[ ])?(?:warning|note)\b
     | (?:warning|note):
+    | [ ]*\+[ ](?:CategoryInfo|FullyQualifiedErrorId)       # PowerShell, for any use of stderr
     | (?:INFO:|I\d{4}[ ]).*[ ]backend[ ]'rocm'              # jax tries it on every machine
     | [ ]*\d+[ ]\|[ ]                                       # source code that a compiler quotes
     """,
@@ -74,6 +92,9 @@ _SURVIVED = re.compile(
 _LONGEST_REMARK = 10_000
 _BEFORE_TRACEBACK = ("ERROR:", "Exception ignored", "Jax plugin configuration error")
 _OWN_LINE = re.compile(r"\S|  what\(\):")
+# rich breaks a long path at the edge of its frame.
+_CUT_PATH = re.compile(r"(?!.*\.py:\d)([^\s│\d❱][^│]*[/\\]\S*) │")
+_LAST_LINES = 5
 _PIECE = re.compile(r"\S.{0,400}\S*")
 
 
@@ -118,11 +139,38 @@ class Log:
 
     @cached_property
     def errors(self) -> list[str]:
-        return [message for message in self.messages if _is_error(message)]
+        return [self.messages[number] for number in self._error_numbers]
+
+    @cached_property
+    def _error_numbers(self) -> list[int]:
+        numbers = []
+        in_traceback = False
+        for number, message in enumerate(self.messages):
+            if _is_error(message) or (in_traceback and self._ends_traceback(number)):
+                numbers.append(number)
+                in_traceback = False
+            elif _TRACEBACK in message:
+                in_traceback = True
+        return numbers
+
+    def _ends_traceback(self, number: int) -> bool:
+        """A line of source code can look like an exception, but more of the traceback follows."""
+        if not _RAISED.match(self.messages[number]):
+            return False
+        following = "".join(self.messages[number + 1 : number + 2])
+        is_source = self.messages[number - 1].startswith("File ") and (
+            following.startswith(("File ", "^", "~")) or _RAISED.match(following)
+        )
+        return not is_source
 
     @property
     def succeeded(self) -> bool:
-        return _SUCCESS in self.text and not self.errors
+        """Whatever follows Bazel's last word could be a failure that has no known form."""
+        return not self.errors and _SUCCESS in "".join(self.messages[-1:])
+
+    @property
+    def last_lines(self) -> str:
+        return "\n".join(quoted(message) for message in self.messages[-_LAST_LINES:])
 
     @property
     def first_error(self) -> str | None:
@@ -137,17 +185,26 @@ class Log:
         last = self.text.count("\n", 0, match.end())
         return quoted(" ".join(self.messages[first : last + 1]))
 
-    def package_at(self, position: int) -> str | None:
-        """The installed package that raised the error at this place, or the next one after it."""
+    def file_at(self, position: int) -> str | None:
+        """The installed file that raised the error at this place, or the next one after it.
+
+        Its path begins below site-packages.
+        """
         start = self.text.count("\n", 0, position)
+        errors = set(self._error_numbers)
         frame = None
         for number, message in enumerate(self.messages):
             if _PYTHON_FILE.search(message) and not _MESSENGER.search(message):
                 frame = message
-            elif frame and number >= start and _is_error(message):
+            elif frame and number >= start and number in errors:
                 break
-        package = _PACKAGE.search(frame or "")
-        return package[1] if package else None
+        file = _INSTALLED_FILE.search(frame or "")
+        return re.sub(r"[/\\]+", "/", file[1]) if file else None
+
+    def package_at(self, position: int) -> str | None:
+        """The name by which that file's package is imported. Its project may have another."""
+        file = self.file_at(position)
+        return file.partition("/")[0].removesuffix(".py") if file else None
 
 
 def fatal_lines(output: str) -> Iterator[str]:
@@ -157,7 +214,7 @@ def fatal_lines(output: str) -> Iterator[str]:
     """
     follows_remark = in_logged_traceback = False
     for line in _ESCAPE.sub("", output).splitlines():
-        if line.startswith("Traceback (most recent call last)"):
+        if line.startswith(_TRACEBACK):
             in_logged_traceback = follows_remark
         elif _OWN_LINE.match(line):
             is_remark = bool(_SURVIVED.match(line))
@@ -193,13 +250,28 @@ def _blocks_near_errors(stream: IO[bytes]) -> Iterator[str]:
 def _messages(block: str) -> list[str]:
     """The block's lines as their programs wrote them, without warnings and other remarks."""
     block = _ESCAPE.sub("", block).replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
-    lines = _PREFIX.sub("\n", "\n" + block).split("\n")
+    block = _PREFIX.sub("\n", "\n" + block)
+    unnumbered, count = _NUMBER.subn("\n", block)
+    if count > block.count("\n") / 3:
+        block = unnumbered
+    lines = block.split("\n")
     messages = []
-    for line in _unwrap(lines):
+    for line in _unwrap(_with_whole_paths(lines)):
         # A line that is longer than any remark is many messages that have lost their line breaks.
         if len(line) > _LONGEST_REMARK or not _REMARK.match(line):
             messages += _PIECE.findall(line.rstrip(" │"))
     return messages
+
+
+def _with_whole_paths(lines: list[str]) -> list[str]:
+    joined: list[str] = []
+    for line in lines:
+        cut = joined and joined[-1].endswith(" │") and _CUT_PATH.fullmatch(joined[-1])
+        if cut:
+            joined[-1] = cut[1] + line
+        else:
+            joined.append(line)
+    return joined
 
 
 def _unwrap(lines: list[str]) -> list[str]:

@@ -167,6 +167,11 @@ KNOWN = [
     ("ml-dtypes-too-old", "AttributeError: module 'ml_dtypes' has no attribute 'float8_e4m3b11fnuz'"),
     ("removed-from-jax", "Failed to import a model: module 'jax.numpy' has no attribute 'DeviceArray'"),
     ("missing-cstdint", "a.h:4:1: error: 'uint32_t' does not name a type"),
+    ("undeclared-inclusion", "this rule is missing dependency declarations for the following files included by 'a.cc':"),
+    ("xcode-sdk", 'stderr: xcrun: error: SDK "macosx10.11" cannot be located'),
+    ("no-program", "bash: line 1: bazel: command not found"),
+    ("allocation-failed", "what():  std::bad_alloc"),
+    ("process-killed", "run.sh: line 3:  4242 Killed  python train.py"),
     ("no-xxd", "/bin/bash: line 1: xxd: command not found"),
     ("no-backend", "RuntimeError: Unknown backend: 'gpu' requested, but no platforms that are instances of gpu are present."),
 ]  # fmt: skip
@@ -175,6 +180,7 @@ KNOWN = [
 WHOLE_LOGS = [
     ("no-python-for-nvcc", failed(NVCC_SCRIPT, "/usr/bin/env: 'python': No such file or directory")),
     ("python-too-new-for-nvcc", failed(NVCC_SCRIPT, "ModuleNotFoundError: No module named 'pipes'")),
+    ("process-killed", "Step 100\nKilled\n"),
     ("old-zlib", failed("In file included from zlib/zutil.c:10:", "/sdk/_stdio.h:318:7: error: expected identifier")),
     ("no-accelerator", "INFO:absl:Unable to initialize backend 'rocm': module 'jaxlib.a' has no attribute 'b'\nNo GPU/TPU found, falling back to CPU."),
     ("rosetta", traceback("RuntimeError: This version of jaxlib was built using AVX instructions", "jax/_src/lib/__init__.py").replace("/venv", "/Users/me/venv")),

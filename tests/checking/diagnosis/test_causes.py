@@ -1,4 +1,5 @@
 import re
+import textwrap
 
 import pytest
 
@@ -150,8 +151,57 @@ def test_the_first_cause_wins_over_its_consequences(explain):
     assert explain(log).name == "disk-full"
 
 
-def test_a_log_with_no_error_is_neither_a_success_nor_a_failure(explain):
-    assert explain(START) == explain("") == Diagnosis()
+def test_a_log_with_no_known_error_is_neither_a_success_nor_a_failure(explain):
+    assert explain("") == Diagnosis()
+    assert explain("Step 1\nKilled 3 workers") == Diagnosis(last_lines="Step 1\nKilled 3 workers")
+
+
+def test_what_follows_a_successful_build_may_be_a_failure_of_any_form(explain):
+    found = explain(START + SUCCEEDED + "the wheel went up in smoke\n")
+    assert not found.succeeded
+    assert found.last_lines.endswith("up in smoke")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "Killed",
+        "Aborted (core dumped)",
+        "Bus error (core dumped)",
+        "terminate called after throwing an instance of 'std::length_error'",
+        "make[1]: *** [Makefile:12: all] Error 2",
+        "//tests:linalg_test      FAILED in 3.2s",
+        "FAILED tests/test_a.py::test_b - assert 1 == 2",
+    ],
+)
+def test_the_last_words_of_a_shell_or_a_tool_are_an_error(explain, line):
+    assert explain(f"{SUCCEEDED}{line}\n").first_error == line
+
+
+@pytest.mark.parametrize(
+    "error", ["StopIteration", "subprocess.TimeoutExpired: Command timed out", "socket.timeout"]
+)
+def test_an_exception_of_any_name_is_an_error(explain, error):
+    found = explain(SUCCEEDED + traceback(f"    Key: TypeAlias = make()\n{error}", "chex/a.py"))
+    assert found == Diagnosis(first_error=error, package="chex")
+
+
+def test_the_error_of_a_tool_that_wraps_a_build_is_followed_by_the_builds_own(explain):
+    wrapper = "error: builder for '/nix/store/a-jaxlib.drv' failed with exit code 1;"
+    found = explain(f"{wrapper}\n       last 10 log lines:\n       > {UNKNOWN}\n")
+    assert found.first_error == f"{wrapper}\n{UNKNOWN}"
+
+
+@pytest.mark.parametrize("width", range(30, 100, 7))
+def test_a_path_that_rich_has_broken_still_names_its_package(explain, width):
+    place = (
+        "/home/me/.venv/lib/python3.11/site-packages/some_package/internal/backend/ops.py:68 in f"
+    )
+    rows = [
+        f"│ {row:<{width}} │"
+        for row in (*textwrap.wrap(place, width, break_on_hyphens=False), "", "❱ 68 │ f()")
+    ]
+    assert explain("\n".join([*rows, "KeyError: 1"])).package == "some_package"
 
 
 def test_credentials_are_not_quoted(explain):

@@ -32,7 +32,7 @@ def test_cause_and_remedy_are_null_for_an_unknown_failure(jaxbuild, log):
 
 def test_it_tells_a_success_from_a_log_with_no_error(jaxbuild, log):
     assert "succeeded" in jaxbuild("explain", log(START + SUCCEEDED)).out
-    assert "shows no error" in jaxbuild("explain", log(START)).out
+    assert "cannot tell" in jaxbuild("explain", log(START)).out
 
 
 def test_it_reads_standard_input(jaxbuild, monkeypatch):
