@@ -236,7 +236,7 @@ def _files_text(recipe: Recipe, catalog: Catalog) -> str:
 
     A built-in one has the short name that `include` takes.
     """
-    origins = _origins_of(recipe, catalog)
+    origins = catalog.origins_of(recipe)
     own = origins[("schema",)]
     included = []
     for file in sorted(set(origins.values()) - {own}):
@@ -288,7 +288,7 @@ def _wrap(text: str, width: int = _TEXT_COLUMNS, max_lines: int | None = None) -
 
 def _describe(recipe: Recipe, release: Version | None, catalog: Catalog) -> dict[str, Any]:
     """All that --json and --all show of one recipe."""
-    origins = _origins_of(recipe, catalog)
+    origins = catalog.origins_of(recipe)
     merged = recipe.model_dump(mode="json", by_alias=True, exclude_unset=True)
     values = []
     for key, value, file in _values(merged, origins):
@@ -306,10 +306,6 @@ def _describe(recipe: Recipe, release: Version | None, catalog: Catalog) -> dict
         checks.append({"probe": name, "checks": probe.check_names(name), **settings})
     file_name = _file_name(origins[("schema",)])
     return {"file": file_name, "values": values, "patches": patches, "checks": checks}
-
-
-def _origins_of(recipe: Recipe, catalog: Catalog) -> Mapping[KeyPath, Path]:
-    return catalog.origins[catalog.recipes.index(recipe)]
 
 
 def _is_used_by(release: Version, key: KeyPath, recipe: Recipe) -> bool:

@@ -101,6 +101,7 @@ class BuildOptions(BaseModel):
         alias_generator=_long_option,
         populate_by_name=True,
         coerce_numbers_to_str=True,
+        defer_build=True,
     )
 
     platform: str | None = None

@@ -16,7 +16,7 @@ from jaxbuild.formats.catalog.fields import Model, RelativePath
 from jaxbuild.formats.catalog.loading import load_catalog, load_patch
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.recipes import Recipe
-from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.catalog.selection import Catalog, RecipeEntry
 from jaxbuild.formats.check_scripts import CheckScript, files_in, files_of
 from jaxbuild.formats.report import Report
 from jaxbuild.formats.set_folder import REPORT
@@ -67,7 +67,7 @@ class OwnChecks:
         own_recipes: bool,
     ) -> Self:
         """`own_recipes` is whether --recipes was given. The recipe may still be one of ours."""
-        own = own_recipes and recipe not in load_catalog().recipes
+        own = own_recipes and recipe not in load_catalog().recipes_for(recipe.platform)
         return cls(recipe if own else None, patches, scripts)
 
     @classmethod
@@ -95,17 +95,16 @@ class OwnChecks:
 
     def added_to(self, catalog: Catalog) -> Catalog:
         """These win over what jaxbuild ships, and lose to --recipes and --patches."""
-        recipes = []
-        for recipe, origins in zip(catalog.recipes, catalog.origins, strict=True):
-            is_shipped = all(is_built_in(file) for file in origins.values())
-            if not is_shipped:
-                recipes.append(recipe)
+        entries = []
         if self.recipe:
-            recipes.append(self.recipe)
-        recipes += catalog.recipes
+            for entry in catalog.entries:
+                if entry.platform == self.recipe.platform and _is_the_users(entry):
+                    entries.append(entry)
+            entries.append(RecipeEntry.of(self.recipe))
+        entries += catalog.entries
         named = {n: p for n, p in catalog.patches.items() if not p.is_built_in}
         patches = {**catalog.patches, **{patch.name: patch for patch in self.patches}, **named}
-        return Catalog(tuple(recipes), patches, catalog.revision)
+        return Catalog(tuple(entries), patches, catalog.revision)
 
     def remember(self, set_folder: Path, wheels: dict[str, str]) -> dict[str, str]:
         """Replace what an earlier set in this folder remembered. Returns each file's sha256."""
@@ -138,6 +137,10 @@ class OwnChecks:
             rename(draft, folder)
         remove(old)
         return {f"{FOLDER}/{name}": sha256 for name, sha256 in hashes.items()}
+
+
+def _is_the_users(entry: RecipeEntry) -> bool:
+    return not all(map(is_built_in, entry.origins.values()))
 
 
 def _place_script(script: CheckScript, files: dict[str, Path]) -> _Script:

@@ -70,13 +70,14 @@ def resolver_for(
         return route_named(route).versions(recipe, name, python, fetcher)
 
     candidates = Candidates(fetcher, cache, made, request.nightly_index, request.pins)
-    recipes = (_as_requested(recipe, request, host) for recipe in catalog.recipes)
-    return Resolver(request, replace(catalog, recipes=tuple(recipes)), candidates, host)
+    platform = request.platform
+    recipes = [_as_requested(recipe, request, host) for recipe in catalog.recipes_for(platform)]
+    return Resolver(request, catalog.with_recipes(platform, recipes), candidates, host)
 
 
 def _as_requested(recipe: Recipe, request: Request, host: Host) -> Recipe:
     """A wheel that the user asks to compile is not limited to the releases of conda-forge."""
-    if not (recipe.conda and recipe.source and recipe.platform == request.platform):
+    if not (recipe.conda and recipe.source):
         return recipe
     routes = assign_routes(Outline(recipe, None, host.python, (), 0, request.source))
     wheels = dict(recipe.wheels)

@@ -205,12 +205,15 @@ class Resolver:
 
     def _check_targets(self, patches: Sequence[Patch]) -> None:
         """A mistyped target would otherwise give a stock wheel without a word."""
-        known: set[str] = set()
-        for recipe in self._catalog.recipes:
-            known.update(recipe.wheels)
+        own = _wheels_of(self._recipes)
         for patch in patches:
+            if patch.is_built_in:  # The tests check those, so no other recipe is read for them.
+                continue
             for target in (edit.target for edit in patch.spec.edits):
-                if target not in known and not target.startswith(SOURCE_PREFIX):
+                if target in own or target.startswith(SOURCE_PREFIX):
+                    continue
+                known = _wheels_of(self._catalog.recipes)
+                if target not in known:
                     raise BadInput(
                         f"{patch.folder / 'patch.toml'}: target: no recipe has a wheel '{target}'.",
                         f"{suggest(target, known)} If the patch is only for `jaxbuild repack`, "
@@ -263,6 +266,13 @@ def recipe_for(catalog: Catalog, platform: Platform, release: Version | Moving) 
         if recipe.releases.is_endless:
             return recipe
     return None
+
+
+def _wheels_of(recipes: Iterable[Recipe]) -> set[str]:
+    names: set[str] = set()
+    for recipe in recipes:
+        names.update(recipe.wheels)
+    return names
 
 
 def _by_nearness(releases: Iterable[Version], wanted: Version) -> list[Version]:

@@ -6,9 +6,11 @@ import jsonschema
 import pytest
 from packaging.version import Version
 
+from jaxbuild.formats.catalog import loading
 from jaxbuild.formats.catalog.documents import PATCHES, RECIPES
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.selection import RecipeEntry
 from tests.helpers.demo import RECIPE, write
 
 SAVED_AS = {
@@ -142,3 +144,27 @@ def test_a_malformed_upstream_link_is_refused(demo):
 def test_a_template_that_does_not_fit_its_pattern_is_refused(demo, table):
     demo.recipe(table)
     assert "cannot be used with" in refusal(demo)
+
+
+def test_every_shipped_recipe_is_valid_and_is_listed_under_its_own_platform():
+    entries = load_catalog().entries
+    assert len(entries) == len(list(RECIPES.glob("*.toml")))
+    assert [entry.recipe.platform for entry in entries] == [entry.platform for entry in entries]
+
+
+def test_each_shipped_patch_edits_a_wheel_of_some_recipe_or_a_source_tree():
+    catalog = load_catalog()
+    wheels = {name for recipe in catalog.recipes for name in recipe.wheels}
+    targets = {edit.target for patch in catalog.patches.values() for edit in patch.spec.edits}
+    assert {target for target in targets if not target.startswith("source:")} <= wheels
+
+
+def test_a_build_reads_no_shipped_recipe_of_another_platform(demo, monkeypatch):
+    def unread():
+        pytest.fail("It was read.")
+
+    shipped = [RecipeEntry(entry.platform, unread) for entry in load_catalog().entries]
+    monkeypatch.setattr(loading, "_built_in_recipes", lambda: shipped)
+    demo.release("1.0")
+    demo.patch()
+    assert demo.build().code == 0

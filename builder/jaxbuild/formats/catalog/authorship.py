@@ -1,13 +1,13 @@
 """Which parts of a recipe the user wrote, as against those that jaxbuild ships."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from jaxbuild.formats.catalog.documents import RECIPES, read_toml
 from jaxbuild.formats.catalog.recipes import Recipe
-from jaxbuild.formats.catalog.selection import Catalog, KeyPath
+from jaxbuild.formats.catalog.selection import Catalog, KeyPath, Origins
 from jaxbuild.support.files import key_of
 from jaxbuild.support.text import read_bytes
 
@@ -22,12 +22,11 @@ DESCRIPTIVE_KEYS = frozenset(
 @dataclass(frozen=True)
 class Authorship:
     recipe: Recipe
-    origins: Mapping[KeyPath, Path]
-    """The file that gave each of the recipe's values."""
+    origins: Origins
 
     @classmethod
     def of(cls, recipe: Recipe, catalog: Catalog) -> Self:
-        return cls(recipe, catalog.origins[catalog.recipes.index(recipe)])
+        return cls(recipe, catalog.origins_of(recipe))
 
     def is_own(self, *key: str) -> bool:
         """Whether the user gave any value under this key. With no key, any value at all."""

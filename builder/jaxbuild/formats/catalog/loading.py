@@ -1,9 +1,10 @@
 """Loading our recipes, the parts that they include, and our patches, with a user's own on top."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import filter as matching
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from jaxbuild.formats.catalog.documents import PATCHES, RECIPES, read_any_toml, 
 from jaxbuild.formats.catalog.patches import Patch, PatchFile
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.recipes import Recipe
-from jaxbuild.formats.catalog.selection import Catalog, KeyPath
+from jaxbuild.formats.catalog.selection import Catalog, KeyPath, Origins, RecipeEntry
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.wording import suggest
 
@@ -28,23 +29,25 @@ def load_catalog(
 
     With `keep_going`, a recipe that is not valid blocks only the platform that it says it is for.
     A file that is not TOML says nothing, so it is always an error.
+
+    All of a user's files are validated now. A recipe of ours is validated when it is first used.
     """
     users_folders = list(reversed(recipes))
     includes = Includes(users_folders)
     files = []
-    for folder in (*users_folders, RECIPES):
+    for folder in users_folders:
         files += _recipe_files(folder)
     patch_folders = []
-    for folder in (PATCHES, *patches):
+    for folder in patches:
         patch_folders += _patch_folders(folder)
     by_name = _load_patches(patch_folders)
 
-    loaded = []
+    entries = []
     warnings = []
     unfinished: dict[Platform | None, BadInput] = {}
     for file in files:
         try:
-            loaded.append(_load_recipe(file, includes, by_name))
+            entries.append(RecipeEntry.of(*_load_recipe(file, includes, by_name)))
         except BadInput as error:
             if not keep_going:
                 raise
@@ -59,10 +62,9 @@ def load_catalog(
         )
 
     catalog = Catalog(
-        recipes=tuple(recipe for recipe, _ in loaded),
+        entries=(*entries, *_built_in_recipes()),
         patches=by_name,
         revision=read_toml(RECIPES / "data" / "revision.toml")["revision"],
-        origins=tuple(origins for _, origins in loaded),
         warnings=tuple(warnings),
         unfinished=unfinished,
     )
@@ -75,21 +77,45 @@ def load_catalog(
     return catalog
 
 
+@cache
+def _built_in_recipes() -> tuple[RecipeEntry, ...]:
+    includes, patches = Includes(()), _built_in_patches(PATCHES)
+    entries = []
+    for file in _recipe_files(RECIPES):
+        load = cache(partial(_load_recipe, file, includes, patches))
+        platform = None
+        with suppress(ValueError):  # Loading it says what is wrong.
+            platform = _stated_platform(file, includes)
+        entries.append(RecipeEntry(platform or load()[0].platform, load))
+    return tuple(entries)
+
+
+@cache
+def _built_in_patches(folder: Path) -> Mapping[str, Patch]:
+    return {patch.name: patch for patch in map(load_patch, _patch_folders(folder))}
+
+
+def _stated_platform(recipe: Path, includes: "Includes") -> Platform | None:
+    """Without validating the recipe. Raises ValueError if the name is not that of a platform."""
+    table = read_any_toml(recipe)
+    if "platform" not in table and table.get("include"):
+        table, _ = includes.merged(recipe)
+    if "platform" not in table:
+        return None
+    return Platform.parse(str(table["platform"]))
+
+
 def _platform_of(recipe: Path, includes: "Includes", error: BadInput) -> Platform | None:
     """What a recipe that is not valid is for. Raises its `error` if that could be any platform."""
     try:
-        table = read_any_toml(recipe)
-        if "platform" not in table and table.get("include"):
-            table, _ = includes.merged(recipe)
-        if "platform" not in table:
-            return None
-        return Platform.parse(str(table["platform"]))
+        return _stated_platform(recipe, includes)
     except (BadInput, ValueError):
         raise error from None
 
 
 def _load_patches(folders: Sequence[Path]) -> dict[str, Patch]:
-    patches: dict[str, Patch] = {}
+    """Ours, and then those in these folders."""
+    patches = dict(_built_in_patches(PATCHES))
     for folder in folders:
         patch = load_patch(folder)
         if patch.name in patches:
@@ -187,7 +213,7 @@ def _refuse_same_names(folders: Sequence[Path]) -> None:
 
 def _load_recipe(
     file: Path, includes: "Includes", patches: Collection[str]
-) -> tuple[Recipe, dict[KeyPath, Path]]:
+) -> tuple[Recipe, Origins]:
     data, origins = includes.merged(file)
     where = str(file)
     if data.get("include"):

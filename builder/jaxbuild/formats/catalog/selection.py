@@ -1,6 +1,6 @@
 """The recipes and patches of one run, and all decisions about which of them apply."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -17,23 +17,48 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.wording import suggest
 
 KeyPath = tuple[str | int, ...]
+Origins = Mapping[KeyPath, Path]
+"""The file that gave each of a recipe's values."""
+
+
+@dataclass(frozen=True)
+class RecipeEntry:
+    """A recipe under its platform, so that the others need not be read to use one."""
+
+    platform: Platform
+    load: Callable[[], tuple[Recipe, Origins]]
+
+    @classmethod
+    def of(cls, recipe: Recipe, origins: Origins | None = None) -> Self:
+        return cls(recipe.platform, lambda: (recipe, origins or {}))
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.load()[0]
+
+    @property
+    def origins(self) -> Origins:
+        return self.load()[1]
 
 
 @dataclass(frozen=True)
 class Catalog:
-    recipes: tuple[Recipe, ...]
+    entries: tuple[RecipeEntry, ...]
     """Where two cover the same release of a platform, the earlier one is used."""
     patches: Mapping[str, Patch]
     revision: int
-    origins: tuple[Mapping[KeyPath, Path], ...] = ()
-    """For each recipe, the file that gave each of its values."""
     warnings: tuple[str, ...] = ()
     unfinished: Mapping[Platform | None, BadInput] = field(default_factory=dict)
     """The error of each recipe that is not valid, by its platform. Using that raises it."""
 
     @property
+    def recipes(self) -> tuple[Recipe, ...]:
+        """Reading them all is slow, so use `recipes_for` where the platform is known."""
+        return tuple(entry.recipe for entry in self.entries)
+
+    @property
     def platforms(self) -> list[Platform]:
-        return sorted({recipe.platform for recipe in self.recipes}, key=str)
+        return sorted({entry.platform for entry in self.entries}, key=str)
 
     @property
     def platform_names(self) -> list[str]:
@@ -70,7 +95,18 @@ class Catalog:
     def recipes_for(self, platform: Platform) -> list[Recipe]:
         if platform in self.unfinished:
             raise self.unfinished[platform]
-        return [recipe for recipe in self.recipes if recipe.platform == platform]
+        return [entry.recipe for entry in self.entries if entry.platform == platform]
+
+    def origins_of(self, recipe: Recipe) -> Origins:
+        for entry in self.entries:
+            if entry.platform == recipe.platform and entry.recipe == recipe:
+                return entry.origins
+        raise ValueError(f"This recipe for {recipe.platform} is not in the catalog.")
+
+    def with_recipes(self, platform: Platform, recipes: Iterable[Recipe]) -> Self:
+        """This catalog, with these in place of the platform's recipes."""
+        rest = [entry for entry in self.entries if entry.platform != platform]
+        return replace(self, entries=(*map(RecipeEntry.of, recipes), *rest))
 
     def recipe_for(self, platform: Platform, release: Version) -> Recipe | None:
         for recipe in self.recipes_for(platform):
@@ -87,16 +123,15 @@ class Catalog:
 
     def with_prebuilt(self, platform: Platform) -> Self:
         """This catalog, with a third party's builds in the platform's recipes that name some."""
-        offering = [recipe for recipe in self.recipes if _offers_prebuilt(recipe)]
-        chosen = [_as_prebuilt(recipe) for recipe in offering if recipe.platform == platform]
+        chosen = list(filter(_offers_prebuilt, self.recipes_for(platform)))
         if not chosen:
+            offering = filter(_offers_prebuilt, self.recipes)
             others = " and ".join(sorted({recipe.platform.name for recipe in offering}))
             raise BadInput(
                 f"No recipe for {platform} names prebuilt wheels.",
                 f"Leave out --prebuilt. It is for {others}.",
             )
-        rest = [recipe for recipe in self.recipes if recipe.platform != platform]
-        return replace(self, recipes=(*chosen, *rest), origins=())
+        return self.with_recipes(platform, map(_as_prebuilt, chosen))
 
     def recipe_for_wheels(
         self, platform: Platform, versions: Mapping[str, Version]
@@ -240,9 +275,9 @@ def recognize(
 ) -> Recipe:
     """The recipe of one of `platforms` that accounts for most of these projects."""
     known_platforms = []
-    for recipe in catalog.recipes:
-        if recipe.platform in platforms and recipe.platform not in known_platforms:
-            known_platforms.append(recipe.platform)
+    for entry in catalog.entries:
+        if entry.platform in platforms and entry.platform not in known_platforms:
+            known_platforms.append(entry.platform)
     recipes = [catalog.nearest_recipe(platform, versions) for platform in known_platforms]
 
     def misfit(recipe: Recipe) -> tuple[object, ...]:
