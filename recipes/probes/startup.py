@@ -7,6 +7,7 @@ import logging
 import re
 import traceback
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from protocol import ORDER, Failed, describe, report
@@ -66,7 +67,8 @@ def _first_device(backend: str) -> jax.Device:
         warnings.simplefilter("always")
         import jax
 
-        jax.config.update("jax_platforms", backend)
+        with suppress(AttributeError):  # jax has this option from 0.2.22.
+            jax.config.update("jax_platforms", backend)
         try:
             device = jax.devices()[0]
         except Exception as error:

@@ -171,6 +171,14 @@ def _origin_of(name: str, recipe: Recipe) -> str:
         text += ", pinned by its hash"
     if rule.closed:
         text += " (closed source)"
+    if rule.if_deleted and not rule.route:
+        places = []
+        if rule.if_deleted.conda and recipe.can_convert:
+            places.append("conda-forge's build")
+        if rule.if_deleted.archive:
+            places.append("the archive's with --allow-unhashed")
+        if places:
+            text += f"; if it was deleted, {', or else '.join(places)}"
     if rule.prebuilt:
         text += "; --prebuilt takes a third party's wheel"
     return text

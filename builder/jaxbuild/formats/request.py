@@ -127,6 +127,8 @@ class Request:
     nightly_index: str | None = None
     prebuilt: bool = False
     """Whether to take a third party's builds of the wheels that would be compiled."""
+    substitutes: bool = False
+    """Whether a wheel that was deleted may give way to another version that the release accepts."""
     pins: Mapping[str, str | None] = field(default_factory=dict)
     """Files to choose again, with their hashes, even if there are newer ones."""
     source: SourceOptions = field(default_factory=SourceOptions, repr=False)

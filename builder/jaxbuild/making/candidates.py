@@ -43,6 +43,7 @@ class Candidates:
         self.made = made
         self._nightly_index, self._pins = nightly_index, pins
         self._listed: dict[tuple[str, tuple[str, ...] | None], ByVersion] = {}
+        self._conda_failure: DownloadFailed | None = None
 
     def of(
         self, recipe: Recipe, name: str, python: Python | None = None, *, nightly: bool = False
@@ -66,6 +67,23 @@ class Candidates:
         """What the recipe's archives hold: they are asked only for what the indexes lack."""
         archives = recipe.wheels[name].archives
         return self._list(name, archives) if archives else {}
+
+    def converted(self, recipe: Recipe, name: str, python: Python) -> Collection[Version]:
+        """The versions that conda-forge has. If it cannot be reached, it is asked only once."""
+        if self._conda_failure:
+            raise self._conda_failure
+        try:
+            return self.made(recipe.with_route(name, "conda"), name, python) or ()
+        except DownloadFailed as error:
+            self._conda_failure = error
+            raise
+
+    def unhashed(self, name: str, version: Version, archive: str) -> list[Artifact] | None:
+        """The files on a page that gives no hashes. None unless the user or a lock trusts it."""
+        is_locked = any(file.startswith(f"{name}-{version}-cp") for file in self._pins)
+        if not (self._fetcher.allows_unhashed or is_locked):
+            return None
+        return self._list(name, (archive,)).get(version, [])
 
     def prefetch(self, recipe: Recipe, *, nightly: bool) -> None:
         """conda-forge is slower, and is asked only once the earlier wheels have been found."""

@@ -1,6 +1,7 @@
 """Choosing the wheels that go with one release, by the wheels' own metadata."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from packaging.specifiers import SpecifierSet
@@ -10,9 +11,10 @@ from packaging.version import Version
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.patches import Patch, RequirementsEdit
 from jaxbuild.formats.catalog.ranges import release_of
-from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.formats.catalog.recipes import IfDeleted, Recipe
 from jaxbuild.making.candidates import ByVersion, Candidates, is_offered
-from jaxbuild.support.errors import BadInput
+from jaxbuild.support.errors import BadInput, DownloadFailed
+from jaxbuild.support.urls import public_url
 from jaxbuild.tools.compatibility import Target, parse_requirements
 from jaxbuild.tools.patching.requirements import edit_requirements
 
@@ -22,6 +24,26 @@ class Gap(Exception):
 
     found = 0
     """How many of the set's wheels were found before the missing one."""
+    remedy = ""
+    is_certain = True
+    """False if a place that may have the wheel could not be reached."""
+
+
+class Deleted(Gap):
+    """No index has this version of a wheel, and neither have the places in `if_deleted`."""
+
+    def __init__(self, name: str, version: Version) -> None:
+        super().__init__()
+        self.version = version
+        self.findings = [f"{name} {version} is not on the index (deleted, or never published)"]
+
+    def __str__(self) -> str:
+        return ", and ".join(self.findings)
+
+    def could_not_ask(self, place: str, error: DownloadFailed) -> None:
+        self.findings.append(f"{place} could not be asked ({error.message.rstrip('.')})")
+        self.remedy = error.remedy
+        self.is_certain = False
 
 
 @dataclass(frozen=True)
@@ -34,6 +56,10 @@ class Chosen:
     """None if a route makes the wheel from something other than a published file."""
     unmet_pin: SpecifierSet | None = None
     """What the followed wheel asks for, where the recipe overrides that."""
+    replaces: Deleted | None = None
+    """Why the version that was asked for could not be had, if this is its substitute."""
+    is_converted: bool = False
+    """Whether conda-forge's build takes the place of a deleted wheel."""
     patches: tuple[Patch, ...] = ()
     """Those that edit this wheel, however it is made. The planner fills in this and the next."""
     relabelled_peers: tuple[str, ...] = ()
@@ -48,6 +74,10 @@ class Pairing:
     candidates: Candidates
     reads_sdists: bool = True
     """If not, a release with only an sdist is taken to ask for wheels of its own version."""
+    falls_back: bool = True
+    """Whether to do what the recipe says for a deleted wheel."""
+    substitutes: bool = False
+    """Whether to take another version for it, even where the recipe does not say so."""
 
     def choose(self) -> tuple[Chosen, ...]:
         """Each wheel of the recipe in turn. Raises Gap; it never takes another release."""
@@ -67,7 +97,10 @@ class Pairing:
         if rule.matches:
             return self._matching(name, chosen[rule.matches].version, chosen.values())
         if rule.follows:
-            return self._following(name, chosen[rule.follows])
+            try:
+                return self._following(name, chosen[rule.follows])
+            except Deleted as deleted:
+                return self._substitute(name, chosen[rule.follows], deleted)
         if rule.accepts:
             return self._accepting(name, chosen[rule.accepts])
         return self._newest(name, SpecifierSet())
@@ -99,10 +132,66 @@ class Pairing:
         files = self._files(name).get(version, [])
         if not self._best(name, files):
             files = files + self.candidates.archived(self.recipe, name).get(version, [])
+        may_be_deleted = not (files or rule.files or version.is_prerelease)
+        if may_be_deleted and rule.if_deleted and self.falls_back:
+            return self._elsewhere(name, version, rule.if_deleted)
         best = self._best(name, [file for file in files if file.yanked is None])
         if not best:
             raise Gap(self._why_unusable(name, version, files))
         return Chosen(name, best.version, best)
+
+    def _elsewhere(self, name: str, version: Version, places: IfDeleted) -> Chosen:
+        """conda-forge comes first, because its packages have hashes."""
+        deleted = Deleted(name, version)
+        if places.conda and self.recipe.can_convert:
+            try:
+                if version in self.candidates.converted(self.recipe, name, self.target.python):
+                    return Chosen(name, version, None, is_converted=True)
+                deleted.findings.append("conda-forge has no build for this platform and Python")
+            except DownloadFailed as error:
+                deleted.could_not_ask("conda-forge", error)
+        if not places.archive:
+            raise deleted
+        try:
+            files = self.candidates.unhashed(name, version, places.archive)
+        except DownloadFailed as error:
+            deleted.could_not_ask("the archive", error)
+            raise deleted from error
+        best = self._best(name, files or [])
+        if best:
+            return Chosen(name, best.version, best)
+        if files is None:
+            deleted.remedy = (
+                f"Add --allow-unhashed to look in the archive, {public_url(places.archive)}. "
+                "It gives no hashes, so the first download is trusted."
+            )
+        else:
+            deleted.findings.append("the archive has no wheel for this platform and Python")
+        raise deleted
+
+    def _substitute(self, name: str, leader: Chosen, deleted: Deleted) -> Chosen:
+        """The nearest version that the leader accepts. An older one is safer than a newer one."""
+        places = self.recipe.wheels[name].if_deleted
+        assert places
+        if not (places.oldest_in_extra and (places.substitutes or self.substitutes)):
+            raise deleted
+        oldest = self._pin(leader, name, places.oldest_in_extra)
+        bounds = [specifier.version for specifier in oldest or () if specifier.operator == "=="]
+        if not bounds:
+            raise deleted
+        accepted = SpecifierSet(f">={bounds[0]},<={leader.version}")
+        versions = set(self._allowed(name, accepted))
+        if places.conda and self.recipe.can_convert:
+            with suppress(DownloadFailed):  # `deleted` has that among its findings.
+                converted = self.candidates.converted(self.recipe, name, self.target.python)
+                versions.update(accepted.filter(converted))
+        older = sorted((other for other in versions if other < deleted.version), reverse=True)
+        newer = sorted(other for other in versions if other > deleted.version)
+        for version in older + newer:
+            with suppress(Gap):
+                chosen = self._exactly(name, version)
+                return replace(chosen, unmet_pin=self._pin(leader, name), replaces=deleted)
+        raise deleted
 
     def _among_made(self, name: str, version: Version, made: Collection[Version]) -> Chosen:
         for same in made:
@@ -214,13 +303,14 @@ class Pairing:
             return self._exactly(name, Version(exact[0]))
         raise Gap(f"no {name}{pin} is on the index")
 
-    def _pin(self, leader: Chosen, name: str) -> SpecifierSet | None:
+    def _pin(self, leader: Chosen, name: str, extra: str | None = None) -> SpecifierSet | None:
         """All that the patched `leader` asks of `name`, or None if it does not ask for it."""
         is_project = leader.name == self.recipe.project
         is_sdist = leader.artifact is not None and not leader.artifact.is_wheel
         if is_project and is_sdist and not self.reads_sdists:
             return SpecifierSet(f"=={leader.version}")
-        extra = self.recipe.extra if is_project else None
+        if is_project and not extra:
+            extra = self.recipe.extra
         pins = []
         for requirement in parse_requirements(self._requirements(leader)):
             is_on_name = canonicalize_name(requirement.name) == name

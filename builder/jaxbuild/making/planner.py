@@ -77,14 +77,14 @@ def resolver_for(
 
 def _as_requested(recipe: Recipe, request: Request, host: Host) -> Recipe:
     """A wheel that the user asks to compile is not limited to the releases of conda-forge."""
-    if not (recipe.conda and recipe.source):
+    converts = any(recipe.converts(name) for name in recipe.wheels)
+    if not (converts and recipe.source):
         return recipe
     routes = assign_routes(Outline(recipe, None, host.python, (), 0, request.source))
-    wheels = dict(recipe.wheels)
     for name, route in routes.items():
         if route == "source":
-            wheels[name] = wheels[name].model_copy(update={"route": None})
-    return recipe.model_copy(update={"wheels": wheels})
+            recipe = recipe.with_route(name, None)
+    return recipe
 
 
 def _read_requirements(outline: Outline, candidates: Candidates) -> dict[str, tuple[str, ...]]:
@@ -195,6 +195,11 @@ def _override_patch(recipe: Recipe, wheel: Chosen) -> Patch:
 
 
 def _override_note(recipe: Recipe, wheel: Chosen) -> str:
+    if wheel.replaces:
+        return (
+            f"{wheel.replaces}. So the set has {wheel.name} {wheel.version}, which this "
+            f"{recipe.wheels[wheel.name].follows} accepts. {wheel.replaces.remedy}"
+        ).strip()
     return (
         f"The recipe overrides {recipe.wheels[wheel.name].follows}'s pin, {wheel.name}"
         f"{wheel.unmet_pin}, with {wheel.version}. That pairing is untested unless the "

@@ -15,7 +15,7 @@ from jaxbuild.formats.request import Moving, Request
 from jaxbuild.making.candidates import Candidates, is_offered
 from jaxbuild.making.pairing import Chosen, Gap, Pairing
 from jaxbuild.making.route import Outline
-from jaxbuild.support.errors import BadInput, DownloadFailed
+from jaxbuild.support.errors import BadInput, DownloadFailed, JaxbuildError
 from jaxbuild.support.host import Host, Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.wording import suggest
@@ -102,11 +102,17 @@ class Resolver:
         project, platform = self._recipes[0].project, self._request.platform
         raise BadInput(f"The index has no {kind} of {project} for {platform}.", remedy)
 
-    def nearest_set(self, release: Version) -> tuple[Python, tuple[Chosen, ...]] | Gap:
-        """The release's wheels on the nearest Python that has them, or why none has."""
+    def nearest_set(
+        self, release: Version, *, published_only: bool = False
+    ) -> tuple[Python, tuple[Chosen, ...]] | Gap:
+        """The release's wheels on the nearest Python that has them, or why none has.
+
+        With `published_only`, it reads no sdist and looks nowhere for a deleted wheel.
+        """
+        is_thorough = not published_only
         gaps = []
         for python in self._nearest_pythons():
-            wheels = self._pair(release, python)
+            wheels = self._pair(release, python, reads_sdists=is_thorough, falls_back=is_thorough)
             if not isinstance(wheels, Gap):
                 return python, wheels
             gaps.append(wheels)
@@ -129,7 +135,26 @@ class Resolver:
         return own.nearest_first({own, *others})
 
     def _pair(
-        self, release: Version, python: Python, *, reads_sdists: bool = True
+        self,
+        release: Version,
+        python: Python,
+        *,
+        reads_sdists: bool = True,
+        falls_back: bool = True,
+    ) -> tuple[Chosen, ...] | Gap:
+        """Unless a Python was named, the right wheel on another one is better than a substitute."""
+        wheels = self._pair_on(release, python, reads_sdists, falls_back)
+        deleted = _replaced_in(wheels)
+        if not deleted or self._request.python:
+            return wheels
+        for other in self._nearest_pythons():
+            others = self._pair_on(release, other, reads_sdists, falls_back)
+            if not isinstance(others, Gap) and not _replaced_in(others):
+                return deleted
+        return wheels
+
+    def _pair_on(
+        self, release: Version, python: Python, reads_sdists: bool, falls_back: bool
     ) -> tuple[Chosen, ...] | Gap:
         recipe = self._catalog.recipe_for(self._request.platform, release)
         if not recipe:
@@ -140,8 +165,18 @@ class Resolver:
         self.candidates.prefetch(recipe, nightly=release.is_devrelease)
         target = Target(recipe.platform, python)
         patches = self._request.patches.applied(recipe, self._catalog)
+        pairing = Pairing(
+            recipe,
+            release,
+            target,
+            patches,
+            self.candidates,
+            reads_sdists=reads_sdists,
+            falls_back=falls_back,
+            substitutes=self._request.substitutes,
+        )
         try:
-            return Pairing(recipe, release, target, patches, self.candidates, reads_sdists).choose()
+            return pairing.choose()
         except Gap as gap:
             return gap
 
@@ -164,6 +199,7 @@ class Resolver:
                 if not isinstance(wheels, Gap):
                     recipe = self._catalog.recipe_for(self._request.platform, release)
                     assert recipe
+                    recipe = _with_routes_of(wheels, recipe)
                     return Outline.of(self._request, self._catalog, recipe, release, python, wheels)
             return None
 
@@ -220,15 +256,16 @@ class Resolver:
                         "keep it in a folder of its own.",
                     )
 
-    def _refusal(self, release: Version) -> BadInput:
+    def _refusal(self, release: Version) -> JaxbuildError:
         named = self._request.python
         wanted = f" on Python {named}" if named else ""
         gap = self._pair(release, named) if named else self.nearest_set(release)
-        return BadInput(
-            f"There is no {self._request.platform} set of {self._recipes[0].project} {release}"
-            f"{wanted}: {gap}.",
-            self._alternatives(release),
-        )
+        assert isinstance(gap, Gap)
+        what = f"{self._request.platform} set of {self._recipes[0].project} {release}{wanted}"
+        remedy = f"{gap.remedy}\n{self._alternatives(release)}".strip()
+        if gap.is_certain:
+            return BadInput(f"There is no {what}: {gap}.", remedy)
+        return DownloadFailed(f"No {what} was found: {gap}.", remedy)
 
     def _alternatives(self, release: Version) -> str:
         ways = []
@@ -273,6 +310,19 @@ def _wheels_of(recipes: Iterable[Recipe]) -> set[str]:
     for recipe in recipes:
         names.update(recipe.wheels)
     return names
+
+
+def _replaced_in(wheels: tuple[Chosen, ...] | Gap) -> Gap | None:
+    if isinstance(wheels, Gap):
+        return None
+    return next((wheel.replaces for wheel in wheels if wheel.replaces), None)
+
+
+def _with_routes_of(wheels: Iterable[Chosen], recipe: Recipe) -> Recipe:
+    for wheel in wheels:
+        if wheel.is_converted:
+            recipe = recipe.with_route(wheel.name, "conda")
+    return recipe
 
 
 def _by_nearness(releases: Iterable[Version], wanted: Version) -> list[Version]:

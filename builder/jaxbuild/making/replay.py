@@ -93,7 +93,10 @@ def located(plan: Plan, fetcher: Fetcher, nightly_index: str | None) -> Plan:
 
     def locate(wheel: PlannedWheel) -> PlannedWheel:
         rule = recipe.wheels[wheel.name]
-        indexes = tuple(index for index in (rule.index, nightlies, *rule.archives) if index)
+        places = [rule.index, nightlies, *rule.archives]
+        if rule.if_deleted and wheel.inputs and wheel.inputs[0].hashed_on_first_use:
+            places.append(rule.if_deleted.archive)
+        indexes = tuple(place for place in places if place)
         inputs = []
         for saved in wheel.inputs:
             file = replace(saved, urls=saved.urls or urls.get(saved.file, ()), indexes=indexes)

@@ -188,9 +188,9 @@ class Matrix:
         nightly = request.wanted(self.catalog) is Moving.NIGHTLY
         if not self.keep_going or not nightly:
             return False
-        if not recipe or recipe.conda:
+        if not recipe:
             return True
-        return any(recipe.builds_always(name) for name in recipe.wheels)
+        return any(recipe.converts(name) or recipe.builds_always(name) for name in recipe.wheels)
 
     def _has_runner(self, platform: Platform) -> bool:
         if platform in self.runners:

@@ -36,7 +36,7 @@ def test_a_wheel_with_its_own_numbering_is_not_taken_for_a_release():
 
 
 def test_a_release_with_no_recipe_is_checked_against_the_nearest():
-    platform, wheels = CATALOG.platform("mac-x86_64-cpu"), versions(jaxlib="0.4.2")
+    platform, wheels = CATALOG.platform("mac-x86_64-cpu"), versions(jaxlib="0.1.60")
     assert CATALOG.recipe_for_wheels(platform, wheels) is None
     assert CATALOG.nearest_recipe(platform, wheels).platform == platform
 

@@ -136,9 +136,17 @@ def test_the_bounds_for_glibc_2_17_end_at_releases_that_have_wheels(fetcher):
             assert f"{abi}-{abi}-manylinux_2_17_x86_64" in tags, bound
 
 
-@pytest.mark.parametrize("release", [pytest.param("0.3.15", marks=pytest.mark.optin), "0.4.12"])
-def test_a_deleted_release_passes_with_its_bounds(wheel, release):
-    result = wheel("linux-cpu", release, "--conformance", "none", python="3.10")
+@pytest.mark.parametrize(
+    ("release", "python"),
+    [
+        pytest.param("0.2.19", "3.9", marks=pytest.mark.optin),
+        pytest.param("0.2.27", "3.9", marks=pytest.mark.optin),
+        pytest.param("0.3.15", "3.10", marks=pytest.mark.optin),
+        ("0.4.12", "3.10"),
+    ],
+)
+def test_a_deleted_release_passes_with_its_bounds(wheel, release, python):
+    result = wheel("linux-cpu", release, "--conformance", "none", python=python)
     assert result.code == 0, result.out + result.err
     patches = ("patch:numpy-bound", "patch:scipy-bound")
     assert outcomes(result, KERNELS + CXX + patches) == {("passed", "hardware")}

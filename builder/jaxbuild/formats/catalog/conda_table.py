@@ -1,6 +1,7 @@
 """A recipe's `[conda]` table: how the `conda` route chooses conda-forge's packages."""
 
 from datetime import date
+from fnmatch import fnmatchcase
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
@@ -28,7 +29,9 @@ class Conda(Model):
         description="Packages that appeared after this day are ignored, so that the same command "
         "keeps giving the same wheel. A later release uses the time of its first build instead."
     )
-    builds: str = Field("*", description="A glob of the build strings to use, such as cpu_*.")
+    builds: str | tuple[str, ...] = Field(
+        "*", description="A glob of the build strings to use, such as cpu_*, or a list of globs."
+    )
     oldest_systems: tuple[SystemVersion, ...] = Field(
         min_length=1,
         description="Versions of glibc or macOS. The wheel is for the first that has all of its "
@@ -38,3 +41,7 @@ class Conda(Model):
         default_factory=dict,
         description="The texts of licences that packages name but leave out, by their SPDX names.",
     )
+
+    def allows(self, build: str) -> bool:
+        globs = [self.builds] if isinstance(self.builds, str) else self.builds
+        return any(fnmatchcase(build, glob) for glob in globs)

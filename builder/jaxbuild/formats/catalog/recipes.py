@@ -61,6 +61,25 @@ class Prebuilt(Model):
         return files
 
 
+class IfDeleted(Model):
+    """What takes the place of a version that no index has. The keys are tried in this order."""
+
+    conda: bool = Field(False, description="Convert conda-forge's build, on Linux and macOS.")
+    archive: Address | None = Field(
+        None, description="A page of links with no hashes. It is read only with --allow-unhashed."
+    )
+    substitutes: bool = Field(
+        False,
+        description="Take the nearest version that the wheel in `follows` accepts. "
+        "`jaxbuild env` always does.",
+    )
+    oldest_in_extra: ProjectName | None = Field(
+        None,
+        description="The extra of that wheel which pins the oldest version that it accepts. "
+        "Its own version is the newest.",
+    )
+
+
 class WheelRule(Model):
     """How one wheel's version is chosen, and where it is found."""
 
@@ -87,6 +106,7 @@ class WheelRule(Model):
     archives: tuple[Address, ...] = Field(
         (), description="Other indexes to try if the usual ones do not have it."
     )
+    if_deleted: IfDeleted | None = Field(None, description="What to do if no index has a version.")
     route: str | None = Field(
         None,
         description="`pin`, `repack`, `sdist`, `conda` or `source`. By default, "
@@ -180,6 +200,14 @@ class Recipe(DocumentWithLists):
         """Whether this wheel is made from conda-forge's packages."""
         return name in self.wheels and self.wheels[name].route == "conda"
 
+    @property
+    def can_convert(self) -> bool:
+        return self.conda is not None and self.platform.os != "win"
+
+    def with_route(self, name: str, route: str | None) -> Self:
+        rule = self.wheels[name].model_copy(update={"route": route})
+        return self.model_copy(update={"wheels": {**self.wheels, name: rule}})
+
     def builds_always(self, name: str) -> bool:
         """Whether this wheel comes from source whatever the user's options are."""
         route = self.wheels[name].route
@@ -221,8 +249,7 @@ class Recipe(DocumentWithLists):
                 raise ValueError(
                     f"wheels.{name}: its route is 'source', and it is not under source.wheels"
                 )
-            can_convert = self.conda is not None and self.platform.os != "win"
-            if rule.route == "conda" and not can_convert:
+            if rule.route == "conda" and not self.can_convert:
                 raise ValueError(
                     f"wheels.{name}: the route 'conda' needs a [conda] table, and is for Linux and "
                     "macOS. parts/conda has such a table"

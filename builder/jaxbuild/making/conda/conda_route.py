@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, time
-from fnmatch import fnmatchcase
 from importlib import metadata
 from pathlib import Path
 
@@ -160,7 +159,7 @@ def _builds(
     subdir = subdir_of(recipe.platform.os, recipe.platform.arch)
     builds = []
     for build in fetcher.conda_forge.builds(name, subdir):
-        if not fnmatchcase(build.build, recipe.conda.builds):
+        if not recipe.conda.allows(build.build):
             continue
         if python is not None and not build.is_for(python):
             continue

@@ -54,6 +54,10 @@ class Fetcher:
     def __exit__(self, *_: object) -> None:
         self._use.close()
 
+    @property
+    def allows_unhashed(self) -> bool:
+        return self._settings.allow_unhashed
+
     def with_hash(self, artifact: Artifact) -> tuple[Artifact, str]:
         """The artifact with its sha256 known, and that hash. A local file is hashed now."""
         sha256 = artifact.sha256 or self._find_sha256(artifact)

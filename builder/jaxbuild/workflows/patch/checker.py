@@ -85,8 +85,7 @@ class PatchTrial:
             with self.published.cache.scratch() as bytecode:
                 return _prove_jointly([(self, quick)], bytecode)[0]
         # A converted wheel does not exist before its set is built, so only a proof can judge it.
-        recipe = self.published.recipe(self.release)
-        converted = any(recipe.converts(edit.target) for edit in self.edits)
+        converted = any(self.published.converts(edit.target, self.release) for edit in self.edits)
         unseen = converted and quick.finding.verdict == PatchVerdict.UNAVAILABLE
         if quick.in_range and quick.finding.verdict != PatchVerdict.APPLIES and not unseen:
             return quick

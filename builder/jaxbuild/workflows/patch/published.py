@@ -187,6 +187,14 @@ class Published:
             return False
         return not isinstance(self.set_of(release), Gap)
 
+    def converts(self, target: str, release: Version) -> bool:
+        """Whether the target is made from conda-forge's packages in this release."""
+        if self.recipe(release).converts(target):
+            return True
+        found = self.set_of(release)
+        wheels = () if isinstance(found, Gap) else found[1]
+        return any(wheel.name == target and wheel.is_converted for wheel in wheels)
+
     def version(self, target: str, release: Version) -> Version:
         """The target's version in a release. Where nothing tells, it is the release's own."""
         if target == self.project or target.startswith(SOURCE_PREFIX):
@@ -203,7 +211,10 @@ class Published:
         if release in listed or target == self.project:
             files = [file for file in listed.get(release, []) if self._suits(file)]
             return min(files, key=_preference, default=None)
-        found = self.set_of(release)
+        try:
+            found = self._resolver.nearest_set(release, published_only=True)
+        except BadInput:
+            return None
         if isinstance(found, Gap):
             return None
         _, wheels = found
