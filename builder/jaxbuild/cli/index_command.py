@@ -9,22 +9,36 @@ from pathlib import Path
 from typing import Any
 
 import click
+from packaging.version import InvalidVersion, Version
 
 from jaxbuild.cli.options import FOLDER, Callback, fetch_options, json_option, require_option
 from jaxbuild.cli.output import echo, error_as_json, print_error, print_json, stderr_progress
+from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.ledger import ledgers_in
 from jaxbuild.formats.report import Evidence
 from jaxbuild.support.errors import BadInput, ExitCode
+from jaxbuild.support.host import Python
+from jaxbuild.support.wording import quote
 from jaxbuild.tools.cache import Cache
+from jaxbuild.tools.context import open_context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.download.settings import Settings
 from jaxbuild.workflows.index import verification, withdrawal
+from jaxbuild.workflows.index.install_lines import TOOLS, Choice, Lines
+from jaxbuild.workflows.index.offers import LATEST, NIGHTLY, Published, choose_sets, root_of
 from jaxbuild.workflows.index.publication import Addition, add_sets
 from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.index.stores import FolderStore, GithubStore, Store
 
 site_argument = click.argument(
     "site", type=FOLDER, callback=lambda _context, _argument, folder: Site(folder)
+)
+
+url_option = click.option(
+    "--url",
+    metavar="URL",
+    callback=lambda _context, _option, url: None if url is None else root_of(url, "--url"),
+    help="The URL at which SITE is served, for the install lines.  [default: SITE itself]",
 )
 
 
@@ -85,6 +99,7 @@ def index_command() -> None:
 )
 @require_option
 @store_options
+@url_option
 @json_option
 def add(
     site: Site,
@@ -93,6 +108,7 @@ def add(
     link: bool,
     require: Evidence | None,
     store: Store,
+    url: str | None,
     as_json: bool,
 ) -> int:
     """Publish the sets that passed, and record those that failed."""
@@ -111,26 +127,146 @@ def add(
     )
     errors = [result.error for result in results if result.error]
     worst = max(errors, key=lambda error: error.code, default=None)
+    root = url or _folder_url(site)
     if as_json:
-        document: dict[str, object] = {"results": [_result_as_json(result) for result in results]}
+        document: dict[str, object] = {"results": [_result_as_json(r, root) for r in results]}
         if worst:
             document["error"] = error_as_json(worst)
         print_json(document)
     else:
         for result in results:
             echo(f"{result.name or result.folder}: {result.outcome}")
+        _print_how_to_install(results, site, url)
     for error in errors:
         print_error(error, as_json=False)
     return worst.code if worst else ExitCode.DONE
 
 
-def _result_as_json(result: Addition) -> dict[str, object]:
+def _result_as_json(result: Addition, root: str) -> dict[str, object]:
+    install = None
+    if result.offer:
+        install = TOOLS["pip"](Choice([result.offer], root)).steps[0].text
     return {
         "folder": str(result.folder),
         "set": result.name,
         "outcome": result.outcome,
+        "install": install,
         "error": error_as_json(result.error) if result.error else None,
     }
+
+
+def _print_how_to_install(results: list[Addition], site: Site, url: str | None) -> None:
+    offers = {result.name: result.offer for result in results if result.offer}
+    if not offers:
+        return
+    echo()
+    _print_lines(TOOLS["pip"](Choice(list(offers.values()), url or _folder_url(site))))
+    command = quote(["jaxbuild", "index", "lines", url or site.root, "--tool", "uv"])
+    echo(f"\nFor a project's lock (uv, poetry or pixi), run: {command}")
+    if not url:
+        echo("For lines that work on other machines, add --url with the URL that serves the site.")
+
+
+def _folder_url(site: Site) -> str:
+    return site.root.resolve().as_uri().rstrip("/") + "/"
+
+
+def _print_lines(lines: Lines) -> None:
+    blocks = [f"{step.say}\n\n{step.text}" for step in lines.steps]
+    if lines.notes:
+        blocks.append("\n".join(lines.notes))
+    echo("\n\n".join(blocks))
+
+
+def _as_release(_context: click.Context, _option: click.Parameter, text: str) -> Version | str:
+    if text.lower() in (LATEST, NIGHTLY):
+        return text.lower()
+    try:
+        return Version(text)
+    except InvalidVersion:
+        raise click.BadParameter(f"'{text}' is not a version, latest or nightly.") from None
+
+
+def _as_platforms(
+    _context: click.Context, _option: click.Parameter, texts: tuple[str, ...]
+) -> list[str]:
+    try:
+        return [Platform.parse(text).name for text in texts]
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
+
+
+@index_command.command()
+@click.argument("site")
+@click.option(
+    "--tool",
+    type=click.Choice(list(TOOLS), case_sensitive=False),
+    default="pip",
+    show_default=True,
+    help="The installer. The lines for uv, Poetry and pixi give one lock for every platform.",
+)
+@click.option(
+    "--jax",
+    "release",
+    metavar="VERSION|latest|nightly",
+    default=LATEST,
+    show_default=True,
+    callback=_as_release,
+    help="The release. The lines name its newest builds.",
+)
+@click.option(
+    "--platform",
+    "platforms",
+    metavar="P",
+    multiple=True,
+    callback=_as_platforms,
+    help="A platform that the project needs.  [default: all that have the release]",
+)
+@click.option(
+    "--python",
+    "pythons",
+    metavar="X.Y",
+    multiple=True,
+    callback=lambda _context, _option, texts: [str(Python.parse(text)) for text in texts],
+    help="A Python that the project needs.  [default: all that have the release]",
+)
+@click.option(
+    "--no-constraints",
+    is_flag=True,
+    help="Do not hold NumPy and the other dependencies at the versions that were tested.",
+)
+@url_option
+@json_option
+def lines(
+    site: str,
+    tool: str,
+    release: Version | str,
+    platforms: list[str],
+    pythons: list[str],
+    no_constraints: bool,
+    url: str | None,
+    as_json: bool,
+) -> None:
+    """Print the install lines for pip, uv, Poetry or pixi. SITE is a folder or a URL."""
+    progress = stderr_progress()
+    if "://" in site:
+        root = url or root_of(site, "SITE")
+        with open_context(progress, None, (), offline=False) as context:
+            published = Published.at(site, context.fetcher.http)
+            sets = choose_sets(published, release, platforms, pythons)
+    else:
+        folder = Site(Path(site))
+        root = url or _folder_url(folder)
+        published = Published.in_folder(folder)
+        sets = choose_sets(published, release, platforms, pythons)
+    withdrawn = published.withdrawn(sets[0].release)
+    found = TOOLS[tool](Choice(sets, root, not no_constraints, pythons, withdrawn))
+    if root.startswith("file:"):
+        progress.warn("These lines name a folder of this machine. For others, give --url.")
+    if as_json:
+        print_json({"tool": tool, "release": sets[0].release, **asdict(found)})
+    else:
+        _print_lines(found)
 
 
 @index_command.command()

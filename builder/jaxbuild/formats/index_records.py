@@ -11,6 +11,7 @@ from pydantic import AfterValidator, AwareDatetime, BaseModel, ConfigDict, Field
 from pydantic.dataclasses import dataclass
 
 from jaxbuild.formats.catalog.fields import FileName, Sha256
+from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.report import Check, Evidence, KnownBugs, KnownIssue, SkippedPatch
 
 version_of = lru_cache(maxsize=1024)(Version)
@@ -22,8 +23,17 @@ def _is_version(text: str) -> str:
     return text
 
 
+@lru_cache(maxsize=1024)
+def _is_platform(text: str) -> str:
+    if Platform.parse(text).name != text:
+        raise ValueError("this is not how a platform is spelled")
+    return text
+
+
+_PlatformName = Annotated[str, AfterValidator(_is_platform)]
 _VersionText = Annotated[FileName, AfterValidator(_is_version)]
 _Slug = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]*$")]
+_Python = Annotated[str, StringConstraints(pattern=r"^3\.\d{1,2}t?$")]
 _Key = Annotated[str, StringConstraints(pattern=r"^\w[\w.!]*/\w[\w.+!-]*$")]
 
 
@@ -47,6 +57,19 @@ class File:
     """Its key in the store. None if it is only linked to."""
     metadata_sha256: Sha256 | None = None
     """Of the METADATA that is stored beside it (PEP 658)."""
+    other_index: bool = False
+    """Whether it is linked to on an index that a recipe names, in place of the default index."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """What the front page of every release of jaxbuild has said about a set."""
+
+    name: Annotated[str, StringConstraints(pattern=r"^\w[\w-]*/\w[\w.!-]*$")]
+    platform: _Slug
+    release: _VersionText
+    python: _Python
+    state: Literal["passed", "failed", "yanked"]
 
 
 class SetSummary(BaseModel):
@@ -55,9 +78,9 @@ class SetSummary(BaseModel):
     model_config = ConfigDict(frozen=True, populate_by_name=True, defer_build=True)
 
     format_version: Literal[1] = Field(default=1, alias="schema")
-    platform: _Slug
+    platform: _PlatformName
     release: _VersionText
-    python: Annotated[str, StringConstraints(pattern=r"^3\.\d+t?$")]
+    python: _Python
     build: _Slug
     """A digest of the wheels' hashes, or `failed`."""
     status: Literal["passed", "failed"]
@@ -66,6 +89,8 @@ class SetSummary(BaseModel):
     """The level of its conformance check, if that has results."""
     added: AwareDatetime
     pins: tuple[str, ...] = ()
+    constraints: dict[_Slug, _VersionText] = Field(default_factory=dict)
+    """Its dependencies' versions, as in its constraints.txt. The first records lack them."""
     files: tuple[File, ...] = ()
     yanked: str | None = None
     """The reason."""
@@ -80,6 +105,17 @@ class SetSummary(BaseModel):
     def key(self) -> tuple[str, str, str]:
         """What the builds of one set have in common."""
         return self.platform, self.release, self.python
+
+    @property
+    def listing(self) -> Listing:
+        state = self.status if self.yanked is None else "yanked"
+        return Listing(self.name, self.platform, self.release, self.python, state)
+
+    @property
+    def extra(self) -> str | None:
+        """The extra of its first wheel that brings the vendor's libraries."""
+        found = re.search(r"\[([\w.-]+)\]", self.pins[0]) if self.pins else None
+        return found[1] if found else None
 
     @property
     def patches(self) -> set[str]:

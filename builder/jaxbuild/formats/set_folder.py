@@ -3,6 +3,7 @@
 import filecmp
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -202,6 +203,17 @@ def _constraints(report: Report) -> list[str]:
     return [f"{other.name}=={other.version}" for other in report.dependencies or ()]
 
 
+def dependency_versions(report: Report) -> dict[str, str]:
+    """Without the packages that came from a URL: by its name alone, one could be a stranger's."""
+    from_urls = {canonicalize_name(name) for name in _from_urls(report)}
+    others = report.dependencies or ()
+    return {other.name: other.version for other in others if other.name not in from_urls}
+
+
+def _from_urls(report: Report) -> list[str]:
+    return [re.split(r"[\s@\[]", text.strip())[0] for text in report.packages if _has_url(text)]
+
+
 def default_folder(report: Report) -> Path:
     return Path("dist", f"{report.platform}-{report.jax}-{Python.parse(report.python).abi}")
 
@@ -215,7 +227,7 @@ def install_line(report: Report, folder: Path) -> str:
 
 def install_notes(report: Report) -> list[str]:
     """What the install line and requirements.txt leave out."""
-    names = [text.partition("@")[0].strip() for text in report.packages if _has_url(text)]
+    names = _from_urls(report)
     return [f"{name} comes from a URL, so only a {PYLOCK} installs it." for name in names]
 
 
@@ -251,7 +263,7 @@ def pylock(report: Report) -> str | None:
     if report.dependencies is None or not all(other.url for other in report.dependencies):
         return None
     platform, python = Platform.parse(report.platform), Python.parse(report.python)
-    machine = platform.machine.upper() if platform.os == "win" else platform.machine
+    machine = platform.marker_machine
     packages = [_package(wheel, path=wheel.file) for wheel in report.wheels]
     packages += [_package(other, url=other.url) for other in report.dependencies]
     lock: dict[str, object] = {

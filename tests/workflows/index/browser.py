@@ -59,6 +59,7 @@ class FrontPage:
         return [Select(menu).first_selected_option.text for menu in self.all("select")]
 
     def steps(self, tool):
+        self.details()  # The lines come with the record.
         self.all(f"label:has([value={tool}])")[0].click()
         return [block.text for block in self.all("#steps pre")]
 

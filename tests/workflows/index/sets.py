@@ -37,10 +37,13 @@ def make_set(
     abi = "cp" + python.replace(".", "")
     folder = Path(parent, f"{platform}-{release}-{abi}-{label}-{jaxlib_label}")
     jaxlib_release = jaxlib_release or release
+    system = TAGS[platform.split("-")[0]]
+    if "aarch64" in platform:
+        system = system.replace("x86_64", "aarch64")
     jax = make_wheel(
         folder,
         "jax",
-        f"{release}+{label}",
+        "+".join(filter(None, (release, label))),
         {"jax/__init__.py": content},
         requires=[f"jaxlib=={jaxlib_release}"],
         extras=["vendor"],
@@ -51,7 +54,7 @@ def make_set(
         "jaxlib",
         "+".join(filter(None, (jaxlib_release, jaxlib_label))),
         {"jaxlib/__init__.py": ""},
-        tag=f"{abi}-{abi}-{TAGS[platform.split('-')[0]]}",
+        tag=f"{abi}-{abi}-{system}",
     )
     wheels = [wheel_record(jax), wheel_record(jaxlib, upstream)]
     checks = [
@@ -85,6 +88,15 @@ def edit_report(folder, change):
     report = json.loads((folder / "report.json").read_text())
     change(report)
     (folder / "report.json").write_text(json.dumps(report))
+
+
+def depend_on(folder, **versions):
+    others = [
+        {"name": name, "version": version, "file": f"{name}.whl", "sha256": None}
+        for name, version in versions.items()
+    ]
+    edit_report(folder, lambda report: report.update(dependencies=others))
+    return folder
 
 
 def links_of(page):

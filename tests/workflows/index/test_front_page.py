@@ -47,10 +47,10 @@ def test_the_choices_give_each_installers_line(page, url):
     page.choose(platform="linux-cpu")
     assert page.chosen() == ["linux-cpu", "3.11", "0.10.0"]
     page.choose(release="0.7.2")
-    pins = '"jax[vendor]==0.7.2+jb.1.p00000001" "jaxlib==0.7.2"'
+    pins = '"jax[vendor]==0.7.2+jb.1.p00000001" "jaxlib===0.7.2"'
     assert page.steps("pip") == [f"pip install --extra-index-url {url}linux-cpu/simple/ {pins}"]
     assert "explicit = true" in page.steps("uv")[0]
-    assert "--priority=explicit" in page.steps("poetry")[0]
+    assert 'priority = "explicit"' in page.steps("poetry")[0]
 
     page.choose(release="0.11.0.dev20260103")
     assert f"{url}linux-cpu/nightly/simple/ " in page.steps("pip")[0]
@@ -58,6 +58,17 @@ def test_the_choices_give_each_installers_line(page, url):
     assert page.chosen() == ["linux-cpu", "3.9", "0.7.2"]
     page.open(page.driver.current_url)
     assert page.chosen() == ["linux-cpu", "3.9", "0.7.2"]
+
+
+def test_the_lines_for_a_lock_are_those_that_the_command_in_them_prints(page, url, jaxbuild):
+    page.open(url)
+    page.choose(platform="win-cpu", release="0.7.2")
+    for tool in ("uv", "poetry", "pixi"):
+        shown = page.steps(tool)
+        assert "linux-cpu/simple/" in shown[0]
+        command = shown[0].splitlines()[0].removeprefix("# From: jaxbuild ")
+        printed = jaxbuild(*command.split(), "--json").json["steps"]
+        assert shown == [step["text"] for step in printed]
 
 
 def test_copy_puts_the_line_on_the_clipboard(page, url):

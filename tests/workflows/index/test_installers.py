@@ -1,92 +1,20 @@
 """Real pip, uv and Poetry, each given the front page's own lines."""
 
-import json
-import os
-import shlex
 import shutil
-import subprocess
-import sys
 import sysconfig
 
 import pytest
-from uv import find_uv_bin
 
 from jaxbuild.formats.report import KERNELS
 from tests.helpers.wheels import make_wheel
+from tests.workflows.index.projects import MINOR, PYTHON, SECOND_PYTHON, Project, versions_in
 from tests.workflows.index.sets import make_set
 
 pytestmark = [
     pytest.mark.needs("chromium", "chromedriver"),
     pytest.mark.skipif(sysconfig.get_platform() != "linux-x86_64", reason="installs linux-cpu"),
 ]
-MINOR = sys.version_info.minor
-PYTHON, SECOND_PYTHON = f"3.{MINOR}", f"3.{MINOR + 1}"
 TOOLS = ("pip", "uv", "poetry")
-
-
-class Project:
-    """A user's project and its environment. `stock` replaces the default index."""
-
-    def __init__(self, folder, pythons, stock=None):
-        self.folder = folder
-        self.python = folder / ".venv/bin/python"
-        self.env = {name: text for name, text in os.environ.items() if name != "CONDA_PREFIX"}
-        self.env |= {
-            "VIRTUAL_ENV": str(folder / ".venv"),
-            "PIP_COMPILE": "no",
-            "UV_PYTHON_DOWNLOADS": "never",
-            "UV_CACHE_DIR": str(folder.parent / "uv-cache"),
-            "POETRY_CACHE_DIR": str(folder.parent / "poetry-cache"),
-            "POETRY_KEYRING_ENABLED": "false",
-        }
-        folder.mkdir()
-        self.append(f'[project]\nname = "mine"\nversion = "1"\nrequires-python = "{pythons}"')
-        if stock:
-            self.env |= {"PIP_INDEX_URL": stock, "UV_DEFAULT_INDEX": stock}
-            self.append(f'[[tool.poetry.source]]\nname = "stock"\nurl = "{stock}"')
-        self.run(f"uv venv --python {shlex.quote(sys.executable)}")
-
-    def append(self, text):
-        with (self.folder / "pyproject.toml").open("a") as file:
-            file.write(f"\n{text}\n")
-
-    def run(self, line):
-        tool, *arguments = shlex.split(line)
-        program = {
-            "pip": [sys.executable, "-m", "pip", "--python", self.python],
-            "uv": [find_uv_bin()],
-            "poetry": [sys.executable, "-m", "poetry", "--no-interaction"],
-        }[tool]
-        done = subprocess.run(
-            [*program, *arguments], cwd=self.folder, env=self.env, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
-        return done.stdout
-
-    def follow(self, steps):
-        for step in steps:
-            if step.startswith("[["):
-                self.append(step)
-            else:
-                for line in step.splitlines():
-                    self.run(line)
-
-    def installed(self, where=""):
-        listed = json.loads(self.run(f"uv pip list --format=json {where}"))
-        return {p["name"]: p["version"] for p in listed if p["name"] in ("jax", "jaxlib")}
-
-    def from_the_lock_on(self, python):
-        """What uv installs for another Python, which need not be on this machine."""
-        self.run("uv export --locked --no-emit-project --output-file pylock.toml")
-        self.run(f"uv pip install -r pylock.toml --python-version {python} --target other")
-        (wheel,) = self.folder.glob("other/jaxlib-*.dist-info/WHEEL")
-        assert f"Tag: cp{python.replace('.', '')}-" in wheel.read_text()
-        return self.installed("--target other")
-
-
-def versions_in(folder):
-    wheels = json.loads((folder / "report.json").read_text())["wheels"]
-    return {wheel["name"]: wheel["version"] for wheel in wheels}
 
 
 @pytest.fixture

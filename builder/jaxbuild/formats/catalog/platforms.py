@@ -77,6 +77,11 @@ class Platform:
         """What Python's `sys.platform` is there."""
         return {"win": "win32", "mac": "darwin"}.get(self.os, self.os)
 
+    @property
+    def marker_machine(self) -> str:
+        """What the environment marker `platform_machine` is there."""
+        return self.machine.upper() if self.os == "win" else self.machine
+
     def identifier(self, python: Python) -> str:
         """cibuildwheel's name for this Python and system, such as cp312-manylinux_x86_64."""
         system = {"linux": "manylinux", "mac": "macosx"}.get(self.os, self.os)

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from html import escape
 from importlib.resources import files
@@ -12,6 +13,15 @@ from pathlib import Path
 from string import Template
 
 from jaxbuild.formats.index_records import File, SetSummary, version_of
+from jaxbuild.workflows.index.install_lines import (
+    TOOLS,
+    Choice,
+    Lines,
+    constraints_page,
+    constraints_text,
+    newest_builds,
+    sets_around,
+)
 
 Page = Callable[[], Iterable[str]]
 """Gives a page's text in pieces, since a large index's pages do not fit in memory together."""
@@ -27,6 +37,8 @@ PAGE_PATTERNS = (
 )
 """Every page under a platform's folder."""
 
+# The site does not know where it is served, so the front page puts its own URL in place of this.
+_SITE_URL = "{site}/"
 # About 600 kB of the front page.
 _MOST_SETS_AT_FIRST = 1500
 
@@ -35,10 +47,17 @@ def render_pages(root: Path, entries: Iterable[SetSummary]) -> Iterator[tuple[st
     """Each page with its path. No page comes before one that it links to."""
     shown = [entry for entry in entries if not entry.pruned]
     shown.sort(key=lambda entry: (entry.added, entry.name))
+    releases = defaultdict(list)
+    for entry in shown:
+        releases[entry.release].append(entry)
     channels = defaultdict(list)
     for entry in shown:
-        record = f"records/{entry.name}"
-        yield f"{record}.js", partial(_record_script, root / f"{record}.json")
+        if entry.constraints:
+            yield constraints_page(entry), partial(constraints_text, entry)
+        yield (
+            f"records/{entry.name}.js",
+            partial(_record_script, root, entry, releases[entry.release]),
+        )
         if entry.status == "passed":
             channels[entry.channel].append(entry)
     for channel, members in channels.items():
@@ -50,9 +69,26 @@ def render_pages(root: Path, entries: Iterable[SetSummary]) -> Iterator[tuple[st
     yield "index.html", lambda: [_front_page(recent, depth, sorted(channels))]
 
 
-def _record_script(record: Path) -> list[str]:
+def _record_script(root: Path, entry: SetSummary, peers: list[SetSummary]) -> list[str]:
     """A page that is opened as a file may load a script, but not JSON."""
-    return ["addRecord(", record.read_text(encoding="utf-8"), ");\n"]
+    record = (root / f"records/{entry.name}.json").read_text(encoding="utf-8")
+    lines = _install_lines(entry, peers) if entry.on_offer else None
+    return ["addRecord(", record, ",", json.dumps(lines, default=vars), ");\n"]
+
+
+def _install_lines(entry: SetSummary, peers: list[SetSummary]) -> dict[str, Lines]:
+    """`peers` are all the sets of its release."""
+    newest = newest_builds(peers)
+    withdrawn = [peer.listing for peer in peers if not peer.on_offer]
+    lock = Choice(sets_around(entry, newest), _SITE_URL, withdrawn=withdrawn)
+    same_python = [peer for peer in lock.sets if peer.python == entry.python]
+    choices = {
+        "pip": Choice([entry], _SITE_URL),
+        "uv": lock,
+        "poetry": lock,
+        "pixi": replace(lock, sets=same_python, pythons=[entry.python]),
+    }
+    return {tool: TOOLS[tool](choice) for tool, choice in choices.items()}
 
 
 def _older_sets_script(entries: list[SetSummary]) -> Iterator[str]:
@@ -124,21 +160,7 @@ def _summary(entry: SetSummary) -> dict[str, object]:
         "evidence": entry.evidence,
         "conformance": entry.conformance,
         "night": entry.night.isoformat() if entry.is_nightly else None,
-        "pins": entry.pins,
-        "ours": [file.name for file in entry.files if _is_only_here(file)],
     }
-
-
-def _is_only_here(file: File) -> bool:
-    """Whether a lock file must take it from this index.
-
-    The rest come from the default index, which has them for every Python and system.
-    """
-    if file.stored_as:
-        return True
-    version = version_of(file.version)
-    is_plain_release = not version.is_devrelease and not version.local
-    return bool(file.url) and not is_plain_release
 
 
 def _asset(name: str) -> str:

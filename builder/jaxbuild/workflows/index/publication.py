@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote
 
-from jaxbuild.formats.index_records import File, SetRecord, timestamp
+from jaxbuild.formats.index_records import File, SetRecord, SetSummary, timestamp
 from jaxbuild.formats.ledger import standing
 from jaxbuild.formats.privacy import is_public, without_private_urls
 from jaxbuild.formats.report import Check, Evidence, Report, asked_and_not_run, by_name, strength
-from jaxbuild.formats.set_folder import requirements
+from jaxbuild.formats.set_folder import dependency_versions, requirements
 from jaxbuild.support.errors import JaxbuildError
 from jaxbuild.support.progress import Progress
 from jaxbuild.support.urls import public_url
@@ -45,6 +45,8 @@ class Addition:
     outcome: Outcome
     name: str | None = None
     error: JaxbuildError | None = None
+    offer: SetSummary | None = None
+    """The set, if it can now be installed."""
 
 
 def add_sets(
@@ -87,6 +89,8 @@ def add_sets(
             except JaxbuildError as error:
                 results.append(Addition(folder, "refused", error=error))
         site.write_pages(writer.entries.values())
+    offers = {name: entry for name, entry in writer.entries.items() if entry.on_offer}
+    results = [replace(result, offer=offers.get(result.name or "")) for result in results]
     return sorted(results, key=lambda result: folders.index(result.folder))
 
 
@@ -196,6 +200,7 @@ class _Writer:
             conformance=_conformance_in(report.checks),
             added=self._now,
             pins=() if has_failed else tuple(requirements(report)),
+            constraints={} if has_failed else dependency_versions(report),
             **without_private_urls(report).model_dump(include=_COPIED),
         )
 
@@ -232,6 +237,7 @@ class _Writer:
             requires_python=wheel.requires_python,
             uploaded=published.uploaded if published else timestamp(self._now),
             url=link,
+            other_index=bool(link and is_public(link)),
         )
         if published and published.stored_as:
             return _stored(file, published.url, published.stored_as, published.metadata_sha256)
@@ -308,6 +314,7 @@ def _updates_from(record: SetRecord, before: SetRecord, *, cleared: bool) -> dic
     checks = _with_user_tests(checks, later.checks)
     update: dict[str, object] = {
         "evidence": kept.evidence,
+        "constraints": kept.constraints or other.constraints,
         "checks": checks,
         "conformance": _conformance_in(checks),
         "skipped_patches": by_name(*before.skipped_patches, *record.skipped_patches),

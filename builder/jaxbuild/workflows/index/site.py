@@ -130,7 +130,7 @@ class Site:
 
     def page_names(self) -> set[str]:
         """The pages that are there, of the platforms that have or had records."""
-        patterns = [OLDER_SETS, "records/*/*.js"]
+        patterns = [OLDER_SETS, "records/*/*.js", "records/*/*.txt"]
         for platform in (self.root / "records").glob("*/"):
             patterns += [f"{platform.name}/{page}" for page in PAGE_PATTERNS]
         names = set()

@@ -22,6 +22,7 @@ const COLUMNS = Math.min(depth || Infinity, 14);
 // The address bar may hold a login, which must not reach a line that people share.
 const root = location.href.replace(/[?#].*/, "").replace(/[^/]*$/, "").replace(/\/\/[^/]*@/, "//");
 const records = new Map();
+const installLines = new Map();
 let current;
 
 /** Strings among `children` become text, never markup. */
@@ -55,54 +56,11 @@ const chip = (state) => element("span", { className: `chip ${state}` }, state);
 const caveat = (lead, text) => element("p", {}, element("strong", {}, lead), text);
 const quiet = (text) => element("p", { className: "quiet" }, text);
 
-// Install lines. Each pins every wheel in full: a looser line silently gives stock jax.
+// Install lines. They come with a set's record, and lack only the site's URL.
 
-const projectOf = (pin) => pin.match(/^[\w.-]+/)[0];
-const quoted = (pins) => pins.map((pin) => `"${pin}"`).join(" ");
-const indexName = (set) => `jaxbuild-${set.platform}${set.night ? "-nightly" : ""}`;
-
-function indexUrl(set) {
-  const url = `${root}${set.platform}/${set.night ? "nightly/" : ""}simple/`;
-  // Percent-encoding is the one quoting that every shell reads alike.
-  return url.replace(/[!$&'()*;`|]/g, (c) => `%${c.charCodeAt(0).toString(16).toUpperCase()}`);
-}
-
-/** A wheel that is patched for each Python has a version for each, and uv locks them all. */
-function pinsForEveryPython(set) {
-  const peers = sets.filter(
-    (s) => s.platform === set.platform && s.release === set.release && s.state === "passed",
-  );
-  // A marker cannot tell a free-threaded Python from the usual one.
-  const number = (s) => s.python.replace("t", "");
-  const newest = unique([set, ...peers].map(number)).sort(natural)
-    .map((python) => [set, ...peers].find((s) => number(s) === python));
-  return set.pins.flatMap((pin) => {
-    const others = newest.map((s) => [s.pins.find((p) => projectOf(p) === projectOf(pin)), s]);
-    if (others.every(([other]) => other === pin)) return [pin];
-    return others.filter(([other]) => other)
-      .map(([other, s]) => `${other}; python_version == '${number(s)}'`);
-  });
-}
-
-const STEPS = {
-  pip: (set) => [["", `pip install --extra-index-url ${indexUrl(set)} ${quoted(set.pins)}`]],
-  uv: (set) => [
-    ["Add this to pyproject.toml:", [
-      "[[tool.uv.index]]", `name = "${indexName(set)}"`, `url = "${indexUrl(set)}"`, "explicit = true",
-      "", "[tool.uv.sources]", ...set.ours.map((name) => `${name} = { index = "${indexName(set)}" }`),
-    ].join("\n")],
-    ["Then run:", `uv add ${quoted(pinsForEveryPython(set))}`],
-  ],
-  poetry: (set) => {
-    const ours = set.pins.filter((pin) => set.ours.includes(projectOf(pin)));
-    const rest = set.pins.filter((pin) => !ours.includes(pin));
-    return [["", [
-      `poetry source add --priority=explicit ${indexName(set)} ${indexUrl(set)}`,
-      ours.length && `poetry add --source ${indexName(set)} ${quoted(ours)}`,
-      rest.length && `poetry add ${quoted(rest)}`,
-    ].filter(Boolean).join("\n")]];
-  },
-};
+// Percent-encoding is the one quoting that every shell reads alike.
+const plainRoot = root.replace(/(?<=\/\/[^/]*\/.*)[^\w%/:.~-]/g, (c) => `%${c.charCodeAt(0).toString(16).toUpperCase()}`);
+const withRoot = (text) => text.replaceAll("{site}/", () => plainRoot);
 
 function copyable(text) {
   const code = element("pre", {}, text);
@@ -121,16 +79,23 @@ function copyable(text) {
   return element("div", { className: "code" }, code, button);
 }
 
+function stepsFor(set, tool) {
+  if (set.state !== "passed") {
+    const what = set.state === "failed" ? "failed" : "was yanked";
+    return [element("p", {}, `This set ${what}, so there is nothing to install. Choose another release.`)];
+  }
+  const lines = installLines.get(set.name)?.[tool];
+  if (!lines) return [];
+  return [
+    ...lines.steps.flatMap(({ say, text }) => [quiet(say), copyable(withRoot(text))]),
+    ...lines.notes.map(quiet),
+    quiet("Keep the full versions: without them, a newer stock release wins."),
+  ];
+}
+
 function showSteps() {
-  const offered = current.state === "passed";
-  const tool = document.querySelector("#tools :checked").value;
-  byId("tools").hidden = !offered;
-  byId("steps").replaceChildren(...(offered
-    ? [
-      ...STEPS[tool](current).flatMap(([say, text]) => [...(say && [quiet(say)]), copyable(text)]),
-      quiet("Keep the full versions: without them, a newer stock release wins."),
-    ]
-    : [element("p", {}, `This set ${current.state === "failed" ? "failed" : "was yanked"}, so there is nothing to install. Choose another release.`)]));
+  byId("tools").hidden = current.state !== "passed";
+  byId("steps").replaceChildren(...stepsFor(current, document.querySelector("#tools :checked").value));
 }
 
 // The chosen set's wheels and checks, from its record.
@@ -208,15 +173,19 @@ async function recordOf(set) {
 }
 
 /** A record's script calls this. */
-function addRecord(record) {
-  records.set(`${record.platform}/${record.release}-cp${record.python.replace(".", "")}-${record.build}`, record);
+function addRecord(record, lines) {
+  const name = `${record.platform}/${record.release}-cp${record.python.replace(".", "")}-${record.build}`;
+  records.set(name, record);
+  installLines.set(name, lines);
 }
 
 async function showDetails(set) {
   drawDetails(set);
   const record = await recordOf(set);
   const missing = quiet("This set's record could not be loaded. Check that the whole site was copied.");
-  if (set === current) drawDetails(set, record ? describe(record) : [missing]);
+  if (set !== current) return;
+  showSteps();
+  drawDetails(set, record ? describe(record) : [missing]);
 }
 
 // Choosing.
