@@ -303,7 +303,8 @@ def test_iree_runs_all_five_on_its_cpu_backend_and_on_vulkan(build):
 
 @pytest.mark.optin
 def test_stock_jax_fails_on_iree(build):
-    seen = build("linux-iree", *NEWEST, "--skip-patch", "iree-linalg", code=1)
+    skipped = ("--skip-patch", "iree-linalg", "--skip-patch", "iree-top-k")
+    seen = build("linux-iree", *NEWEST, *skipped, code=1)
     for name in ("cholesky", "gp-gradient", "iree-cpu:cholesky"):
         assert "failed to legalize operation 'stablehlo.cholesky'" in seen.failure(name)
     assert "stablehlo.triangular_solve" in seen.failure("solve")

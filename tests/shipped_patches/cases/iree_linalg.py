@@ -216,6 +216,26 @@ def empty_and_symbolic_shapes():
 
 
 @case()
+def the_largest_and_smallest_numbers_are_those_of_the_cpu():
+    def pick(numbers, special, whole):
+        halves = special.astype(jnp.float16)
+        return (
+            *jax.lax.approx_min_k(numbers, 3, reduction_dimension=0),
+            *jax.lax.approx_max_k(numbers, 2),
+            *jax.lax.top_k(special, 7),
+            *jax.lax.top_k(halves, 7),
+            *jax.lax.top_k(whole, 5),
+            *jax.lax.top_k(whole.astype(jnp.uint32), 3),
+            jax.grad(lambda x: jax.lax.approx_min_k(x, 2)[0].sum())(numbers[0]),
+        )
+
+    special = np.float32([2, np.nan, -np.inf, -1, np.inf, 2, -3, 0.5])
+    inputs = draw(5, 6), special, np.int32([4, -(2**31), 4, 9, 0])
+    for found, expected in zip(run_on_iree(pick, *inputs), pick(*inputs), strict=True):
+        np.testing.assert_array_equal(found.view(expected.dtype), expected)
+
+
+@case()
 def other_platforms_keep_their_lowering():
     def solve(a):
         return linalg.triangular_solve(linalg.cholesky(a), a)
