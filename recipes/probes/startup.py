@@ -54,9 +54,11 @@ def start(backend: str) -> jax.Device | None:
 
 
 def _place_of(error: Exception) -> list[str]:
-    """The last frame in an installed package other than NumPy, which raises errors for others."""
+    """The last frame in an installed package other than ours or NumPy, which raises for others."""
     places = (
-        re.search(r"(site|dist)-packages[/\\](?!numpy\b).+", f"{frame.filename}:{frame.lineno}")
+        re.search(
+            r"(site|dist)-packages[/\\](?!numpy\b|jaxbuild\b).+", f"{frame.filename}:{frame.lineno}"
+        )
         for frame in traceback.extract_tb(error.__traceback__)
     )
     return [f"(raised in {place[0]})" for place in places if place][-1:]

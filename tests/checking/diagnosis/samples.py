@@ -148,6 +148,8 @@ KNOWN = [
     ("no-gpu-code", "XlaRuntimeError: INTERNAL: no kernel image is available for execution on the device"),
     ("driver-mismatch", "E cuda_diagnostics.cc:3] kernel version 535.1.0 does not match DSO version 550.2.0"),
     ("no-gpu", "RuntimeError: Unable to initialize backend 'cuda': FAILED_PRECONDITION: No visible GPU devices."),
+    ("rocm-not-usable", "the rocm backend does not start: ValueError: No AMD GPUs were found"),
+    ("oneapi-not-started", "the oneapi backend does not start: RuntimeError: something new"),
     ("cuda-not-started", "the cuda backend does not start: RuntimeError: something new"),
     ("tpu-in-use", "XlaRuntimeError: ABORTED: The TPU is already in use by process with pid 7."),
     ("no-libtpu", "RuntimeError: Unable to initialize backend 'tpu': INTERNAL: Failed to open libtpu.so"),
