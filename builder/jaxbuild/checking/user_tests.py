@@ -28,6 +28,7 @@ _OUR_FAULT = (
     "Leave the patches out one at a time with --skip-patch, to find the one that causes it."
 )
 _ON_STOCK = " on the stock wheels"
+_UNWATCHED = "//"  # Among the files that a script read: see probes/watching/sitecustomize.py.
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,7 @@ class UserTests:
             "script": test.script,
             "code": test.code,
             "files": files,
+            "unwatched": _UNWATCHED in result.read,
             "options": test.options,
             "packages": installed if is_package else {},
         }
@@ -327,7 +329,7 @@ def _files_read(result: JobResult, test: _Test) -> tuple[str, ...]:
     for file in result.read:
         if file in known:
             files.add(file)
-        else:
+        elif file != _UNWATCHED:
             files.add(ELSEWHERE + file.rpartition("/")[2])
     return tuple(sorted(files))
 

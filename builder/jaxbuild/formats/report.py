@@ -137,6 +137,8 @@ class Check(Record):
     """Of a user's script: a digest of the script and its files."""
     files: tuple[str, ...] = ()
     """Of a user's script: the files that it read."""
+    unwatched: bool = False
+    """Of a user's script: it ran a program or compiled code, which may have read other files."""
     options: tuple[Option, ...] = ()
     """What `jaxbuild smoke` must be given to run this check again."""
 

@@ -2,6 +2,7 @@
 
 JAXBUILD_CHECK is the folder that holds the check's files. Each line in the file JAXBUILD_READS is
 a path from that folder, `../NAME` for something near that folder, or `/NAME` for any other file.
+The line `//` says that code has run which can open files without Python's knowledge.
 """
 
 from __future__ import annotations
@@ -19,6 +20,9 @@ _SYSTEM = (
 )
 _OPENS = ("open", "cpython.run_file", "sqlite3.connect")
 _LISTS = ("os.listdir", "os.scandir", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob")
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.exec", "os.posix_spawn", "os.system", "os.startfile")
+# Their compiled code leaves it to Python to open the user's files.
+_WATCHED_PACKAGES = ("jax", "ml_dtypes", "numpy", "scipy")
 
 
 class Reads:
@@ -44,6 +48,8 @@ class Reads:
         if event in _OPENS or event in _LISTS:
             with suppress(OSError, ValueError):  # An error here would be raised in the script.
                 self._consider(event, arguments)
+        elif _runs_unwatched_code(event, arguments):
+            self._write("//")
 
     def _consider(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not isinstance(arguments[0], (str, bytes, os.PathLike)):
@@ -87,6 +93,18 @@ class Reads:
 
     def _write(self, name: str) -> None:
         os.write(self._log, name.encode(errors="replace") + b"\n")
+
+
+def _runs_unwatched_code(event: str, arguments: tuple[Any, ...]) -> bool:
+    if event in _STARTS_A_PROGRAM:
+        return str(arguments[0]) != sys.executable
+    if event == "ctypes.dlopen":
+        return arguments[0] is not None
+    if event != "import" or arguments[1] is None:  # Only a compiled module comes with its file.
+        return False
+    module, file = arguments[:2]
+    is_standard = file.startswith(sys.base_prefix) and "-packages" not in file
+    return not (is_standard or module.startswith(_WATCHED_PACKAGES))
 
 
 def _source_of(path: Path) -> Path:

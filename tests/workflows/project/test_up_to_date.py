@@ -39,9 +39,19 @@ def test_an_edit_to_what_a_check_reads_is_tested(team, folder, name, text):
     assert team.statuses("--locked") == team.statuses("--locked") == ["failed"]
 
 
-def test_a_check_that_reads_outside_its_folder_is_always_run(team, folder):
+@pytest.mark.parametrize(
+    "code",
+    [
+        "OK = open(FAR).read() == 'ok'",
+        "import subprocess; OK = subprocess.run(['grep', '-q', 'ok', FAR]).returncode == 0",
+        "import ctypes, os; c = ctypes.CDLL('libc.so.6'); "
+        "OK = os.read(c.open(FAR.encode(), 0), 9) == b'ok'",
+    ],
+    ids=["python", "program", "compiled"],
+)
+def test_a_check_that_reads_outside_its_folder_is_always_run(team, folder, code):
     far = write(Path("far.txt").absolute(), "ok")
-    write(Path("checks/mylib.py"), f"OK = open({str(far)!r}).read() == 'ok'")
+    write(Path("checks/mylib.py"), f"FAR = {str(far)!r}\n{code}")
     assert team.statuses("--locked") == ["passed"]
     write(far, "wrong")
     assert team.statuses("--locked") == ["failed"]

@@ -196,7 +196,7 @@ def _has_results_of(tests: Tests, report: Report) -> bool:
         return False
     for script in tests.scripts:
         check = checks.get(f"check:{script.stem}")
-        if not check or not script.digest or check.read_other_files:
+        if not check or not script.digest or check.read_other_files or check.unwatched:
             return False
         if check.status == "passed" and check.code != script.digest:
             return False
