@@ -20,6 +20,7 @@ from jaxbuild.formats.saved_plan import SavedPlan
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import write_text
 from jaxbuild.support.text import parse_toml, read_text
+from jaxbuild.support.urls import redact
 
 _HEADER = "# Written by `jaxbuild lock`. Commit this file, and do not edit it.\n"
 _RESTORE = (
@@ -90,21 +91,36 @@ class Lock(Model):
 
     def write(self, path: Path) -> None:
         data = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-        write_text(path, _HEADER + tomlkit.dumps(_without_nulls(data)))
+        text = tomlkit.dumps(_without_nulls(data))
+        for line in text.splitlines():
+            if redact(line) != line:
+                raise BadInput(
+                    f"A lock is meant to be committed, and would hold a secret: {redact(line)}",
+                    "Take it out of your recipe. Give a Bazel option with a secret on the command "
+                    "line, or by name alone, as in --repo_env=TOKEN.",
+                )
+        write_text(path, _HEADER + text)
 
     def entry(self, wanted: ProjectSet, sets: Sequence[ProjectSet]) -> LockedSet | None:
         """A set keeps its entry when its folder changes. `sets` are all of the project's."""
         exact = self._exact_entry(wanted)
         if exact:
             return exact
+        asked = without_place(wanted.asked)
         claimed = [self._exact_entry(other) for other in sets]
-        left = []
-        for entry in self.sets:
-            if entry not in claimed and without_place(entry.asked) == without_place(wanted.asked):
-                left.append(entry)
-        if len(left) > 1:
-            left = [entry for entry in left if entry.name == wanted.own_name]
-        return left[0] if len(left) == 1 else None
+        left = [entry for entry in self.sets if without_place(entry.asked) == asked]
+        left = [entry for entry in left if entry not in claimed]
+        moved = [other for other in sets if without_place(other.asked) == asked]
+        moved = [other for other in moved if not self._exact_entry(other)]
+        # Folders that kept their names go together, and the others follow the project's order.
+        for entry in left:
+            if entry.name == wanted.own_name:
+                return entry
+        old_names = {entry.name for entry in left}
+        new_names = {other.own_name for other in moved}
+        entries = [entry for entry in left if entry.name not in new_names]
+        renamed = [other.asked for other in moved if other.own_name not in old_names]
+        return dict(zip(renamed, entries, strict=False)).get(wanted.asked)
 
     def _exact_entry(self, wanted: ProjectSet) -> LockedSet | None:
         """The set that was asked for in these words. The first format used other words."""

@@ -12,6 +12,10 @@ _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 # These two stop before an escaped quote, so that a line of JSON stays valid.
 _QUERY = re.compile(r"""(/[^\s?'"/]*)\?[^\s'"]*=(?:[^\s'")\\]|\\[^\s"])*""")
 _HEADER = re.compile(r"""(--\w*header=)(?:[^\n'"\\]|\\[^\n"])+""")
+_SECRET_VARIABLE = re.compile(
+    r"""(--\w*env=\w*(?:TOKEN|SECRET|PASSWORD|CREDENTIAL|API_?KEY|ACCESS_KEY)\w*=)[^\s'"\\]+""",
+    re.IGNORECASE,
+)
 
 
 def check_address(
@@ -57,7 +61,9 @@ def _is_valid(text: str, schemes: Collection[str]) -> bool:
 
 
 def redact(text: str) -> str:
-    """Hide the user, password and query of every URL in `text`, and the headers given to Bazel."""
+    """Hide the user, password and query of every URL in `text`, and the secrets given to Bazel."""
+    if "env=" in text:
+        text = _SECRET_VARIABLE.sub(r"\1****", text)
     if "header=" in text:
         text = _HEADER.sub(r"\1****", text)
     if "@" in text:

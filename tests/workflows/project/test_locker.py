@@ -204,6 +204,18 @@ def test_a_lock_does_not_hold_for_an_option_that_needs_a_build_from_source(team)
 
 
 @on_linux
+@pytest.mark.parametrize("option", ["--repo_env=HF_TOKEN=hunter2", "--remote_header=key=hunter2"])
+def test_a_secret_among_a_recipes_options_reaches_no_lock_or_plan(team, tmp_path, option):
+    mini = Miniature(tmp_path / "mini", team.demo.server.root, "E")
+    arguments = mini.recipe(options=[option])
+    text = 'schema = 1\nrecipes = "mini/recipes"\n[[sets]]\nplatform = "linux-mini-cpu"\n'
+    write(Path("jaxbuild.toml"), text + 'source = "mini/jax"\n')
+    locked, planned = team.jaxbuild("lock"), team.jaxbuild(*arguments, "--dry-run", "--json")
+    assert (locked.code, planned.code, Path("jaxbuild.lock").exists()) == (2, 0, False)
+    assert "hunter2" not in locked.out + locked.err + planned.out + planned.err
+
+
+@on_linux
 @pytest.mark.parametrize("change", ["the source of jax", "--bazel-option"])
 def test_a_lock_does_not_hold_after_a_change_to_what_is_compiled(team, tmp_path, change):
     mini = Miniature(tmp_path / "mini", team.demo.server.root, "E")
@@ -265,7 +277,8 @@ def test_a_set_takes_no_entry_of_another_set(team):
     assert entries("a/x", "a/y", "new") == [x, y, None]
     assert entries("new", "a/x") == [y, x]
     assert entries("b/y", "b/x") == [y, x]
-    assert entries("one", "two") == [None, None]
+    assert entries("one", "two", "three") == [x, y, None]
+    assert entries("one", "b/x") == [y, x]
 
 
 def test_an_absolute_folder_stays_out_of_the_lock(team, tmp_path):
