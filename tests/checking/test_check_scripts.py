@@ -58,6 +58,7 @@ def test_a_script_brings_its_folder_without_secrets_and_generated_files(tmp_path
         write(tmp_path / "work" / name, "open('pyproject.toml')" if name == "main.py" else "")
     write(tmp_path / "work/ci.toml", 'schema = 1\n[[sets]]\nplatform = "linux-cpu"')
     write(tmp_path / "work/install.sh", "pip install -i https://me:hunter2@example.org/")
+    write(tmp_path / "work/config.yaml", "wandb:\n  api_key: 0123456789abcdef")
     assert set(CheckScript(tmp_path / "work/main.py").files) == set(own)
 
 
@@ -160,6 +161,9 @@ def test_results_are_refused_once_the_sets_scripts_have_changed(lab, project, ed
     assert grade(lab, kit).code == 2
     make_kit(lab)
     assert [path.name for path in kit.glob("*results.json")] == ["earlier-results.json"]
+    (kit / "results.json").write_text("later")
+    make_kit(lab, "--with", "helper")
+    assert len(list(kit.glob("earlier-*results.json"))) == 2
 
 
 @pytest.mark.slow

@@ -120,7 +120,10 @@ def write_kit(files: KitFiles, folder: Path) -> None:
     remove_abandoned_work(folder)
     is_another = earlier and (folder / MANIFEST).read_bytes() != files[MANIFEST]
     if is_another and (folder / _RESULTS).is_file():
-        rename(folder / _RESULTS, folder / f"earlier-{_RESULTS}")
+        kept = folder / f"earlier-{_RESULTS}"
+        while kept.exists():
+            kept = kept.with_name(f"earlier-{kept.name}")
+        rename(folder / _RESULTS, kept)
     for name in earlier:
         (folder / name).unlink(missing_ok=True)
     for name, content in files.items():

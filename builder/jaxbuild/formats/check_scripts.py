@@ -36,6 +36,10 @@ _NOT_DATA = (
     *("requirements*.txt", "requirements*.in", "constraints*.txt", "environment*.y*ml"),
 )
 _LOGIN = re.compile(rb"://[^\s/@]+@")
+_SECRET = re.compile(
+    rb"""PRIVATE KEY-----|(api.?key|password|secret|(access|auth|api).?token)["']? *[:=] *\S{8}""",
+    re.IGNORECASE,
+)
 _SCHEMA = re.compile(rb'schema"? ?[=:] ?\d')
 _WRITTEN_BY_TOOLS = (
     ".*",
@@ -302,13 +306,13 @@ def _whole_folder(folder: Path) -> list[Path] | None:
 
 
 def _may_hold_a_secret(file: Path) -> bool:
-    """A URL with a password, or one of jaxbuild's own files, whose URLs may hold a token."""
+    """A key or a password, or one of jaxbuild's own files, whose URLs may hold a token."""
     if file.suffix == ".py":
         return False
     with file.open("rb") as stream:
         start = stream.read(1 << 16)
     is_ours = file.suffix in (".toml", ".json") and _SCHEMA.search(start) and b"platform" in start
-    return bool(is_ours or _LOGIN.search(start))
+    return bool(is_ours or _LOGIN.search(start) or _SECRET.search(start))
 
 
 def _is_portable(name: str) -> bool:
