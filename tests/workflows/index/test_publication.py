@@ -259,11 +259,16 @@ def test_credentials_reach_no_record_or_page(add, site, server, tmp_path):
     )
 
 
-def test_a_rebuild_that_has_lost_patches_or_evidence_is_warned_of(add, tmp_path):
+def test_a_rebuild_may_lack_a_patch_only_if_that_was_skipped(add, tmp_path):
     add(make_set(tmp_path))
     assert "has a higher version than" not in add(make_set(tmp_path, label="jb.2.p00000002")).err
     poorer = make_set(tmp_path, label="jb.3.p00000003", evidence="inspected")
     edit_report(poorer, lambda report: report["wheels"][0].update(patches=["another"]))
+    result = add(poorer)
+    assert (result.code, "a-fix" in result.err) == (2, True)
+    edit_report(
+        poorer, lambda report: report.update(skipped_patches=[{"name": "a-fix", "bug": ""}])
+    )
     result = add(poorer)
     assert result.code == 0
     assert "has lost these patches: a-fix." in result.err

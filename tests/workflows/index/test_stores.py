@@ -151,11 +151,11 @@ def test_a_wheel_is_restored_only_where_its_link_leads(add, site, server, tmp_pa
     assert not list(site.rglob("*.whl*"))
 
 
-@pytest.mark.parametrize(("url", "is_read"), [("files", True), ("https://bucket.example", False)])
-def test_a_large_wheel_is_read_only_in_the_sites_own_folder(tmp_path, url, is_read):
+@pytest.mark.parametrize("url", ["files", "https://bucket.example"])
+def test_a_large_wheel_that_is_damaged_and_has_its_size_is_lacking(tmp_path, url):
     wheel = tmp_path / "large.whl"
     wheel.write_bytes(bytes(2 << 20))
     store = FolderStore(tmp_path / "store", url)
     store.put("1.0", [wheel])
     wheel.write_bytes(b"x" * (2 << 20))
-    assert bool(store.lacks("1.0", [wheel])) == is_read
+    assert store.lacks("1.0", [wheel]) == [wheel]

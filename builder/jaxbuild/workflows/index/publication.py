@@ -27,6 +27,7 @@ from jaxbuild.workflows.index.admission import (
     admit,
     failed_wheels_error,
     refuse_changed_file,
+    refuse_lost_patches,
     refuse_unless_higher,
     regressions,
     reports_in,
@@ -159,6 +160,7 @@ class _Writer:
         earlier = [e for e in self.entries.values() if e.key == record.key and e.on_offer]
         if not before:
             refuse_unless_higher(report.wheels, earlier)
+            refuse_lost_patches(record, earlier)
         update: dict[str, object] = {"files": self._place(candidate)}
         repaired = [self._repair(wheel) for wheel in candidate.wheels]
         if before:

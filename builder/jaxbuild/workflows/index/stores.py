@@ -15,8 +15,6 @@ from jaxbuild.support.urls import check_address, public_url
 from jaxbuild.tools.processes import Finished, run
 from jaxbuild.workflows.index.site import Site
 
-_QUICK_TO_READ = 1 << 20
-
 
 class Store(Protocol):
     def url(self, key: str) -> str:
@@ -26,7 +24,7 @@ class Store(Protocol):
         """Store these, in place of any files of the same names."""
 
     def lacks(self, release: str, files: Sequence[Path]) -> list[Path]:
-        """Those of the files whose stored copy is missing or damaged. No wheel is downloaded."""
+        """Those of the files whose stored copy is missing or damaged."""
 
     def delete(self, release: str, names: Collection[str]) -> None:
         """Delete those of the files that are there."""
@@ -67,14 +65,7 @@ class FolderStore:
             remove_with_empty_folders(self.folder, f"{release}/{name}")
 
     def _is_copy(self, stored: Path, file: Path) -> bool:
-        size = file.stat().st_size
-        if not stored.is_file() or stored.stat().st_size != size:
-            return False
-        # Another host's folder may be a mounted bucket, where reading a file downloads it.
-        is_remote = "://" in self.base_url
-        if is_remote and size > _QUICK_TO_READ:
-            return True
-        return sha256_of(stored) == sha256_of(file)
+        return stored.is_file() and sha256_of(stored) == sha256_of(file)
 
 
 @dataclass(frozen=True)
