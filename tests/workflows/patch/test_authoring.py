@@ -76,6 +76,17 @@ def test_saving_again_replaces_the_edit_and_keeps_what_the_author_wrote(bench, w
     assert "have been edited" in bench.new().err
 
 
+def test_saving_again_does_not_replace_a_diff_that_the_author_has_edited(bench, work):
+    bench.release("1.0")
+    bench.new()
+    write_files(work, {"demo/__init__.py": FIXED})
+    bench.new()
+    (diff,) = (bench.patches / "answer").glob("*.diff")
+    edited = f"Why I made this change.\n{diff.read_text()}"
+    diff.write_text(edited)
+    assert (bench.new().code, diff.read_text()) == (2, edited)
+
+
 def test_a_conflict_gets_its_next_edit(bench, work):
     other = {"demo/other.py": "a = 1\n"}
     bench.release("1.0", "1.3", files=other)

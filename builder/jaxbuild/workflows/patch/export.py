@@ -13,6 +13,7 @@ from typing import Any
 import tomlkit
 from packaging.specifiers import SpecifierSet
 
+from jaxbuild.formats.catalog.authorship import text_digest
 from jaxbuild.formats.catalog.documents import validate
 from jaxbuild.formats.catalog.loading import load_patch
 from jaxbuild.formats.catalog.patches import Patch, PatchFile
@@ -218,6 +219,7 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
         )
     present = published.catalog.patches.get(name)
     if present:
+        _refuse_if_edited(present, workspace)
         spec = SpecText(read_text(present.folder / "patch.toml"))
         spec.undo(state.written, state.narrowed)
     else:
@@ -225,6 +227,7 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
     edits, files = _new_edits(changed, workspace, present)
     with published.cache.scratch() as scratch:
         write_changes(scratch, files)
+        hashes = tuple(_hashes_on_disk(scratch, list(files)).values())
         new = _patch(name, scratch, {"schema": 1, "summary": "", "edits": edits})
         kept = None
         if present and spec.data.get("edits"):
@@ -240,15 +243,40 @@ def save_patch(workspace: Workspace, published: Published) -> Saved:
     if present and present.folder.is_relative_to(state.patches):  # It may lie in a group.
         folder = present.folder
     # Whenever this is stopped, the patch's folder is valid and the state names what to take back.
-    either = {"written": (*state.written, *files), "narrowed": (*state.narrowed, *narrowed)}
+    either = {
+        "written": (*state.written, *files),
+        "written_sha256": (*_hashes_on_disk(folder, state.written).values(), *hashes),
+        "narrowed": (*state.narrowed, *narrowed),
+    }
     replace(workspace, state=state.model_copy(update=either)).remember()
     with _writing_folder(folder, present) as draft:
         reproducer, digest = _reproducer(workspace, spec, draft)
         write_changes(draft, files | reproducer | {"patch.toml": Content(str(spec).encode())})
     write_changes(folder, {path: None for path in state.written if path not in files})
-    done = {"written": tuple(files), "narrowed": tuple(narrowed), "reproducer_sha256": digest}
+    done = {
+        "written": tuple(files),
+        "written_sha256": hashes,
+        "narrowed": tuple(narrowed),
+        "reproducer_sha256": digest,
+    }
     replace(workspace, state=state.model_copy(update=done)).remember()
     return Saved(load_patch(folder), changed.paths, range_text(versions), left_out)
+
+
+def _refuse_if_edited(patch: Patch, workspace: Workspace) -> None:
+    """This save would replace the files of the last one, and lose what was typed into them."""
+    known = workspace.state.written_sha256
+    for path, digest in _hashes_on_disk(patch.folder, workspace.state.written).items():
+        if known and digest not in known:
+            raise BadInput(
+                f"{path} has been edited since it was saved from {workspace.root}.",
+                "To keep that edit, delete the work folder and start again. Otherwise undo it.",
+            )
+
+
+def _hashes_on_disk(folder: Path, names: Sequence[str]) -> dict[Path, str]:
+    paths = [folder / name for name in names]
+    return {path: text_digest(path) for path in paths if path.is_file()}
 
 
 @contextmanager

@@ -55,6 +55,7 @@ class State(Document):
     """The patches that the user left out, so its files are without them."""
     # What the last save did, so that the next can take its place.
     written: tuple[str, ...] = ()
+    written_sha256: tuple[str, ...] = ()
     narrowed: tuple[Narrowed, ...] = ()
     reproducer_sha256: str | None = None
 
