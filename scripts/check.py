@@ -1,4 +1,4 @@
-"""Run the linters, the type checker and the quick tests.
+"""Run the linters and the type checker, build the manual, and run the quick tests.
 
 With --all, run the slow tiers too, and print the branch coverage of the quick tests. With
 --all --cov, measure every test, which takes longer. Any other argument goes to pytest.
@@ -23,6 +23,7 @@ STEPS = (
     ("mypy",),
     *(("mypy", str(script.relative_to(ROOT))) for script in PATCH_SCRIPTS),
     ("lint-imports",),
+    ("python", "scripts/build_site.py"),
     ("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *FOR_PYTEST),
 )
 

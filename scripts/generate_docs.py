@@ -1,27 +1,63 @@
 """Fill in the parts of the docs that come from the recipes, the models and the command line."""
 
+import ast
+import inspect
 import json
 import re
+import tomllib
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import Any
 
 import click
+import yaml
 from packaging.version import Version
 
 from jaxbuild.cli.catalog_commands import HEADINGS, best_proven, platform_rows, schema_of
 from jaxbuild.cli.main import jaxbuild
+from jaxbuild.formats import report
 from jaxbuild.formats.catalog.bugs import Bug, BugFile, load_bugs
 from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.formats.catalog.patches import Patch, PatchFile
 from jaxbuild.formats.catalog.recipes import Recipe
+from jaxbuild.tools.known_failures import PIP, load_failures
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 _SHARED_BY = 4
 _TYPES = {"array": "list", "object": "table"}
+_CHECKING = ROOT / "builder/jaxbuild/checking"
+_PROBES = ROOT / "recipes/probes"
+# The modules whose docstrings give the method of each check, after their first paragraph.
+_METHODS = {
+    "The audit": [
+        _CHECKING / f"audit/{name}.py"
+        for name in ("set_audit", "libraries", "suppliers", "vendor_code")
+    ],
+    "The kernels": [_PROBES / "probe_kernels.py"],
+    "CUDA with no GPU": [_PROBES / "probe_cuda.py"],
+    "NVIDIA's libraries": [_CHECKING / "vendor_libraries.py"],
+    "Neuron": [_PROBES / "probe_nki.py"],
+    "Known bugs": [_CHECKING / "known_bugs.py"],
+    "Patched modules": [_CHECKING / "patched_modules.py"],
+    "Wheels from conda-forge": [_PROBES / "probe_cxx.py"],
+    "Conformance": [_CHECKING / "conformance.py"],
+    "Numerics": [_CHECKING / "numerics.py"],
+}
+_RECORDS: dict[str, type[report.Record]] = {
+    "The report": report.Report,
+    "Each of `wheels`": report.WheelRecord,
+    "Each of a wheel's `inputs`": report.InputRecord,
+    "A wheel's `source`": report.SourceRecord,
+    "Each of `dependencies`": report.Dependency,
+    "`known_bugs`": report.KnownBugs,
+    "Each of `checks`": report.Check,
+    "A check's `conformance`": report.Conformance,
+    "Each of its `operations`": report.Operation,
+    "A check's `numerics`": report.Numerics,
+}
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -29,6 +65,17 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(
         "| " + " | ".join(c.replace("|", r"\|") for c in line) + " |\n" for line in lines
     )
+
+
+def prose(text: str) -> str:
+    """Plain text as Markdown. What is in backticks stays code, and each paragraph is one line."""
+    pieces = re.split(r"(`[^`]*`)", inspect.cleandoc(text).replace("\b", ""))
+    pieces[::2] = [re.sub(r"[*\\\[]|\b_", r"\\\g<0>", p).replace("<", "&lt;") for p in pieces[::2]]
+    return "\n\n".join(" ".join(part.split()) for part in "".join(pieces).split("\n\n"))
+
+
+def in_code(words: Iterable[object]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
 
 
 def platforms() -> str:
@@ -65,7 +112,7 @@ def _bug_row(bug: Bug, patches: Sequence[Patch]) -> list[str]:
     for patch in patches:
         if bug.name not in patch.spec.fixes:
             continue
-        fix = f"[`{patch.name}`](../{patch.folder.relative_to(ROOT).as_posix()}/patch.toml)"
+        fix = f"[`{patch.name}`]({_file_of(patch)})"
         covered = [release for release in affected if patch.is_for_release(release)]
         if covered != affected:
             fix += f" for {_spans(covered)}"
@@ -82,6 +129,105 @@ def _spans(releases: Sequence[Version]) -> str:
     return ", ".join(spans)
 
 
+def _file_of(patch: Patch) -> str:
+    return f"../../{patch.folder.relative_to(ROOT).as_posix()}/patch.toml"
+
+
+def patches() -> str:
+    sections = []
+    for patch in load_catalog().patches.values():
+        if patch.group:
+            continue
+        spec = patch.spec
+        edited = dict.fromkeys(f"{edit.target} {edit.versions}" for edit in spec.edits)
+        facts = [
+            f"Platforms: {in_code(spec.platforms) or 'those whose recipe lists it'}.",
+            f"Edits: {in_code(edited)}.",
+            f"[The patch]({_file_of(patch)}).",
+        ]
+        if spec.upstream:
+            facts.append(f"[Upstream's report]({spec.upstream}).")
+        summary = f"**{prose(spec.summary.rstrip('.'))}.**"
+        sections.append(f"## {patch.name}\n\n{summary}\n\n{prose(spec.why)}\n\n{' '.join(facts)}\n")
+    return "\n".join(sections)
+
+
+def errors() -> str:
+    def named(text: str) -> str:
+        return re.sub(r"\{(\w+)\}", lambda word: PIP.get(word[1], word[1].upper()), text)
+
+    sections = []
+    for name, failure in load_failures().items():
+        phrases = in_code(named(phrase).replace("`", "'") for phrase in failure.phrases)
+        advice = prose(named(f"{failure.cause} {failure.remedy}"))
+        if failure.source:
+            advice += f" [A report]({failure.source})."
+        sections.append(f"## {name}\n\n{phrases}\n\n{advice}\n")
+    return "\n".join(sections)
+
+
+def checks() -> str:
+    sections = []
+    for heading, modules in _METHODS.items():
+        sections.append(f"## {heading}\n")
+        for module in modules:
+            docstring = ast.get_docstring(ast.parse(module.read_bytes())) or ""
+            _, method = docstring.split("\n\n", 1)
+            sections.append(prose(method) + "\n")
+    return "\n".join(sections)
+
+
+def tolerances() -> str:
+    """The probes' modules import each other by bare names, so this one is read and not imported."""
+    source = (_PROBES / "conformance_comparison.py").read_text(encoding="utf-8")
+    values = ast.literal_eval(source.split("TOLERANCES = ")[1].split("}")[0] + "}")
+    return table(("dtype", "Relative error allowed"), [(k, f"{v:g}") for k, v in values.items()])
+
+
+def workflow_inputs() -> str:
+    sections = []
+    for name in ("build.yml", "nightly.yml"):
+        workflow = yaml.safe_load((ROOT / ".github/workflows" / name).read_bytes())
+        inputs = workflow[True]["workflow_call"]["inputs"]  # YAML reads the key `on` as true.
+        rows = [(f"`{k}`", _default_of(v), prose(v["description"])) for k, v in inputs.items()]
+        sections.append(f"## {name}\n\n{table(('Input', 'Default', 'Meaning'), rows)}")
+    return "\n".join(sections)
+
+
+def report_keys() -> str:
+    sections = []
+    for heading, model in _RECORDS.items():
+        meanings = _attribute_docstrings(model)
+        keys = {
+            field.alias or name: meanings.get(name) for name, field in model.model_fields.items()
+        }
+        plain = in_code(key for key, meaning in keys.items() if not meaning)
+        rows = [(f"`{key}`", prose(meaning)) for key, meaning in keys.items() if meaning]
+        others = f"\nThe other keys are {plain}.\n" if plain else ""
+        sections.append(f"### {heading}\n\n{table(('Key', 'Meaning'), rows)}{others}")
+    return "\n".join(sections)
+
+
+def _attribute_docstrings(model: type) -> dict[str, str]:
+    (definition,) = ast.parse(inspect.getsource(model)).body
+    found = {}
+    for statement, following in pairwise(ast.iter_child_nodes(definition)):
+        if isinstance(statement, ast.AnnAssign) and isinstance(following, ast.Expr):
+            found[ast.unparse(statement.target)] = ast.literal_eval(following.value).replace(
+                "None", "Null"
+            )
+    return found
+
+
+def eras() -> str:
+    script = tomllib.loads((ROOT / "recipes/parts/source-script.toml").read_text(encoding="utf-8"))
+    rows = []
+    for era in script["source"]["eras"]:
+        fetched = [name for name in ("python", "cuda", "compiler") if era.get(f"own_{name}")]
+        rows.append((era["name"], f"`{era['versions']}`", ", ".join(fetched) or "nothing"))
+    return table(("Era", "jaxlib", "Of the toolchain, Bazel downloads"), rows)
+
+
 def commands() -> str:
     contexts = list(_leaves(click.Context(jaxbuild, info_name="jaxbuild")))
     every = [option for context in contexts for option in _options(context)]
@@ -90,9 +236,11 @@ def commands() -> str:
     for context in contexts:
         command, options = context.command, _options(context)
         usage = " ".join([context.command_path, *command.collect_usage_pieces(context)[1:]])
-        text += f"\n### `{usage}`\n\n{command.get_short_help_str(200)}"
+        text += f"\n### `{usage}`\n\n{prose(command.help or '')}"
+        if command.epilog:
+            text += f"\n\n{prose(command.epilog)}"
         if common := [option[0].split()[0].strip("`") for option in options if option in shared]:
-            text += f" Takes {', '.join(f'`{name}`' for name in common)}."
+            text += f"\n\nIt takes {in_code(common)}."
         own = [option for option in options if option not in shared]
         text += "\n\n" + table(("Option", "Meaning"), own) if own else "\n"
     return text
@@ -112,7 +260,7 @@ def _leaves(context: click.Context) -> Iterator[click.Context]:
 def _options(context: click.Context) -> list[tuple[str, str]]:
     options = (p for p in context.command.params if isinstance(p, click.Option))
     records = filter(None, (option.get_help_record(context) for option in options))
-    return [(f"`{name}`", " ".join(meaning.split())) for name, meaning in records]
+    return [(f"`{name}`", prose(meaning)) for name, meaning in records]
 
 
 def keys(schema: dict[str, Any]) -> str:
@@ -186,7 +334,14 @@ def filled(page: Path) -> str:
         "platforms": platforms,
         "recipes": recipes,
         "bugs": bugs,
+        "patches": patches,
+        "errors": errors,
+        "checks": checks,
+        "tolerances": tolerances,
+        "eras": eras,
         "commands": commands,
+        "workflow_inputs": workflow_inputs,
+        "report_keys": report_keys,
         "bug_keys": lambda: keys(BugFile.model_json_schema()),
         "recipe_keys": lambda: keys(Recipe.model_json_schema()),
         "patch_keys": lambda: keys(PatchFile.model_json_schema()),

@@ -14,7 +14,9 @@ on:
         description: Versions, `latest` or `nightly`. If empty, each recipe's default.
         type: string
       pythons:
-        description: Such as "3.12 3.13". If empty, 3.12 or the nearest that has wheels.
+        description: >-
+          Python versions, such as "3.12 3.13". If empty, 3.12 or the nearest that has wheels.
+          One that has no wheels for a platform is left out, with a warning.
         type: string
       recipes:
         description: A folder of recipes in the calling repository.
@@ -26,21 +28,21 @@ on:
         description: The revision in the wheels' local versions. Raise it when your recipes or patches change.
         type: string
       runners:
-        description: Such as "linux-cuda12=self-hosted,gpu". Others get their recipe's runner.
+        description: Runner labels, such as "linux-cuda12=self-hosted,gpu". Other platforms get their recipe's runner.
         type: string
       remote-cache:
         description: The URL of Bazel's remote cache. If it has credentials, pass it as the secret instead.
         type: string
       require:
-        description: The least evidence that passes, such as `compiled`.
+        description: The weakest evidence that passes. Hosted runners have no GPU, so CUDA reaches `compiled` there.
         type: string
       conformance:
         description: >-
           How many of upstream's test cases to run (none, quick or full). If empty, quick.
-          Unless it is none, NVIDIA's libraries are loaded too.
+          Unless it is none, NVIDIA's libraries are loaded too, which take 5 GB.
         type: string
       container:
-        description: Compile for Linux in a manylinux container.
+        description: Compile for Linux in a manylinux container. A hosted runner always does so for a Jetson.
         type: boolean
         default: false
       index-branch:

@@ -1,5 +1,5 @@
 # Our tests compile only a miniature. This takes upstream's real source as far as Bazel's analysis,
-# for each era of its build script on each system. See docs/building-from-source.md.
+# for each era of its build script on each system.
 name: Canary
 
 on:

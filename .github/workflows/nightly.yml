@@ -9,10 +9,10 @@ on:
   workflow_call:
     inputs:
       platforms:
-        description: Platforms, with spaces between them.
+        description: Platforms, with spaces between them. If empty, seven that need no compiler.
         type: string
       pythons:
-        description: Such as "3.12 3.13".
+        description: Python versions. If empty, "3.12 3.13".
         type: string
       recipes:
         description: A folder of recipes in the calling repository.
@@ -24,7 +24,7 @@ on:
         description: The revision in the wheels' local versions. Raise it when your recipes or patches change.
         type: string
       runners:
-        description: Such as "linux-cuda12=self-hosted,gpu". Others get their recipe's runner.
+        description: Runner labels, such as "linux-cuda12=self-hosted,gpu". Other platforms get their recipe's runner.
         type: string
       require:
         description: The least evidence that is published, such as `compiled`.
@@ -33,7 +33,7 @@ on:
         description: How many of upstream's test cases to run (none, quick or full). If empty, quick.
         type: string
       keep:
-        description: The number of nightlies to keep for each platform.
+        description: The number of nightlies to keep for each platform. If empty, 14.
         type: number
       mirror:
         description: Store upstream's unchanged wheels too, in place of links.

@@ -1,5 +1,14 @@
 """With no GPU: lower the kernels for CUDA, check their library calls, and have the set's own
-plugin compile them for each architecture."""
+plugin compile them for each architecture.
+
+Compiling is not enough, since a wrong call compiles too. So each call is held to its documented
+shapes and layouts, and the tridiagonal module is run on the CPU with a stand-in for cuSPARSE. None
+of this shows what the real libraries or the driver do.
+
+Older releases need a GPU at an earlier step. Before 0.8.0, `cholesky` and `gp-gradient` stop at
+`lowered`. Before 0.6.1, `tridiagonal` is `not-run`, so the set is `inspected`. Before 0.4.38 the
+plugin compiles nothing, and before 0.4.30 nothing else is lowered.
+"""
 
 from __future__ import annotations
 

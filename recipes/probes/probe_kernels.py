@@ -1,4 +1,8 @@
-"""Run the kernels on one backend, and check their values."""
+"""Run the kernels on one backend, and check their values.
+
+The kernels are float32. They must be within 1e-5 of NumPy's float64 answer, or within 1e-3 on an
+accelerator. For values above 1, that tolerance is relative.
+"""
 
 from __future__ import annotations
 

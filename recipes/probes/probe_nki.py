@@ -1,7 +1,9 @@
 """Call AWS NKI's `zeros` with each buffer, in every way that this machine can run a kernel.
 
-The control is the known workaround. Where that fails too, the buffer or the way of running is
-unusable here, and says nothing about `zeros`.
+`nki-zeros` runs on the device, or else in NKI's simulator and tracer. The control is the known
+workaround: `nl.ndarray`, then `nisa.memset`. Where that fails too, the buffer or the way of running
+is unusable here, and says nothing about `zeros`. The default index has only placeholders of AWS's
+packages, and with those the check is `not-run`.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""How a probe hears from jaxbuild, and answers it. docs/evidence.md describes the format."""
+"""How a probe hears from jaxbuild, and answers it. The recipe reference has the format."""
 
 from __future__ import annotations
 

@@ -5,7 +5,6 @@ import click
 import pytest
 
 from jaxbuild.cli.main import jaxbuild as root_command
-from jaxbuild.formats.report import Report
 from scripts.generate_docs import PAGES, ROOT, commands, filled
 from tests.helpers.demo import write
 
@@ -33,18 +32,8 @@ def test_every_option_and_key_has_a_description():
 
 
 def test_the_readme_links_to_every_page():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", text_of(ROOT / "README.md")))
-    assert linked == {page.name for page in PAGES[1:]}
-
-
-@each_page
-def test_links_lead_to_a_file_and_its_heading(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text_of(page)):
-        path = page.parent / target if target else page
-        assert path.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", text_of(path), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+    linked = re.findall(r"\((docs/[\w/-]+\.md)", text_of(ROOT / "README.md"))
+    assert {ROOT / name for name in linked} == {page for page in PAGES if page.parent != ROOT}
 
 
 def test_every_example_names_real_commands_options_and_platforms(jaxbuild):
@@ -63,16 +52,11 @@ def test_every_example_names_real_commands_options_and_platforms(jaxbuild):
             assert options["platform"] in {*platforms, "auto"}
 
 
-def test_the_example_report_is_one(tmp_path):
-    path = write(tmp_path / "report.json", example("command-line.md", "json report"))
-    assert Report.read(path).evidence == "emulated"
-
-
 @pytest.mark.registry
 def test_the_example_recipe_plans_a_libtpu_nightly(jaxbuild, tmp_path):
     write(
         tmp_path / "my-recipes/tpu.toml",
-        example("writing-a-recipe.md", "toml title=my-recipes/tpu.toml"),
+        example("writing-a-recipe.md", 'toml title="my-recipes/tpu.toml"'),
     )
     plan = jaxbuild(*example("writing-a-recipe.md", "sh").split()[1:], "--json").json
     assert plan["wheels"][-1]["version"] == "0.0.25.dev20251012+nightly"

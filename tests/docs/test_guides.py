@@ -1,9 +1,9 @@
-"""The tutorial and each how-to guide, followed as written, by a jaxbuild outside the checkout.
+"""Each guide, followed as written, by a jaxbuild outside the checkout.
 
-A `sh` block is run, and a line that ends with `# exits with 1` must do so. A block with a title
-is saved under that name, or applied to that file if it is a diff. The lines of a `text output`
-block must have been printed. A `console` block needs another machine, so test_docs.py only
-parses it.
+A `sh` block is run, and a line that ends with `# exits with 1` must do so. The lines of a block
+with the title `Output` must have been printed. A block with another title is saved under that
+name, or applied to that file if it is a diff. A `console` block needs another machine, so
+test_docs.py only parses it.
 """
 
 import os
@@ -24,11 +24,7 @@ pytestmark = [
     pytest.mark.skipif(sysconfig.get_platform() != "linux-x86_64", reason="from Linux x86-64"),
 ]
 
-GUIDES = re.findall(
-    r"\(docs/([\w-]+)\.md\)",
-    re.search(r"(?s)\| How-to guide.*?\n\n", (ROOT / "README.md").read_text("utf-8"))[0],
-)
-TOOLS = {"old-machines": ["qemu-x86_64-static"], "building-on-windows": ["wine"]}
+GUIDES = sorted(page.stem for page in ROOT.glob("docs/*.md"))
 # What a reader of that guide already has.
 SITUATIONS = {
     "fixing-my-install": r"""
@@ -36,20 +32,20 @@ SITUATIONS = {
         uv pip install --quiet --python .venv --no-deps ml_dtypes==0.4.1
         echo 'import jax' > train.py
         .venv/bin/python train.py 2> error.txt || true
-        pip download --quiet --no-deps jax==0.6.2
-        printf -- '--- /dev/null\n+++ b/jax/mine.py\n@@ -0,0 +1 @@\n+fixed = True\n' > my-fix.diff
     """,
 }
 
 
 def blocks_of(name):
     page = (ROOT / "docs" / f"{name}.md").read_text("utf-8")
-    return re.findall(r"(?ms)^```(\w+) ?([^\n]*)\n(.*?)^```", page)
+    return re.findall(r'(?ms)^```(\w+)(?: title="(.*?)")?\n(.*?)^```', page)
+
+
+INSTALL = blocks_of("installing")[:1]
 
 
 def as_script(blocks):
-    for language, label, text in blocks:
-        path = label.removeprefix("title=")
+    for language, path, text in blocks:
         if language == "sh":
             yield re.sub(r"(?m)^(.+?) +# exits with 1.*", r"(set +e; \1; test $? = 1)", text)
         elif language == "diff":
@@ -58,7 +54,7 @@ def as_script(blocks):
             yield shlex.join(
                 ["python", "-c", f"{edit}open(p, 'w').write(t.replace(a, b))", path, *lines]
             )
-        elif path != label:
+        elif path not in ("", "Output"):
             yield f"mkdir -p $(dirname {path}) && printf %s {shlex.quote(text)} > {path}"
 
 
@@ -75,32 +71,24 @@ def follow(folder, blocks, before=""):
         )
     printed = log.read_text("utf-8")
     assert code == 0, printed[-6000:]
-    shown = (line for _, label, text in blocks if label == "output" for line in text.splitlines())
+    shown = (line for _, title, text in blocks if title == "Output" for line in text.splitlines())
     assert [line for line in shown if line.strip() not in printed] == []
 
 
 @pytest.fixture(scope="module")
 def activate(tmp_path_factory):
-    """The tutorial's first step, on a copy of the checkout that is then deleted."""
+    """The manual's first step, on a copy of the checkout that is then deleted."""
     folder = tmp_path_factory.mktemp("installed")
-    ignored = shutil.ignore_patterns(".*", "dist", "__pycache__")
+    ignored = shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
     shutil.copytree(ROOT, folder / "jaxbuild", ignore=ignored)
-    follow(folder, blocks_of("tutorial")[:1])
+    follow(folder, INSTALL)
     shutil.rmtree(folder / "jaxbuild")
     return f". {shlex.quote(str(folder))}/tools/bin/activate\n"
 
 
-def test_the_tutorial(activate, tmp_path):
-    follow(tmp_path, blocks_of("tutorial")[1:], activate)
-
-
 @pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param(name, marks=pytest.mark.needs(*TOOLS.get(name, [])))
-        for name in GUIDES
-        if any(language == "sh" for language, _, _ in blocks_of(name))
-    ],
+    "name", [name for name in GUIDES if any(block[0] == "sh" for block in blocks_of(name))]
 )
 def test_a_guide(activate, tmp_path, name):
-    follow(tmp_path, blocks_of(name), activate + SITUATIONS.get(name, ""))
+    blocks = [block for block in blocks_of(name) if block not in INSTALL]
+    follow(tmp_path, blocks, activate + SITUATIONS.get(name, ""))

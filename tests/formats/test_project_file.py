@@ -10,7 +10,7 @@ from tests.helpers.demo import write
 
 PAGE = Path(__file__).parents[2] / "docs/projects.md"
 EXAMPLE = re.search(
-    r"```toml title=jaxbuild.toml\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL
+    r'```toml title="jaxbuild.toml"\n(.*?)```', PAGE.read_text(encoding="utf-8"), re.DOTALL
 )[1]
 
 

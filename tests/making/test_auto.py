@@ -195,7 +195,7 @@ def test_each_machine_gets_its_platform(be, name):
 
 
 def test_the_manuals_table_gives_what_auto_chooses():
-    page = (Path(__file__).parents[2] / "docs" / "choosing-a-platform.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "installing.md").read_text()
     rows = re.findall(r"^\| (.+?) \| (.+?) \| `jaxbuild wheel --platform (.+?)` \|", page, re.M)
     expected = {row: MACHINES[name][1] for row, name in ROWS.items()}
     expected["Windows", "NVIDIA RTX 20, 30 or 40"] = "win-cuda12 --prebuilt"  # As tested below.

@@ -1,4 +1,14 @@
-"""The conformance check: upstream's own test cases, compared with its stock CPU wheels."""
+"""The conformance check: upstream's own test cases, compared with its stock CPU wheels.
+
+A case is run if the machine can run it, and otherwise only compiled or lowered. Its value, its
+forward derivative and its reverse derivative are compared. It is skipped if upstream does not
+support it on this kind of device, or if the stock wheels give no value for it. A crash or a hang
+fails only that case, and the same command continues an interrupted run.
+
+A case is named `operation/case/aspect`. A glob in `changes_results` or in a known issue may match
+that name, `operation/case`, or only the operation. A case that a patch changes on purpose must
+still run, and its two derivatives must still agree.
+"""
 
 import json
 from collections import Counter, defaultdict

@@ -1,4 +1,9 @@
-"""Running the reproducers of known bugs, and the check that a set's fixes have their effect."""
+"""Running the reproducers of known bugs, and the check that a set's fixes have their effect.
+
+The reproducers run on the CPU. `known-bugs` has those of ordinary input and of the user's own
+patches. `rare-bugs` has the rest, and runs with --conformance or on a release that was not
+measured. Under Wine or QEMU both are `not-run`, and a kit runs them.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,9 @@
-"""The check that each module which a patch added, renamed or edited can still be imported."""
+"""The check that each module which a patch added, renamed or edited can still be imported.
+
+A module that also fails in the unpatched wheel does not fail the check. Neither does a new module
+that needs a package which is not installed. If there is no unpatched wheel, as in a build from
+source, any other failed import fails it. `smoke --env` does not run it.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,11 @@
 """The check that the vendor's libraries which a set installs are ones that its plugin can use.
 
-Every run compares their versions. Loading them takes gigabytes, so that is done only where they are
+Every run compares the versions. Loading them takes gigabytes, so that is done only where they are
 installed anyway, or with --conformance.
+
+Each library must have the major version that the plugin was built for. cuDNN must not be older, and
+before jax 0.4.26 no library may be. A library that no wheel brings, as on a Jetson, is loaded from
+the system if there is a GPU.
 """
 
 from collections.abc import Mapping

@@ -115,11 +115,12 @@ class Check(Record):
     kind: str
     """Such as `audit`, `probe`, `patch` or `conformance`. A later jaxbuild may add more."""
     status: Literal["passed", "failed", "not-run"]
+    """`passed`, `failed` or `not-run`."""
     evidence: Evidence | None
     detail: str
     remedy: str | None = None
     blame: Blame | None = None
-    """Every failed check has one."""
+    """Every failed check has one: `wheels`, `test` or `machine`."""
     probe: str | None = None
     """The probe that reported it, by the name under which a crash of that probe is reported."""
     host: str | None = None
@@ -296,10 +297,11 @@ class WheelRecord(Record):
     file: FileName
     sha256: Sha256 | None
     route: str
-    """How it is made. Any text is read, because a later jaxbuild may have more routes."""
+    """`pin`, `repack`, `sdist`, `conda` or `source`. A later jaxbuild may have more routes."""
     patches: tuple[str, ...] = ()
     inputs: tuple[InputRecord, ...] = ()
     command: tuple[str, ...] | None = None
+    """The arguments that the `source` route runs."""
     source: SourceRecord | None = None
     closed: bool = False
     """Closed source: link to it, and never rehost it."""
@@ -327,6 +329,7 @@ class Report(Record):
     jax: str
     python: str
     status: Literal["passed", "failed", "planned"]
+    """`passed` or `failed`. A dry run is `planned`, and has no checks and no hashes of outputs."""
     evidence: Evidence | None
     wheels: tuple[WheelRecord, ...]
     """The first is the project whose version is the release."""

@@ -1,4 +1,9 @@
-"""Clean environments: installing them with uv, keeping them, and replacing damaged ones."""
+"""Clean environments: installing them with uv, keeping them, and replacing damaged ones.
+
+An environment is used for a day, or at any age with --offline. A new one is compared with the
+hashes in its RECORD files. The sizes of its files are compared before each use, and their hashes
+after a failed check. Only if a file really is damaged is it made again, and the checks run again.
+"""
 
 import os
 import re

@@ -70,6 +70,6 @@ def test_a_tolerated_fault_is_still_reported(audit, pack):
 
 
 def test_the_manual_has_a_valid_example():
-    page = (Path(__file__).parents[3] / "docs/audit.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/writing-a-recipe.md").read_text("utf-8")
     example = tomllib.loads(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert Promises.model_validate(example["promises"]).wheels

@@ -53,7 +53,7 @@ OTHER_BUILDS = [
     "win-cuda12 0.4.11",
 ]
 CANNOT_RUN_HERE = {"linux-neuron": "Its plugin is on AWS's own index, which tests do not reach."}
-# What docs/building-from-source.md and docs/building-on-windows.md tell a user to install.
+# What docs/building-from-source.md tells a user to install.
 TOOLKITS = {
     "win-cuda11": ("11.1", "8.2.2"),
     "win-cuda12": ("12.1", "8.9.1"),

@@ -149,7 +149,7 @@ def test_list_shows_a_users_patches_with_ours(bench, jaxbuild):
 
 
 def test_the_manuals_patch_file_is_valid():
-    page = Path(__file__).parents[3] / "docs" / "patch-reference.md"
+    page = Path(__file__).parents[3] / "docs/reference/patch-files.md"
     example = page.read_text(encoding="utf-8").split("```toml")[1].split("```")[0]
     kinds = [edit.kind for edit in PatchFile.model_validate(tomllib.loads(example)).edits]
     assert kinds == ["diff", "rewrite", "add", "requirements"]

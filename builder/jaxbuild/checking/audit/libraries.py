@@ -1,4 +1,8 @@
-"""Whether a loader would find, in a wheel, each library and symbol that its binaries need."""
+"""Whether a loader would find, in a wheel, each library and symbol that its binaries need.
+
+On Linux and macOS, a library must be where the binary's search path leads. On Windows, a DLL counts
+as bundled wherever it is in the set, since a package can load it first.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,10 @@
-"""The audit of a set: each wheel's own findings, which are cached, then those of the whole."""
+"""The audit of a set: each wheel's own findings, which are cached, then those of the whole.
+
+A failed audit stops the other checks, unless only `audit-dependencies` has failed. The audit does
+not see a library that is loaded at run time. It reads the CPU features that jaxlib's own guard asks
+for, and does not scan instructions. On macOS it does not look for missing symbols, and checks only
+that a signature is present. Known problems of published wheels are reported, and fail no check.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,4 +1,8 @@
-"""Whether each of the vendor's installed libraries has code for every GPU that a set promises."""
+"""Whether each of the vendor's installed libraries has code for every GPU that a set promises.
+
+`audit-gpu-libraries` leaves out cuFFT and NVSHMEM. It runs only where a build or `smoke` has loaded
+the libraries on this machine.
+"""
 
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase

@@ -1,4 +1,4 @@
-"""What any archive may hold. The limits are well above real use, and docs/wheels.md states them."""
+"""What any archive may hold. The limits are well above real use."""
 
 import re
 import unicodedata

@@ -1,4 +1,9 @@
-"""Running a user's script on one release, with that release's dependencies, and how it failed."""
+"""Running a user's script on one release, with that release's dependencies, and how it failed.
+
+Two failures are the same if they come from the same lines of the script, with the same signal, exit
+code or exception. Of a message, only the words of the first line count, without numbers, paths or
+anything in brackets. A failure during `import jax` never matches one after it.
+"""
 
 import json
 import re
