@@ -16,7 +16,8 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from jaxbuild.cli.output import only_the_last, print_checks, report_error, stderr_progress
+from jaxbuild.cli.check_summary import print_checks
+from jaxbuild.cli.output import only_the_last, report_error, stderr_progress
 from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.documents import read_any_toml
 from jaxbuild.formats.report import Report, WheelRecord, exit_code
@@ -42,7 +43,7 @@ def build_wheel(
         options, name = _read_settings(config_settings)
         _plan_wheel(options, name)  # A wrong name must not wait for a build of hours.
         report = build(options.model_copy(update={"out": Path(out)}), stderr_progress())
-        print_checks(report.checks)
+        print_checks(report.checks, verbose=True)  # A frontend shows it only on request.
         if report.status == "failed":
             sys.exit(exit_code(report.checks))
         file = _find_wheel(report, name).file

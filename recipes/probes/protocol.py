@@ -7,6 +7,7 @@ import gc
 import json
 import os
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, TypedDict
 
@@ -106,6 +107,8 @@ def run_check(
     except NotRun as error:
         report(name, "not-run", describe(error))
     except Exception as error:
+        if error.__cause__ or not isinstance(error, Failed):
+            traceback.print_exc()  # For the log.
         report(name, "failed", describe(error), evidence=evidence)
     else:
         detail, evidence = result if isinstance(result, tuple) else (result, evidence)

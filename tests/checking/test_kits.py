@@ -52,7 +52,7 @@ def test_a_kit_runs_anywhere_and_its_results_join_the_report(lab, server):
     for gone in (lab.recipes, lab.patches, server.files, os.environ["JAXBUILD_CACHE"]):
         shutil.rmtree(gone)
     ran = run_kit(kit)
-    assert (ran.code, "passed  tridiagonal" in ran.out) == (0, True), ran.err
+    assert (ran.code, "probe own: 3 passed" in ran.out) == (0, True), ran.err
     result = grade(lab, kit)
     assert (result.code, stored(lab)["evidence"]) == (0, "hardware")
     assert result.checks["install"]["packages"] == {"helper": "2.0"}

@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +45,7 @@ def test_a_fault_of_ours_exits_70_without_a_traceback(jaxbuild, monkeypatch):
     assert result.code == 70
     assert "ZeroDivisionError" in result.err
     assert "Traceback (" not in result.err
+    assert "Traceback (" in Path(result.err.split()[-1]).read_text()
 
 
 def test_every_command_in_the_help_has_help_of_its_own(jaxbuild):

@@ -11,8 +11,8 @@ from tests.helpers.demo import PLATFORM
 
 
 def test_the_command_line_and_the_model_have_the_same_options():
-    flags = {p.opts[0].removeprefix("--"): p.multiple for p in wheel_command.params}
-    del flags["json"]
+    flags = {p.opts[-1].removeprefix("--"): p.multiple for p in wheel_command.params}
+    del flags["json"], flags["verbose"]
     assert flags == BuildOptions.repeatable()
 
 

@@ -68,12 +68,15 @@ def test_an_unmet_requirement_names_the_package_that_holds_it_back(lab):
     repair(lab, folder, result)
 
 
-def test_the_cause_is_printed_before_the_table_and_no_patch_is_offered(lab, jaxbuild):
+def test_the_cause_is_printed_first_and_no_patch_is_offered(lab, jaxbuild):
     lab.patch()
     folder = environment(lab.folder / "env", lab.wheel(requires=["dep"]))
     own = ("--recipes", lab.recipes, "--patches", lab.patches)
     out = jaxbuild("smoke", "--env", folder, *own).out
-    assert out.startswith("Cause:  gadget 1.0 needs dep, and none is installed.\nRemedy: Run `uv")
+    blame, cause, remedy, *_ = out.splitlines()
+    assert blame.endswith("This machine is at fault, not the wheels.")
+    assert cause == "Cause:  gadget 1.0 needs dep, and none is installed."
+    assert remedy.startswith("Remedy: Run `uv")
     assert out.count("uv pip install") == 1
     assert "jaxbuild wheel" not in out
 

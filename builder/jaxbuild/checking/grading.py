@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,8 +13,10 @@ from pydantic import BaseModel, ValidationError
 from jaxbuild.checking.runners import Capabilities
 from jaxbuild.formats.catalog.checks import Checks, Probe
 from jaxbuild.formats.catalog.patches import Patch
+from jaxbuild.formats.privacy import hide_private
 from jaxbuild.formats.report import Check, Evidence, strength
-from jaxbuild.target.driver import SKIPPED, JobResult
+from jaxbuild.target.child_process import TAIL_LINES
+from jaxbuild.target.driver import SKIPPED, JobResult, Outcome, has_failed
 from jaxbuild.tools.known_failures import remedy_for
 
 _CRASH = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.+)")
@@ -194,6 +196,21 @@ def reproduction_of(patch: Patch, results: Mapping[str, JobResult]) -> Reproduct
         return Reproduction(BugState.PRESENT, fault.tail[start:].partition("\n")[0].strip()[:400])
     why = f"The reproducer failed without the bug's signature. {describe_failure(fault)}"
     return Reproduction(BugState.BROKEN, why)
+
+
+def with_output(checks: Sequence[Check], outcome: Outcome) -> list[Check]:
+    """The checks, each failure with what the failed jobs and installations of the run printed."""
+    sections = []
+    for name, text in outcome.refusals.items():
+        if text:
+            sections.append(f"==> Installing the environment '{name}'\n{text}")
+    for name, result in outcome.results.items():
+        if result.started and has_failed(result):
+            is_cut = result.tail.count("\n") + 1 >= TAIL_LINES
+            part = f", its last {TAIL_LINES} lines" if is_cut else ""
+            sections.append(f"==> {name} (exit code {result.returncode}){part}\n{result.tail}")
+    output = {"output": hide_private("\n\n".join(sections))}
+    return [c.model_copy(update=output) if c.status == "failed" else c for c in checks]
 
 
 def last_line(output: str) -> str:

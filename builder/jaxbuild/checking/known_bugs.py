@@ -5,7 +5,8 @@ patches. `rare-bugs` has the rest, and runs with --conformance or on a release t
 measured. Under Wine or QEMU both are `not-run`, and a kit runs them.
 """
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -20,6 +21,7 @@ from jaxbuild.target.driver import Job, Outcome
 
 IMPORT = "import"
 """What the probe reports before its first reproducer."""
+_TESTED = re.compile(r"right answers on the CPU for (\d+) of")
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,16 @@ class FixedBugs:
         fixed = counted(len(wheel_set.fixed_bugs), "fixed bug")
         detail = f"right answers on the CPU for {len(self.checks[name])} of {fixed}"
         return ProbeLine(name=name, status="passed", detail=detail)
+
+
+def count_tested(checks: Iterable[Check]) -> int:
+    """How many fixes these checks have shown to work."""
+    count = 0
+    for check in checks:
+        found = _TESTED.search(check.detail)
+        if found and check.status == "passed" and check.name in (KNOWN_BUGS, RARE_BUGS):
+            count += int(found[1])
+    return count
 
 
 def _way_without(bugs: set[str], wheel_set: WheelSet) -> str | None:

@@ -168,6 +168,7 @@ def not_installed(wheel_set: WheelSet, error: NotInstallable) -> list[Check]:
         raise DownloadFailed(
             f"The set's dependencies cannot be installed here: {error.message}",
             "Name an index that has those files, or build the set again to choose others.",
+            output=error.output,
         ) from error
     blame, remedy = "wheels", error.remedy
     named = set(map(canonicalize_name, re.findall(r"[\w.-]+", error.message)))
@@ -178,8 +179,9 @@ def not_installed(wheel_set: WheelSet, error: NotInstallable) -> list[Check]:
         blame = "machine"
         remedy = "Name an index that has what the wheels require, with --index-url or --find-links."
     others = [c for c in wheel_set.not_run("The set does not install.") if c.kind != "install"]
-    detail = hide_private(error.message)
-    return [_install_check(detail, status="failed", blame=blame, remedy=remedy), *others]
+    detail, output = hide_private(error.message), hide_private(error.output)
+    failed = _install_check(detail, status="failed", blame=blame, remedy=remedy, output=output)
+    return [failed, *others]
 
 
 def _required_by_patches(wheel_set: WheelSet) -> set[str]:

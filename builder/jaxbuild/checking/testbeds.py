@@ -121,7 +121,7 @@ class Testbed:
         """What to raise if an environment cannot be made. CannotRun fails only its own jobs."""
         if isinstance(error, DownloadFailed) and not self._variants[name].stock:
             return error
-        return CannotRun(hide_private(error.message), error.remedy)
+        return CannotRun(hide_private(error.message), error.remedy, output=error.output)
 
     def lacking(self, requirements: Sequence[str]) -> list[str]:
         """Those of the requirements that are not met, and cannot be installed either."""

@@ -37,6 +37,10 @@ def _as_date(
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
+verbose_option = click.option(
+    "-v", "--verbose", is_flag=True, help="Show every check, and the full output of a failure."
+)
+
 require_option = click.option(
     "--require",
     type=click.Choice([level.value for level in reversed(Evidence)], case_sensitive=False),

@@ -4,13 +4,16 @@ import io
 import json
 import os
 import re
+import shutil
 import sys
+import textwrap
 import threading
 import time
+import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TextIO
+from typing import Any, Literal, TextIO
 
 import click
 
@@ -18,17 +21,12 @@ from jaxbuild.support.disks import full_folder, is_no_room
 from jaxbuild.support.errors import BadInput, Interrupted, JaxbuildError, MachineLacks
 from jaxbuild.support.progress import Advance, Progress
 from jaxbuild.support.urls import redact
-from jaxbuild.support.wording import inert, some
-
-if TYPE_CHECKING:
-    from jaxbuild.formats.report import Check
+from jaxbuild.support.wording import inert
 
 _COLOURS = {"passed": "green", "failed": "bold red", "not-run": "yellow"}
-_AT_FAULT = {
-    "wheels": "Failures of the wheels",
-    "test": "Failures of your packages or scripts, not of the wheels",
-    "machine": "Failures of this machine, not of the wheels",
-}
+_LONGEST_CAUSE = 400
+# A command in backticks, one that ends its line, and an option with its value.
+_TO_COPY = re.compile(r"`[^`]+`|(?:^|(?<=: ))(?:jaxbuild|pip|uv|apt-get) .*|--[a-z-]+ \S+")
 _SECONDS_BETWEEN_PROGRESS_LINES = 30
 
 _Unit = Literal["bytes", "items"]
@@ -37,6 +35,75 @@ _Unit = Literal["bytes", "items"]
 def echo(text: object = "", *, err: bool = False) -> None:
     """Print a line. It may hold what a probe, a log or a server wrote, so it is made inert."""
     click.echo(inert(str(text)), err=err)
+
+
+def say(text: object, *, indent: int = 0, label: str = "", err: bool = False) -> None:
+    """Print sentences, after a `label` in red. Only a terminal gets wrapped lines."""
+    if label:
+        click.secho(inert(label), fg="red", bold=True, nl=False, err=err)
+        echo(_wrap(f"{label} {text}", "  ", err=err)[len(label) :], err=err)
+        return
+    margin = " " * indent
+    echo(_wrap(textwrap.indent(str(text), margin), margin, err=err), err=err)
+
+
+def print_labelled(lines: Sequence[tuple[str, str]]) -> None:
+    """Each text after its label. A text with no label continues the one before it."""
+    width = max((len(label) for label, _ in lines), default=0) + len(": ")
+    margin = " " * width
+    for label, text in lines:
+        start = f"{label}:".ljust(width) if label else margin
+        echo(_wrap(start + text.replace("\n", f"\n{margin}"), margin))
+
+
+def _wrap(text: str, margin: str, *, err: bool = False) -> str:
+    """Nothing that people copy is broken: neither a command nor a path."""
+    if not (sys.stderr if err else sys.stdout).isatty():
+        return text
+    wrapper = textwrap.TextWrapper(
+        shutil.get_terminal_size().columns,
+        subsequent_indent=margin,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    lines = []
+    for line in inert(text).split("\n"):
+        words = line.lstrip(" ")
+        joined = _TO_COPY.sub(lambda found: found[0].replace(" ", "\0"), words)
+        lines.append(wrapper.fill(line.removesuffix(words) + joined).replace("\0", " "))
+    return "\n".join(lines)
+
+
+def shorten(text: str) -> str:
+    """A long text keeps its start, and its last sentence, which often gives the verdict."""
+    if len(text) <= _LONGEST_CAUSE:
+        return text
+    start = text[: _LONGEST_CAUSE * 2 // 3].rsplit(maxsplit=1)[0]
+    end = re.split(r"[.!?] |\n", text)[-1].strip()
+    is_whole_sentence = end[:1].isupper() and len(end) <= _LONGEST_CAUSE // 3
+    return f"{start} [...] {end}" if is_whole_sentence else f"{start} [...]"
+
+
+def keep_log(text: str) -> Path | None:
+    """Write a new log, which only this user can read. It stays until the cache is pruned.
+
+    If it cannot be written, the text is printed instead.
+    """
+    import tempfile  # `--help` need not wait for these imports.
+
+    from jaxbuild.formats.privacy import hide_private
+    from jaxbuild.tools.cache import Cache
+
+    text = inert(hide_private(text))
+    try:
+        folder = Cache.locate(os.environ).folder("logs")
+        handle, name = tempfile.mkstemp(".log", time.strftime("%Y%m%d-"), folder)
+        with os.fdopen(handle, "w", encoding="utf-8", errors="backslashreplace") as log:
+            log.write(f"{text}\n")
+    except (OSError, MachineLacks):
+        echo(text, err=True)
+        return None
+    return Path(name)
 
 
 def print_json(document: dict[str, object]) -> None:
@@ -81,21 +148,6 @@ def _print_wrapped_table(headings: Sequence[str], rows: Iterable[Sequence[str]])
     Console(highlight=False).print(table)
 
 
-def print_checks(checks: Sequence["Check"], given: Sequence[str] = ()) -> None:
-    """A table of the checks, then each remedy once, apart from those that were `given` before."""
-    rows = [(check.name, check.status, check.evidence or "-", check.detail) for check in checks]
-    print_table(("Check", "Status", "Evidence", "Detail"), rows)
-    for blame, whose in _AT_FAULT.items():
-        names = [check.name for check in checks if check.blame == blame]
-        if names:
-            echo(f"\n{whose}: {some(names)}")
-    printed = set(given)
-    for check in checks:
-        if check.remedy and check.remedy not in printed:
-            echo(f"\n{check.remedy}")
-            printed.add(check.remedy)
-
-
 def format_size(size: float) -> str:
     if size >= 1e9:
         return f"{size / 1e9:.1f} GB"
@@ -110,8 +162,18 @@ def error_as_json(error: JaxbuildError) -> dict[str, object]:
 def print_error(error: JaxbuildError, *, as_json: bool) -> None:
     if as_json:
         print_json({"error": error_as_json(error)})
-    click.echo(f"{click.style('error:', fg='red', bold=True)} ", nl=False, err=True)
-    echo(f"{redact(error.message)}\n{redact(error.remedy)}", err=True)
+    explain_error(error, "error:", err=True)
+
+
+def explain_error(error: JaxbuildError, label: str, *, err: bool) -> None:
+    """Its cause and its remedy, and the log that has the rest."""
+    message = redact(error.message)
+    if error.output:
+        message = shorten(message)
+    say(f"{message}\n{redact(error.remedy)}", label=label, err=err)
+    log = keep_log(error.output) if error.output else None
+    if log:
+        say(f"The full output is in {log}", err=err)
 
 
 def report_error(caught: BaseException, *, as_json: bool) -> int:
@@ -160,6 +222,7 @@ def _as_jaxbuild_error(error: BaseException) -> JaxbuildError:
     return JaxbuildError(
         f"Internal error: {type(error).__name__}: {error}",
         "Please report it, with the output of a run with JAXBUILD_TRACEBACK=1.",
+        output="".join(traceback.format_exception(error)),
     )
 
 

@@ -6,13 +6,27 @@ from typing import Any
 
 import click
 
-from jaxbuild.cli.options import FOLDER, index_options, json_option, require_option
-from jaxbuild.cli.output import echo, error_as_json, print_json, print_table, stderr_progress
+from jaxbuild.cli.check_summary import (
+    bug_line,
+    limits_of,
+    name_the_log,
+    print_failures,
+    print_summary,
+)
+from jaxbuild.cli.options import FOLDER, index_options, json_option, require_option, verbose_option
+from jaxbuild.cli.output import (
+    echo,
+    error_as_json,
+    explain_error,
+    print_json,
+    print_table,
+    say,
+    stderr_progress,
+)
 from jaxbuild.cli.wheel_command import wheel_command
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.project_file import KEYS, MULTIPLYING, PROJECT_FILE, Project
-from jaxbuild.formats.report import asked_and_not_run
-from jaxbuild.support.urls import redact
+from jaxbuild.formats.report import describe_skipped, origins
 from jaxbuild.support.wording import some
 from jaxbuild.workflows.project.batch import Batch, SetResult
 from jaxbuild.workflows.project.differences import TAKE_THEM, UPGRADE_PATCHES
@@ -40,10 +54,17 @@ _project_option = click.option(
     "--bazel-option", multiple=True, metavar="OPTION", help="Pass this option to `bazel build`."
 )
 @require_option
+@verbose_option
 @json_option
 @index_options
 def build_command(
-    path: Path, locked: bool, out: Path | None, only: tuple[str, ...], as_json: bool, **given: Any
+    path: Path,
+    locked: bool,
+    out: Path | None,
+    only: tuple[str, ...],
+    verbose: bool,
+    as_json: bool,
+    **given: Any,
 ) -> int:
     """Build every set of a project file that is not up to date.
 
@@ -54,8 +75,11 @@ def build_command(
     results = list(Batch(locker, locked, only).results())
     if as_json:
         print_json({"sets": list(map(_describe, results))})
+        for result in results:
+            if result.report:
+                name_the_log(result.report.checks, result.report.rerun, err=True)
     else:
-        _print_results(results)
+        _print_results(results, verbose=verbose)
     return max(result.code for result in results)
 
 
@@ -184,44 +208,57 @@ def _print_missing_fixes(sets: Sequence[SetResult | Update]) -> None:
 
 
 def _caveats_of(result: SetResult) -> list[str]:
-    """Those of a set that was just built, but for its missing fixes, which are shown apart."""
-    if not result.report:
+    """What a set's row leaves out, but for its missing fixes, which are shown apart."""
+    report = result.report
+    if not report:
         return []
-    if result.up_to_date:
-        return asked_and_not_run(result.report.checks)
     missing = {patch.name for patch in result.missing_fixes}
-    skipped = tuple(patch for patch in result.report.skipped_patches if patch.name not in missing)
-    return result.report.model_copy(update={"skipped_patches": skipped}).caveats
+    skipped = [patch for patch in report.skipped_patches if patch.name not in missing]
+    caveats = [*origins(report.wheels), *describe_skipped(skipped)]
+    if not result.up_to_date:
+        caveats += map(str, report.known_issues)
+    if not result.code:
+        caveats += [text for _, text in bug_line(report)]
+        caveats += [f"{label}: {text}" for label, text in limits_of(report.checks) if label]
+    return caveats
 
 
-def _problems_of(result: SetResult) -> list[tuple[str, str | None]]:
-    """Each with its remedy."""
-    problems = []
-    checks = result.report.checks if result.report else ()
-    for check in checks:
-        if check.status == "failed":
-            problems.append((f"{check.name} (blame: {check.blame}): {check.detail}", check.remedy))
-    if result.error:
-        problems.append((result.error.message, result.error.remedy))
-    return problems
+def _print_caveats(results: Sequence[SetResult]) -> None:
+    """Each one once, under the names of the sets that have it."""
+    sets_of: dict[str, list[str]] = {}
+    for result in results:
+        for caveat in _caveats_of(result):
+            sets_of.setdefault(caveat, []).append(result.name)
+    sections: dict[str, list[str]] = {}
+    for caveat, names in sets_of.items():
+        sections.setdefault(", ".join(names), []).append(caveat)
+    for heading, caveats in sections.items():
+        say(f"{heading}:")
+        for caveat in caveats:
+            say(caveat, indent=2)
+    if sections:
+        echo()
 
 
-def _print_results(results: Sequence[SetResult]) -> None:
+def _print_results(results: Sequence[SetResult], *, verbose: bool) -> None:
     """What went wrong comes first, so that the table is the last thing on the screen."""
     rows = []
-    caveats: list[str] = []
     for result in results:
-        for message, remedy in _problems_of(result):
-            echo(redact(f"{result.name}: {message}\n{remedy or ''}".strip()) + "\n")
-        evidence = None
-        if result.report and not result.code:
-            evidence = result.report.evidence
+        report = result.report
+        if report:
+            print_failures(report.checks, verbose=verbose, build=report, of_set=result.name)
+        if result.error:
+            explain_error(result.error, f"{result.name}:", err=False)
+            echo()
+        evidence = report.evidence if report and not result.code else None
         rows.append((result.name, result.status, evidence or "-", str(result.folder or "-")))
-        caveats += _caveats_of(result)
-    for caveat in dict.fromkeys(caveats):  # Each one once.
-        echo(f"{caveat}\n")
+    if verbose:
+        for result in results:
+            if result.report:
+                echo(f"{result.name}\n")
+                print_summary(result.report, verbose=True)
+                echo()
+    else:
+        _print_caveats(results)
     _print_missing_fixes(results)
-    for result in results:
-        if result.report and result.report.known_bugs and not result.code:
-            echo(f"{result.name}: {result.report.known_bugs}")
     print_table(("Set", "Status", "Evidence", "Folder"), rows)

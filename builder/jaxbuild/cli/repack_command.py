@@ -15,7 +15,7 @@ from jaxbuild.cli.options import (
     revision_option,
     skip_patch_option,
 )
-from jaxbuild.cli.output import echo, print_json, stderr_progress
+from jaxbuild.cli.output import echo, print_json, say, stderr_progress
 from jaxbuild.cli.summaries import print_wheels
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.platforms import Platform
@@ -50,6 +50,7 @@ _PATH = click.Path(path_type=Path)
 @platform_option(help="Also apply the patches that are specific to this platform.")
 @revision_option
 @skip_patch_option
+@click.option("-v", "--verbose", is_flag=True, help="Name the patches that were applied.")
 @json_option
 @catalog_folder_options
 @click.pass_context
@@ -61,6 +62,7 @@ def repack_command(
     platform: str | None,
     revision: int | None,
     skip_patch: tuple[str, ...],
+    verbose: bool,
     as_json: bool,
     recipes: tuple[Path, ...],
     patches: tuple[Path, ...],
@@ -103,13 +105,16 @@ def repack_command(
             }
         )
         return
-    for note in (*notes, *describe_skipped(left_out), *issues):
-        echo(note)
+    sentences = [*notes, *describe_skipped(left_out), *issues]
     if written:
-        files = [out / wheel.file for wheel in written]
-        print_wheels(written)
+        print_wheels(written, verbose=verbose)
+    if written and sentences:
+        echo()
+    for sentence in sentences:
+        say(sentence)
+    if written:
         echo("\nNothing was run; `jaxbuild smoke` tests wheels. To install:\n")
-        echo(quote(["pip", "install", *files]))
+        echo(quote(["pip", "install", *(out / wheel.file for wheel in written)]))
 
 
 def _known_issues(

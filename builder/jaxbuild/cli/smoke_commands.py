@@ -1,6 +1,5 @@
 """`jaxbuild smoke`, `jaxbuild kit` and `jaxbuild audit`."""
 
-import textwrap
 from collections.abc import Sequence
 from datetime import date
 from itertools import groupby
@@ -12,6 +11,13 @@ from jaxbuild.checking.audit.set_audit import audit_set
 from jaxbuild.checking.diagnosis.inventory import Problem
 from jaxbuild.checking.kits import Results
 from jaxbuild.checking.user_tests import refuse_unknown_packages
+from jaxbuild.cli.check_summary import (
+    name_the_log,
+    print_blame,
+    print_checks,
+    print_failures,
+    print_summary,
+)
 from jaxbuild.cli.options import (
     FOLDER,
     catalog_options,
@@ -23,21 +29,23 @@ from jaxbuild.cli.options import (
     platform_option,
     require_option,
     suite_options,
+    verbose_option,
     via_options,
 )
-from jaxbuild.cli.output import echo, format_size, print_checks, print_json
+from jaxbuild.cli.output import echo, format_size, print_json, print_labelled
+from jaxbuild.cli.summaries import print_title
 from jaxbuild.formats.build_options import as_catalog_options
 from jaxbuild.formats.catalog.auto_rules import is_auto
-from jaxbuild.formats.catalog.patches import name_briefly
+from jaxbuild.formats.catalog.patches import count_built_in, name_briefly
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import scripts_from
+from jaxbuild.formats.ledger import FAILED_EARLIER
 from jaxbuild.formats.report import (
+    Check,
     ConformanceLevel,
     Evidence,
     Report,
     any_failed,
-    asked_and_not_run,
-    describe_skipped,
     exit_code,
 )
 from jaxbuild.formats.wheel_set import Tests, Via
@@ -72,6 +80,7 @@ from jaxbuild.workflows.smoke import Smoker
 @suite_options
 @via_options
 @nightly_index_option
+@verbose_option
 @json_option
 @catalog_options
 @fetch_options
@@ -91,6 +100,7 @@ def smoke_command(
     via_python: str | None,
     changed_only: bool,
     nightly_index: str | None,
+    verbose: bool,
     as_json: bool,
     catalog: Catalog,
     context: Context,
@@ -118,8 +128,9 @@ def smoke_command(
     report = report.with_checks([*report.checks, *shortfall])
     if as_json:
         _print_json(report, problems)
+        name_the_log(report.checks, err=True)
     else:
-        _print_text(report, problems)
+        _print_text(report, problems, verbose=verbose)
     if report.status == "failed" and env is not None:
         return ExitCode.CHECK_FAILED  # Finding what is wrong with this machine is the job of --env.
     return exit_code(report.checks)
@@ -180,37 +191,50 @@ def _print_json(report: Report, problems: Sequence[Problem]) -> None:
     )
 
 
-def _print_text(report: Report, problems: Sequence[Problem]) -> None:
-    _print_problems(problems)
-    echo(f"{report.platform}, {report.wheels[0].name} {report.jax}, Python {report.python}")
-    echo(f"Patches: {name_briefly(report.patches) or 'none of ours'}\n")
-    print_checks(report.checks, given=[problem.remedy for problem in problems])
+def _print_text(report: Report, problems: Sequence[Problem], *, verbose: bool) -> None:
+    causes = [problem for problem in problems if problem.fails]
+    explained = [check for check in report.checks if _is_explained(check, causes)]
+    print_blame(explained)
+    _print_problems(causes)
+    print_failures(report.checks, verbose=verbose, explained=explained)
+    print_title(report)
+    name_patches = name_briefly if verbose else count_built_in
+    echo(f"Patches: {name_patches(report.patches) or 'none of ours'}\n")
+    print_summary(report.model_copy(update={"notes": _notes_of(report)}), verbose=verbose)
+    echo()
+    _print_problems([problem for problem in problems if not problem.fails])
     if report.status == "passed":
-        echo(f"\nThis run passed, with the evidence `{report.evidence}`.")
+        echo(f"This run passed, with the evidence `{report.evidence}`.")
     else:
-        echo("\nThis run failed.")
-    missed = asked_and_not_run(report.checks)
-    skipped = describe_skipped(report.skipped_patches)
-    for note in (*missed, *skipped, *report.known_issues, *report.notes):
-        echo(note)
-    if report.bug_counts:
-        echo(f"{report.bug_counts} See `jaxbuild bugs`.")
+        echo("This run failed.")
+
+
+def _is_explained(check: Check, causes: Sequence[Problem]) -> bool:
+    """Once the cause of a broken environment is known, the other failures follow from it."""
+    follows = bool(causes) and check.blame == "machine" and not check.remedy
+    return follows or check.remedy in [cause.remedy for cause in causes]
+
+
+def _notes_of(report: Report) -> list[str]:
+    """Without the way to clear a failure, if that failure's remedy has given it."""
+    notes = list(report.notes)
+    for check in report.checks:
+        if check.remedy and check.remedy.startswith(FAILED_EARLIER):
+            way = check.remedy.removeprefix(FAILED_EARLIER)
+            notes = [note.removesuffix(way) for note in notes]
+    return notes
 
 
 def _print_problems(problems: Sequence[Problem]) -> None:
     """Problems that one command fixes are printed together."""
     for (fails, remedy), same in groupby(problems, lambda found: (found.fails, found.remedy)):
         group = list(same)
-        heading = "Cause:" if fails else "Warning:"
         parts = {
-            heading: "\n".join(found.cause for found in group),
-            "Remedy:": remedy,
-            "Output:": group[0].evidence,
+            "Cause" if fails else "Warning": "\n".join(found.cause for found in group),
+            "Remedy": remedy,
+            "Output": group[0].evidence,
         }
-        width = max(map(len, parts)) + 1
-        for label, text in parts.items():
-            if text:
-                echo(label.ljust(width) + textwrap.indent(text, " " * width).lstrip())
+        print_labelled([(label, text) for label, text in parts.items() if text])
         echo()
 
 
@@ -266,12 +290,14 @@ def kit_command(
     "wheels", nargs=-1, required=True, type=click.Path(path_type=Path), metavar="WHEEL..."
 )
 @platform_option(help="Also check this platform's requirements.")
+@verbose_option
 @json_option
 @catalog_options
 @fetch_options
 def audit_command(
     wheels: tuple[Path, ...],
     platform: str | None,
+    verbose: bool,
     as_json: bool,
     catalog: Catalog,
     context: Context,
@@ -299,5 +325,6 @@ def audit_command(
         summary = {"status": status, "evidence": Evidence.INSPECTED}
         print_json({**summary, "checks": [check.as_json() for check in checks]})
     else:
-        print_checks(checks)
+        print_checks(checks, verbose=verbose)
+        echo("\nThe files were only inspected. `jaxbuild smoke` runs them.")
     return ExitCode.CHECK_FAILED if failed else ExitCode.DONE

@@ -1,27 +1,33 @@
-"""A plan or a set, as people read it."""
+"""A plan, and the wheels of a set, as people read them."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
-from jaxbuild.cli.output import echo, print_checks, print_table
-from jaxbuild.formats.catalog.patches import name_briefly
-from jaxbuild.formats.ledger import failures_of
+from jaxbuild.cli.output import echo, print_table, say
+from jaxbuild.formats.catalog.patches import count_built_in, name_briefly
 from jaxbuild.formats.report import Report, WheelRecord
-from jaxbuild.formats.set_folder import FAILED_REPORT, install_line, install_notes
 from jaxbuild.support.wording import quote
 
 
-def print_wheels(wheels: Sequence[WheelRecord]) -> None:
+def print_title(report: Report) -> None:
+    echo(f"{report.platform}, {report.wheels[0].name} {report.jax}, Python {report.python}")
+
+
+def print_wheels(wheels: Sequence[WheelRecord], *, verbose: bool) -> None:
+    name_patches = name_briefly if verbose else count_built_in
     rows = []
     for wheel in wheels:
-        patches = name_briefly(wheel.patches) or "-"
-        rows.append((wheel.name, wheel.version, wheel.route, patches))
+        rows.append((wheel.name, wheel.version, wheel.route, name_patches(wheel.patches) or "-"))
     print_table(("Wheel", "Version", "Route", "Patches"), rows)
 
 
 def print_plan(report: Report) -> None:
-    _print_contents(report)
-    _print_known_bugs(report)
+    print_title(report)
+    echo()
+    print_wheels(report.wheels, verbose=True)
+    echo()
+    for sentence in (*report.notes, *report.caveats, report.known_bugs):
+        if sentence:
+            say(sentence)
     for wheel in report.wheels:
         echo(f"\n{wheel.file}")
         for source in wheel.inputs:
@@ -39,29 +45,6 @@ def print_plan(report: Report) -> None:
         echo(f"\nBazel analyzed {', '.join(analyzed)}. The build can start; nothing was compiled.")
     else:
         echo("\nThis is a dry run: nothing was built.")
-
-
-def print_set(report: Report, folder: Path) -> None:
-    _print_contents(report)
-    echo()
-    print_checks(report.checks)
-    if report.status == "failed":
-        echo(f"\nThe set failed, so no wheel was written. See {folder / FAILED_REPORT}.")
-        failures = failures_of(report.checks)
-        if failures and all((folder / file).exists() for file in report.hashes):
-            echo("The set that is already in that folder has these wheels. Do not use it.")
-        return
-    echo(f"\nThe set is in {folder}, with the evidence `{report.evidence}`.")
-    _print_known_bugs(report)
-    for note in install_notes(report):
-        echo(note)
-    echo(f"Install it on {report.platform}, with Python {report.python}:\n")
-    echo(install_line(report, folder))
-
-
-def _print_known_bugs(report: Report) -> None:
-    if report.known_bugs:
-        echo(report.known_bugs)
 
 
 def _print_source_build(wheel: WheelRecord, *, windows: bool) -> None:
@@ -82,12 +65,3 @@ def _print_source_build(wheel: WheelRecord, *, windows: bool) -> None:
     for title, lines in sections.items():
         if lines:
             echo("\n  ".join([f"{title}:", *lines]))
-
-
-def _print_contents(report: Report) -> None:
-    project = report.wheels[0].name
-    echo(f"{report.platform}, {project} {report.jax}, Python {report.python}\n")
-    print_wheels(report.wheels)
-    sentences = [*report.notes, *report.caveats]
-    if sentences:
-        echo("\n" + "\n".join(sentences))

@@ -1,9 +1,10 @@
-"""`jaxbuild wheel`. Each option but --json is the field of `BuildOptions` with the same name."""
+"""`jaxbuild wheel`. Each option but --json and --verbose is a field of `BuildOptions`."""
 
 from typing import get_args
 
 import click
 
+from jaxbuild.cli.check_summary import name_the_log, print_set
 from jaxbuild.cli.options import (
     catalog_folder_options,
     index_options,
@@ -14,10 +15,11 @@ from jaxbuild.cli.options import (
     revision_option,
     skip_patch_option,
     suite_options,
+    verbose_option,
     via_options,
 )
 from jaxbuild.cli.output import print_json, stderr_progress
-from jaxbuild.cli.summaries import print_plan, print_set
+from jaxbuild.cli.summaries import print_plan
 from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.source_table import CpuBaseline
 from jaxbuild.formats.report import exit_code
@@ -98,17 +100,19 @@ _FOLDER = click.Path(file_okay=False)
 )
 @click.option("--container", is_flag=True, help="Compile in cibuildwheel's manylinux container.")
 @click.option("--in-container", is_flag=True, hidden=True)
+@verbose_option
 @json_option
 @catalog_folder_options
 @index_options
-def wheel_command(as_json: bool, **given: object) -> int:
+def wheel_command(as_json: bool, verbose: bool, **given: object) -> int:
     """Build, patch and test the wheels for a platform."""
     options = BuildOptions.read(given)
     report = build(options, stderr_progress())
     if as_json:
         print_json(report.as_json())
+        name_the_log(report.checks, report.rerun, err=True)
     elif options.dry_run or options.analyze:
         print_plan(report)
     else:
-        print_set(report, folder_of(report, options))
+        print_set(report, folder_of(report, options), verbose=verbose)
     return exit_code(report.checks)

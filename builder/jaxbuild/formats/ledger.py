@@ -23,6 +23,7 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import write_text
 from jaxbuild.support.wording import quote, some
 
+FAILED_EARLIER = "These same wheels failed in an earlier run."
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
 
@@ -102,7 +103,7 @@ def with_earlier_failures(
     earlier = [failure for failure in failures if failure not in checks]
     if not earlier:
         return checks
-    remedy = f"These same wheels failed in an earlier run. {how_to_clear(earlier, subject)}"
+    remedy = f"{FAILED_EARLIER} {how_to_clear(earlier, subject)}"
     carried = {
         old.key: old.model_copy(update={"remedy": remedy, "wheels": wheels}) for old in earlier
     }

@@ -142,6 +142,8 @@ class Check(Record):
     """Of a user's script: it ran a program or compiled code, which may have read other files."""
     options: tuple[Option, ...] = ()
     """What `jaxbuild smoke` must be given to run this check again."""
+    # Of a failure, for a log: what the failed jobs of its run printed. It is never stored.
+    output: str = Field(default="", exclude=True, repr=False)
 
     @property
     def was_asked_for(self) -> bool:
@@ -240,7 +242,14 @@ class KnownBugs(Record):
     open: tuple[KnownBug, ...] = ()
 
     def __str__(self) -> str:
-        counts = f"{counted(len(self.fixed), 'known bug')} fixed, {len(self.open)} open"
+        return self.describe()
+
+    def describe(self, tested: int | None = None) -> str:
+        """`tested` is how many of the fixes a run has tested."""
+        counts = f"{counted(len(self.fixed), 'known bug')} fixed"
+        if self.fixed and tested is not None:
+            counts += f" ({tested or 'none'} tested)"
+        counts += f", {len(self.open)} open"
         fixable = [bug for bug in self.open if bug.patch]
         if fixable:
             counts += f" (jaxbuild can fix {len(fixable)})"
@@ -354,6 +363,8 @@ class Report(Record):
     """The version that built the set."""
     build_key: str | None = None
     """From `jaxbuild build`: a digest of all that the set was built and tested from."""
+    # Of a failed build: the command that tests its wheels in the cache. It is never stored.
+    rerun: tuple[str, ...] = Field(default=(), exclude=True)
 
     @property
     def hashes(self) -> dict[str, str]:

@@ -26,6 +26,7 @@ from jaxbuild.formats.check_scripts import CheckScript
 from jaxbuild.formats.report import KNOWN_BUGS, NUMERICS, RARE_BUGS, Check, ConformanceLevel
 from jaxbuild.support.errors import BadInput, MachineLacks
 from jaxbuild.support.host import Python
+from jaxbuild.support.wording import some
 
 
 @dataclass(frozen=True)
@@ -320,3 +321,13 @@ class EnvironmentSpec:
     """Requirements that are not installed. The versions are chosen to fit them, if any can."""
     only_binary: tuple[str, ...] = (":all:",)
     """The projects that are never built from an sdist."""
+
+    def __str__(self) -> str:
+        """What tells it from the other environments of one run. It has no URL."""
+        names = list(dict.fromkeys(map(Tests.project_of, self.requires)))
+        if self.wheels:
+            extra = f"[{self.extra}]" if self.extra else ""
+            names.insert(0, f"{self.wheels[0].project}{extra} {self.wheels[0].version}")
+        first, *others = names or ["an empty environment"]
+        text = f"{first} with {some(others, 4)}" if others else first
+        return f"{text}, as of {self.before}" if self.before else text

@@ -15,14 +15,18 @@ class ExitCode(IntEnum):
 
 
 class JaxbuildError(Exception):
-    """What went wrong (`message`) and what to do next (`remedy`)."""
+    """What went wrong (`message`) and what to do next (`remedy`).
+
+    `output` is for a log: all that the program which failed has printed.
+    """
 
     code = ExitCode.INTERNAL
 
-    def __init__(self, message: str, remedy: str) -> None:
+    def __init__(self, message: str, remedy: str, *, output: str = "") -> None:
         super().__init__(message, remedy)
         self.message = message
         self.remedy = remedy
+        self.output = output
 
     def __str__(self) -> str:
         return self.message

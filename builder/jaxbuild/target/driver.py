@@ -87,6 +87,8 @@ class Outcome:
     """By the names of the jobs that were not left out."""
     installed: dict[str, dict[str, str]] = field(default_factory=dict)
     """For each environment that was used, the version of each project."""
+    refusals: dict[str, str] = field(default_factory=dict)
+    """For each environment that could not be made, all that the installer printed."""
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,7 @@ class Driver:
                     places[name] = self._prepare_place(name, jobs, outcome)
                 except CannotRun as refusal:
                     places[name] = refusal
+                    outcome.refusals[name] = refusal.output
             side_by_side = [job for job in due if not job.alone]
             outcome.results.update(self._run_all(side_by_side, places, at_once))
             one_by_one = [job for job in due if job.alone]
@@ -225,7 +228,7 @@ class Driver:
     def _run(self, job: Job, place: _Place, cancel: threading.Event) -> JobResult:
         with self._working_folder() as folder:
             result = self._run_in(folder, job, place, cancel)
-            if _has_failed(result) and not cancel.is_set():
+            if has_failed(result) and not cancel.is_set():
                 # This is done while the job's files still take their room.
                 self._require_still_fit(job, result, place)
         return result
@@ -301,7 +304,7 @@ def _is_probe(job: Job) -> bool:
     return "JAXBUILD_PROBE" in job.env
 
 
-def _has_failed(result: JobResult) -> bool:
+def has_failed(result: JobResult) -> bool:
     """A probe that reports a failed check still exits with 0."""
     if any(_FAILED.search(line) for line in result.reported):
         return True

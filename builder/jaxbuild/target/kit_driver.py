@@ -58,6 +58,9 @@ def main(place: str) -> int:
         metavar="FILE",
         help="where to write the results (default: results.json in the kit)",
     )
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="show every check, and the output of a failure"
+    )
     parser.add_argument("--sent", action="store_true", help=argparse.SUPPRESS)  # By --via.
     options = parser.parse_args()
     storage = Storage(folder, "set TMPDIR to" if options.sent else "move the kit to")
@@ -66,7 +69,7 @@ def main(place: str) -> int:
         if number and signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     try:
-        return run_kit(storage, options.results)
+        return run_kit(storage, options.results, verbose=options.verbose)
     except KeyboardInterrupt:
         return _end(ExitCode.INTERRUPTED, "Interrupted. No results were written.")
     except JaxbuildError as error:
@@ -99,7 +102,7 @@ def _say(text: str, stream: IO[str] | None = None) -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def run_kit(storage: Storage, results: Path) -> int:
+def run_kit(storage: Storage, results: Path, *, verbose: bool = False) -> int:
     folder = storage.root
     kit = _read_kit(folder)
     if results.is_dir() or not os.access(results.absolute().parent, os.W_OK):
@@ -115,7 +118,7 @@ def run_kit(storage: Storage, results: Path) -> int:
         environments = _Environments(folder, work, variant["environments"], borrowed)
         same_run = json.dumps([kit["files"], machine, platform.node()], sort_keys=True)
         state = folder / "state" / hashlib.sha256(same_run.encode()).hexdigest()[:16]
-        printer = _Printer()
+        printer = _Printer(verbose)
         driver = Driver(
             enter=environments.enter,
             env=_variables(kit["variables"], work / "home"),
@@ -137,7 +140,11 @@ def run_kit(storage: Storage, results: Path) -> int:
         "outcome": asdict(outcome),
     }
     _write_whole(results, json.dumps(document))
-    _say("\nSomething failed." if printer.failed else "\nThe checks have run.")
+    _say(
+        f"\nThese failed: {', '.join(printer.failed)}."
+        if printer.failed
+        else "\nThe checks have run."
+    )
     _say(f"The results are in {results}. To grade them and add them to the set's report, run:")
     _say(f"    jaxbuild smoke SET_DIR --results {_quoted(results.name)}")
     return ExitCode.CHECK_FAILED if printer.failed else ExitCode.DONE
@@ -414,8 +421,9 @@ def _link(source: str, target: str) -> None:
 class _Printer:
     """Shows what each job saw. Only `jaxbuild smoke` knows which failures are known issues."""
 
-    def __init__(self) -> None:
-        self.failed = False
+    def __init__(self, verbose: bool) -> None:
+        self.failed: list[str] = []
+        self._verbose = verbose
         self._last_count = 0.0
 
     def progress(self, job: Job, done: int, total: int) -> None:
@@ -427,14 +435,21 @@ class _Printer:
         rows = _rows_of(result)
         counts = Counter(status for status, _ in rows)
         if job.decisive and "failed" in counts:
-            self.failed = True
+            self.failed.append(job.name)
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
         _say(f"{job.name}: {summary}")
         if len(rows) > _MOST_SHOWN:
             rows = [(status, text) for status, text in rows if status == "failed"]
         for status, text in rows[:_MOST_SHOWN]:
-            plain = "".join(letter if letter.isprintable() else " " for letter in text[:300])
-            _say(f"  {status:8}{plain.rstrip(': ')}")
+            if self._verbose or status != "passed" or "stand-in" in text:
+                _say(f"  {status:8}{_printable(text[:300]).rstrip(': ')}")
+        if self._verbose and "failed" in counts:
+            for line in result.tail.splitlines():
+                _say(f"  | {_printable(line)}")
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _rows_of(result: JobResult) -> list[tuple[str, str]]:

@@ -266,7 +266,8 @@ class Installer:
         self, folder: Path, spec: EnvironmentSpec, target: InstallTarget, *how: str
     ) -> None:
         wanted = self._requirements(spec)
-        with self.progress.task("Installing into a clean environment"):
+        title = f"Installing {spec}" + (" again, without uv's cache" if how else "")
+        with self.progress.task(title):
             if target.foreign:
                 folder.mkdir()
                 (folder / "sitecustomize.py").write_text(_SITE_HOOK, encoding="utf-8")
@@ -412,7 +413,9 @@ class Installer:
                 listings.files(lost[1], every, afresh=True)
         if says_no_room(finished.tail):
             raise disk_is_full(self.cache.root, os.environ)
-        raise _failure(finished.tail, arguments[0] in ("pip", "build"), offline)
+        failure = _failure(finished.tail, arguments[0] in ("pip", "build"), offline)
+        failure.output = finished.tail
+        raise failure
 
 
 def venv_python(folder: Path) -> Path:

@@ -121,9 +121,26 @@ def build_plan(
     with cache.lock(str(out.resolve())):
         if report.status == "passed":
             return _write_passed(report, wheel_set, options, context.progress)
-        for path in wheel_set.paths:
-            context.progress.note(f"Kept for debugging: {path}")
-        return _write_failed(report, out)
+        rerun = _command_to_rerun(report, wheel_set, options)
+        return _write_failed(report.model_copy(update={"rerun": rerun}), out)
+
+
+def _command_to_rerun(
+    report: Report, wheel_set: WheelSet, options: BuildOptions
+) -> tuple[str, ...]:
+    """Empty if no check but --require has failed."""
+    failed = [c for c in report.checks if c.status == "failed" and c.kind != "require"]
+    if not failed:
+        return ()
+    given = [("--platform", report.platform), ("--python", report.python), *options.catalog_options]
+    for check in failed:
+        given += check.options
+    if options.via:
+        given.append(("--via", "COMMAND"))  # The command itself may hold a password.
+    command = ["jaxbuild", "smoke", *map(str, wheel_set.paths)]
+    for option in dict.fromkeys(given):  # Each one once.
+        command += option
+    return tuple(command)
 
 
 def _refuse_unrecordable(tests: Tests) -> None:

@@ -10,6 +10,7 @@ checks = grade(suite, bed, outcome)
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from jaxbuild.checking.grading import with_output
 from jaxbuild.checking.runners import Runner, drive
 from jaxbuild.checking.suite import Suite, blame_an_unfit_machine
 from jaxbuild.checking.testbeds import Part, Testbed, with_stock
@@ -98,4 +99,5 @@ def grade(suite: Suite, bed: Testbed, outcome: Outcome, only: Part | None = None
     It runs nothing, so the results of a kit are graded just as those of this machine are.
     """
     part = only or suite
-    return blame_an_unfit_machine(part.grade(bed, outcome), outcome, suite.user_tests.job_names)
+    checks = blame_an_unfit_machine(part.grade(bed, outcome), outcome, suite.user_tests.job_names)
+    return with_output(checks, outcome)

@@ -71,6 +71,6 @@ def test_the_reader_of_windows_binaries_says_nothing_at_exit(pack, compile_c):
     wheel = pack({"a.dll": compile_c("a.dll", "int a;")}, "py3-none-win_amd64")
     # Frozen objects are never freed, which is what lief's bindings complain of.
     script = "import gc, sys; from jaxbuild.cli.main import run; run(sys.argv[1:]); gc.freeze()"
-    done = subprocess.run([sys.executable, "-c", script, "audit", wheel], capture_output=True)
+    done = subprocess.run([sys.executable, "-c", script, "audit", "-v", wheel], capture_output=True)
     assert b"audit-tags" in done.stdout
     assert b"nanobind" not in done.stderr

@@ -98,6 +98,6 @@ def test_the_build_after_a_kill_gives_a_whole_set(team, folder, kills):
 def test_a_check_that_was_asked_for_and_did_not_run_is_in_every_summary(team):
     team.write(ONE + 'conformance = "full"\n', top="")
     for _ in ("built", "up to date"):
-        assert "The check conformance is not-run" in team.jaxbuild("build").out
+        assert "Not run: conformance" in team.jaxbuild("build").out
     (folder,) = Path("dist").iterdir()
     assert "conformance is not-run" in team.jaxbuild("index", "add", "site", folder).err

@@ -73,6 +73,7 @@ _VENDOR_CHECKS = {
 }
 _RETRY = "Run it again where the index of the dependencies can be reached."
 _LISTED = 20
+_TOLERATED = ", a known bug"
 
 
 def audit_set(
@@ -166,7 +167,7 @@ def _judge(
             tolerated += promise.tolerated
         for finding in (*wheel.findings, *promise_findings(wheel, promises)):
             if finding.fails and any(pattern.search(finding.text) for pattern in tolerated):
-                finding = AuditIssue(finding.check, f"{finding.text}, a known bug", fails=False)
+                finding = AuditIssue(finding.check, finding.text + _TOLERATED, fails=False)
             yield replace(finding, text=f"{wheel.project}: {finding.text}")
     yield from library_findings(wheels, promises, recipe, context)
     yield from fit_findings(wheels, promises, recipe)
@@ -202,6 +203,14 @@ def _checks(findings: Sequence[AuditIssue], names: Iterable[str]) -> Iterator[Ch
                 evidence=Evidence.INSPECTED,
                 detail=_detail_of(notes),
             )
+
+
+def remarks_in(check: Check) -> str:
+    """What limits the pass of one of these checks, such as a known bug or a library to install."""
+    meaning_of_a_pass, _ = _CHECKS.get(check.name.removeprefix("audit-"), (None, ""))
+    if meaning_of_a_pass:
+        return check.detail.removeprefix(meaning_of_a_pass).removeprefix("; ")
+    return check.detail if _TOLERATED in check.detail else ""
 
 
 def _detail_of(texts: Sequence[str]) -> str:

@@ -274,3 +274,12 @@ def name_briefly(names: Collection[str]) -> str:
         return ", ".join(names)
     others = [name for name in names if name not in grouped]
     return ", ".join([*others, f"{len(grouped)} patches for known bugs"])
+
+
+def count_built_in(names: Collection[str]) -> str:
+    """Shorter still: only the user's own patches are named."""
+    built_in = {file.parent.name for file in PATCHES.glob("**/patch.toml")}.intersection(names)
+    if len(built_in) <= 1:
+        return ", ".join(names)
+    own = [name for name in names if name not in built_in]
+    return ", ".join([*own, f"{len(built_in)} built-in"])

@@ -1,0 +1,1 @@
+from tests.helpers.lab import lab  # noqa: F401
