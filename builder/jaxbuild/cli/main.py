@@ -40,6 +40,7 @@ _GROUPS = {
         "patch": ("patch_command", "List, check and write patches."),
         "repack": ("repack_command", "Patch wheels that you already have."),
         "audit": ("smoke_commands", "Inspect wheels without running them."),
+        "compat": ("compat_command", "Find the releases of jax that your code fits."),
         "kit": ("smoke_commands", "Pack a set and its checks for a machine with no network."),
     },
     "Maintain wheels for a team": {
