@@ -29,7 +29,7 @@ _OPTION = re.compile(
 )
 _GLOBAL = re.compile(r"\n +global ([\w, ]+)\n")
 _MENTION = re.compile(
-    r"(?<![\w./])(?:(?:jax|jnp|lax|np|numpy|math|functools|scipy)(?:\.\w+)+|x\.at\[idx\]\.\w+\(y\))"
+    r"(?<![\w./(])(?:(?:jax|jnp|lax|np|numpy|math|functools|scipy)(?:\.\w+)+|x\.at\[idx\]\.\w+\(y\))"
 )
 _SPELLED_OUT = {"jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
 
@@ -129,7 +129,7 @@ class Release:
             if not mention.startswith("jax."):
                 return str(mention)
             is_itself = mention in (name, module) or mention.endswith(f".{last}")
-            if is_itself and re.search(rf"{rest}\W* (is|was|has|are|will|and) ", message):
+            if is_itself and re.search(rf"{rest}[`()]* (is|was|has|are|will|and) ", message):
                 continue
             if mention in self.modules and self._has(f"{mention}.{last}"):
                 mention = f"{mention}.{last}"

@@ -152,7 +152,7 @@ def _replace_command(lines: list[str], position: int) -> bool:
     line = lines[position]
     if timed := _TIMED_LINE.fullmatch(line):
         lines[position] = timed[1] + timed[2]
-    elif (command := re.match(r"(\s*(?:[\w, ]+= *)?)[%!?]", line)) or (command := re.fullmatch(r"(\s*)(?:[\w.*]+\?\??|(?:pip3?|conda|cd|ls) +[^ =].*)\s*", line)):
+    elif command := _COMMAND.match(line) or _BARE_COMMAND.fullmatch(line):
         lines[position] = f"{command[1]}None"
     else:
         return False
