@@ -37,6 +37,8 @@ class InstalledEnvironment:
     """The system and the Python that the interpreter is."""
     sites: tuple[Path, ...]
     installed: dict[str, metadata.Distribution]
+    bytecode: Path | None = None
+    """A folder in which its jobs share their bytecode, if it has none of its own yet."""
 
     @classmethod
     def find(cls, text: str) -> Self:
@@ -90,6 +92,8 @@ class _InPlace(Runner):
     ) -> Interpreter:
         found = self.environment
         env = {**_user_site(), "PYTHONDONTWRITEBYTECODE": "1"}
+        if found.bytecode:
+            env = {**_user_site(), "PYTHONPYCACHEPREFIX": str(found.bytecode)}
         return Interpreter([found.interpreter], found.sites, env)
 
 

@@ -26,6 +26,7 @@ from jaxbuild.support.wording import suggest
 _GROUPS = {
     "Get JAX working": {
         "wheel": ("wheel_command", "Build, patch and test the wheels for a platform."),
+        "env": ("env_command", "Make an environment in which a project runs."),
         "list": ("catalog_commands", "List the platforms and their releases."),
         "show": ("show_command", "Show how a platform's wheels are made and tested."),
     },

@@ -262,10 +262,22 @@ def pylock(report: Report) -> str | None:
     """PEP 751's file. None unless the URL of every dependency is known."""
     if report.dependencies is None or not all(other.url for other in report.dependencies):
         return None
-    platform, python = Platform.parse(report.platform), Python.parse(report.python)
-    machine = platform.marker_machine
     packages = [_package(wheel, path=wheel.file) for wheel in report.wheels]
     packages += [_package(other, url=other.url) for other in report.dependencies]
+    untested = [other.name for other in report.dependencies if not other.tested]
+    notes = [f"The build's checks did not run with: {', '.join(untested)}"] if untested else []
+    platform, python = Platform.parse(report.platform), Python.parse(report.python)
+    return pylock_text(platform, python, packages, notes, _private_inputs(report))
+
+
+def pylock_text(
+    platform: Platform,
+    python: Python,
+    packages: Sequence[Mapping[str, object]],
+    notes: Sequence[str] = (),
+    private_urls: Mapping[str, str] | None = None,
+) -> str:
+    machine = platform.marker_machine
     lock: dict[str, object] = {
         "lock-version": "1.0",
         "environments": [
@@ -275,13 +287,9 @@ def pylock(report: Report) -> str | None:
         "created-by": "jaxbuild",
         "packages": sorted(packages, key=lambda package: str(package["name"])),
     }
-    private = _private_inputs(report)
-    if private:
-        lock["tool"] = {"jaxbuild": {"schema": 1, "urls": private}}
-    header = [f"{HEADER} Use: uv pip install -r THIS_FILE"]
-    untested = [other.name for other in report.dependencies if not other.tested]
-    if untested:
-        header.append(f"# The build's checks did not run with: {', '.join(untested)}")
+    if private_urls:
+        lock["tool"] = {"jaxbuild": {"schema": 1, "urls": private_urls}}
+    header = [f"{HEADER} Use: uv pip install -r THIS_FILE", *(f"# {note}" for note in notes)]
     return _lines(*header) + tomlkit.dumps(lock)
 
 

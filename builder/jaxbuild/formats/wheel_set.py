@@ -321,6 +321,12 @@ class EnvironmentSpec:
     """Requirements that are not installed. The versions are chosen to fit them, if any can."""
     only_binary: tuple[str, ...] = (":all:",)
     """The projects that are never built from an sdist."""
+    overrides: tuple[str, ...] = ()
+    """Each takes the place of every requirement on its project."""
+    bare: tuple[str, ...] = ()
+    """Projects that are taken to require nothing."""
+    undated: tuple[str, ...] = ()
+    """Projects to which `before` does not apply, since their index gives no dates."""
 
     def __str__(self) -> str:
         """What tells it from the other environments of one run. It has no URL."""

@@ -210,6 +210,7 @@ class Installer:
             [(wheel.file, wheel.sha256) for wheel in spec.wheels],
             [spec.extra, sorted(spec.requires), spec.indexes, spec.without],
             [spec.beside, spec.preferred, spec.only_binary],
+            *(*spec.overrides, *spec.bare, *spec.undated),
             [str(target.interpreter.resolve()), str(target.python), str(target.foreign)],
             [str(spec.before), target.options, [file.sha256 for file in spec.locked]],
             [settings.index_url, settings.extra_index_urls, settings.find_links, settings.no_index],
@@ -238,7 +239,7 @@ class Installer:
             return spec
         whole = replace(spec, requires=(*spec.requires, *spec.beside))
         try:
-            packages = self._compile(whole, target)
+            packages = self.compile(whole, target)
         except NotInstallable:
             if not spec.beside:
                 raise
@@ -295,7 +296,7 @@ class Installer:
         chosen = spec
         if spec.beside:
             chosen = self._with_exact_versions(spec, target)
-        packages = self._compile(chosen, target)
+        packages = self.compile(chosen, target)
         given = {wheel.project for wheel in spec.wheels}
         others = [package for package in packages if package["name"] not in given]
         return [*spec.wheels, *in_parallel(lambda p: self._file_of(p, spec), others)]
@@ -305,10 +306,10 @@ class Installer:
         chosen = spec
         if spec.beside:
             chosen = self._with_exact_versions(spec, target)
-        packages = self._compile(chosen, target)
+        packages = self.compile(chosen, target)
         return {found["name"]: found["version"] for found in packages if "version" in found}
 
-    def _compile(self, spec: EnvironmentSpec, target: InstallTarget) -> list[dict[str, Any]]:
+    def compile(self, spec: EnvironmentSpec, target: InstallTarget) -> list[dict[str, Any]]:
         """The packages of the pylock.toml that uv writes."""
         with self.cache.scratch() as scratch:
             source, lock = scratch / "requirements.in", scratch / "pylock.toml"
@@ -322,11 +323,22 @@ class Installer:
             self._uv("pip", "compile", *options, *where, indexes=spec.indexes)
             return list(tomllib.loads(lock.read_text(encoding="utf-8")).get("packages", ()))
 
-    def wheel_from(self, sdist: Artifact, python: Path, before: date | None) -> Artifact:
-        """Build it on this machine, with the build tools of the day `before`."""
-        with self.cache.scratch() as out, self.progress.task(f"Building {sdist.file}"):
+    def make_empty(self, folder: Path, target: InstallTarget, prompt: str) -> None:
+        """An environment of the user's, which may be renamed."""
+        options = ["--relocatable", "--allow-existing", f"--prompt={prompt}"]
+        self._uv("venv", *options, "--python", target.interpreter, folder)
+
+    def install_lock(self, lock: Path, folder: Path, before: date | None, *, link: bool) -> None:
+        """Without `link` the files are copies, so that an edit there cannot reach the cache."""
+        options = [*_date_options(before), *([] if link else ["--link-mode", "copy"])]
+        self._uv("pip", "sync", *options, "--allow-empty-requirements", "--python", folder, lock)
+
+    def wheel_from(self, sdist: Artifact | Path, python: Path, before: date | None) -> Artifact:
+        """Build an sdist or a folder on this machine, with the build tools of the day `before`."""
+        source = sdist if isinstance(sdist, Path) else self.fetcher.fetch(sdist)
+        with self.cache.scratch() as out, self.progress.task(f"Building {source.name}"):
             options = ["--python", str(python), "--out-dir", str(out), *_date_options(before)]
-            self._uv("build", "--wheel", *options, self.fetcher.fetch(sdist))
+            self._uv("build", "--wheel", "--no-sources", *options, source)
             (wheel,) = out.glob("*.whl")
             return Artifact.local(self.cache.store(wheel, sha256_of(wheel), wheel.name))
 
@@ -388,6 +400,15 @@ class Installer:
         if pins:
             (folder / "locked.txt").write_text("\n".join(pins), encoding="utf-8")
             options += ["--constraints", (folder / "locked.txt").as_uri()]
+        if spec.overrides:
+            (folder / "overrides.txt").write_text("\n".join(spec.overrides), encoding="utf-8")
+            options += ["--overrides", (folder / "overrides.txt").as_uri()]
+        if spec.bare:
+            table = {"dependency-metadata": [{"name": name} for name in spec.bare]}
+            (folder / "uv.toml").write_text(tomlkit.dumps(table), encoding="utf-8")
+            options += ["--config-file", str(folder / "uv.toml")]
+        for name in spec.undated:
+            options += ["--exclude-newer-package", f"{name}=false"]
         return options + _date_options(spec.before)
 
     def _uv(self, *arguments: str | Path, indexes: Sequence[str] = ()) -> None:

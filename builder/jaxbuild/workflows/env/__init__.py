@@ -1,0 +1,1 @@
+"""`jaxbuild env`: from a project to an environment in which it runs."""
