@@ -1,7 +1,6 @@
 """`smoke --env` on broken environments. `gadget` stands in for jax, except where it is real."""
 
 import json
-import os
 import re
 import shlex
 import shutil
@@ -10,13 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from uv import find_uv_bin
 
-from jaxbuild.formats.catalog.loading import load_catalog
 from jaxbuild.target import devices
 from jaxbuild.tools.known_failures import load_failures
 from jaxbuild.tools.venvs import venv_python
-from tests.helpers.environments import environment
+from tests.helpers.environments import add, environment, follow
 from tests.helpers.gpu_driver import StandInDriver
 
 pytestmark = [
@@ -33,13 +30,6 @@ def smoke(lab, folder):
     result = lab.smoke("--env", folder)
     result.problems = {found["name"]: found for found in result.json["problems"]}
     return result
-
-
-def follow(remedy, **variables):
-    """Run the remedy's first command, as a user would."""
-    path = f"{Path(find_uv_bin()).parent}{os.pathsep}{os.environ['PATH']}"
-    command = re.search(r"`(.+?)`", remedy)[1]
-    subprocess.run(command, shell=True, check=True, env={**os.environ, "PATH": path, **variables})
 
 
 def repair(lab, folder, result):
@@ -76,7 +66,7 @@ def test_the_cause_is_printed_first_and_no_patch_is_offered(lab, jaxbuild):
     blame, cause, remedy, *_ = out.splitlines()
     assert blame.endswith("This machine is at fault, not the wheels.")
     assert cause == "Cause:  gadget 1.0 needs dep, and none is installed."
-    assert remedy.startswith("Remedy: Run `uv")
+    assert remedy.startswith("Remedy: Run `")
     assert out.count("uv pip install") == 1
     assert "jaxbuild wheel" not in out
 
@@ -156,6 +146,7 @@ def test_a_copy_on_pythonpath_that_hides_a_good_one(lab, healthy, monkeypatch):
     result = smoke(lab, healthy)
     assert "which is on PYTHONPATH, hides dep 2.0" in result.json["cause"]
     assert result.json["remedy"] == "Run `unset PYTHONPATH`"
+    follow(result.json["remedy"], then=[venv_python(healthy), "-c", "import dep.more"])
 
 
 def test_a_copy_in_the_users_folder_counts_only_if_python_looks_there(lab, monkeypatch):
@@ -230,12 +221,6 @@ def real(folder, *requirements):
     return add(folder, *requirements)
 
 
-def add(folder, *arguments):
-    command = [find_uv_bin(), "pip", "install", "--quiet", "--python", venv_python(folder)]
-    subprocess.run([*command, *arguments], check=True)
-    return folder
-
-
 @pytest.fixture
 def stand_in_jax(lab):
     """A jax that the shipped recipes know, whose import runs the given code."""
@@ -262,7 +247,10 @@ def test_a_leftover_file_is_the_cause_if_the_traceback_leads_to_it(lab, stand_in
     (site_of(folder) / "dep/more/__init__.py").write_text("raise KeyError('old')")
     result = smoke(lab, folder)
     assert result.json["cause"].endswith("earlier version: dep/more/__init__.py.")
-    assert f"rm -r {shlex.quote(str(site_of(folder) / 'dep'))} && uv" in result.json["remedy"]
+    assert f"rm -r {shlex.quote(str(site_of(folder) / 'dep'))} && " in result.json["remedy"]
+    wheels = (lab.folder / "some wheels").as_uri()
+    follow(result.json["remedy"], UV_FIND_LINKS=wheels, UV_OFFLINE="1", UV_NO_CACHE="1")
+    subprocess.run([venv_python(folder), "-c", "import jax"], check=True)
 
 
 def test_the_first_use_is_enclosed_if_libtpu_is_on_pythonpath(lab, stand_in_jax, monkeypatch):
@@ -280,9 +268,11 @@ def test_the_first_use_is_enclosed_if_libtpu_is_on_pythonpath(lab, stand_in_jax,
 def test_a_variable_of_the_users_that_breaks_the_import(lab, stand_in_jax, monkeypatch):
     monkeypatch.setenv("JAX_BAD", "secret")
     monkeypatch.setenv("JAX_GOOD", "1")
-    result = smoke(lab, stand_in_jax("import os; assert 'JAX_BAD' not in os.environ"))
+    folder = stand_in_jax("import os; assert 'JAX_BAD' not in os.environ")
+    result = smoke(lab, folder)
     assert result.json["remedy"].startswith("Run `unset JAX_BAD`")
     assert "secret" not in result.out
+    follow(result.json["remedy"], then=[venv_python(folder), "-c", "import jax"])
 
 
 @pytest.mark.optin
@@ -330,15 +320,13 @@ def test_a_real_nvjitlink_that_hides_pips(jaxbuild, monkeypatch):
         "jax[cpu]==0.4.23 numpy<2 scipy<1.13",
         *(f"jax=={v}" for v in ("0.4.30", "0.4.38", "0.5.3", "0.6.2", "0.7.2", "0.8.2", "0.9.2")),
         "jax==0.10.2 flax pip",
+        "jax==0.6.2 numpyro==0.19.0 tensorflow-probability==0.25.0 einops",
     ],
 )
 def test_a_healthy_environment_gets_no_false_alarm(jaxbuild, requirements):
-    """Upstream's wheels do have the bugs that the patches fix, and a failed kernel names them."""
     folder = real(Path("env").resolve(), *requirements.split())
     found = jaxbuild("smoke", "--env", folder, "--json").json
-    checks = {check["name"]: check["status"] for check in found["checks"]}
-    assert {problem["name"] for problem in found["problems"]} <= set(load_catalog().patches)
-    assert [checks[name] for name in ("environment", "solve", "random")] == ["passed"] * 3
+    assert (found["status"], found["problems"]) == ("passed", [])
 
 
 def test_a_folder_that_cannot_be_read_does_not_stop_the_diagnosis(lab, monkeypatch):

@@ -210,7 +210,7 @@ def test_an_environment_that_does_not_fit_together_is_not_started(lab):
     lab.recipe(more=f"reports = {list(KERNELS)}\n[wheels.plugin]\nfollows = 'gadget'")
     started = {"early.pth": f"import os; open({str(lab.folder / 'started')!r}, 'w')\n"}
     wheels = lab.wheel(requires=["plugin==1.0"]), lab.wheel(started, "plugin", "1.2")
-    result = lab.smoke("--env", environment(lab.folder / "env", *wheels))
+    result = lab.smoke("--env", environment(lab.folder / "env", *wheels), "--offline")
     assert (result.code, result.checks["audit-set"]["status"]) == (1, "failed")
     assert not (lab.folder / "started").exists()
 

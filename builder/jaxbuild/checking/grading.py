@@ -213,6 +213,12 @@ def with_output(checks: Sequence[Check], outcome: Outcome) -> list[Check]:
     return [c.model_copy(update=output) if c.status == "failed" else c for c in checks]
 
 
+def output_of_jobs(check: Check, prefix: str) -> str:
+    """The part of a failed check's output that came from the jobs whose names begin so."""
+    sections = re.split(r"^==> ", check.output, flags=re.MULTILINE)
+    return "".join(text.partition("\n")[2] for text in sections if text.startswith(prefix))
+
+
 def last_line(output: str) -> str:
     return output.strip().rpartition("\n")[2].strip()[:400]
 

@@ -3,14 +3,15 @@
 import os
 import sys
 import textwrap
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from jaxbuild.cli.options import (
     FOLDER,
     catalog_options,
+    index_options,
     json_option,
     platform_named,
     platform_option,
@@ -19,11 +20,14 @@ from jaxbuild.cli.output import echo, print_json, print_table, stderr_progress
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import Request, SourceOptions
+from jaxbuild.formats.wheel_set import Tests
 from jaxbuild.making.auto import hint_at_gpu
 from jaxbuild.making.source.machine import HostResources
 from jaxbuild.support.errors import ExitCode
 from jaxbuild.tools.cache import Cache
-from jaxbuild.tools.known_failures import Diagnosis, diagnose, diagnose_stream
+from jaxbuild.tools.context import open_context
+from jaxbuild.tools.known_failures import Diagnosis, diagnose_log
+from jaxbuild.tools.logs import Log
 from jaxbuild.workflows.doctor import Examination, examine
 
 
@@ -114,25 +118,34 @@ def _print_examination(platform: Platform, found: Examination, lacking: list[str
 
 @click.command("explain")
 @click.argument("log", type=click.Path(allow_dash=True, readable=False))
+@click.option(
+    "--env",
+    metavar="PYTHON",
+    help="The environment that the log came from. The remedy is then resolved and tried for it.",
+)
 @json_option
 @catalog_options
-def explain_command(log: str, as_json: bool, catalog: Catalog) -> None:
+@index_options
+def explain_command(
+    log: str, env: str | None, as_json: bool, catalog: Catalog, **places: Any
+) -> None:
     """Name the cause of a failure from its log. With - for LOG, read standard input.
 
-    The log may be a Python traceback, or the output of pip, a build or a CI job.
+    The log may be a Python traceback, or the output of pip, a build or a CI job. It uses the
+    network only with --env, and never changes the environment.
     """
-    found = _diagnose_log(log, catalog)
+    text = Log.read(sys.stdin.buffer) if log == "-" else Log.load(Path(log))
+    if env is None:
+        found = diagnose_log(text, catalog.patches.values())
+    else:
+        from jaxbuild.workflows.smoke import Smoker  # It is slow to import.
+
+        with open_context(stderr_progress(), **places) as context:
+            found = Smoker(catalog, context, Tests()).explain(text, env)
     if as_json:
-        print_json(asdict(found))
+        print_json(found.as_json())
     else:
         echo("\n".join(_describe(found)))
-
-
-def _diagnose_log(log: str, catalog: Catalog) -> Diagnosis:
-    patches = catalog.patches.values()
-    if log == "-":
-        return diagnose_stream(sys.stdin.buffer, patches)
-    return diagnose(Path(log), patches)
 
 
 def _describe(found: Diagnosis) -> list[str]:
@@ -150,7 +163,7 @@ def _describe(found: Diagnosis) -> list[str]:
         return [*error, "jaxbuild does not recognize this failure."]
     if found.line not in found.first_error:
         error += ["Recognized by:", f"  {found.line}"]
-    lines = [f"Cause:  {found.cause}", f"Remedy: {found.remedy}"]
+    lines = [f"Cause:  {found.cause}", "Remedy: " + str(found.remedy).replace("\n", "\n" + " " * 8)]
     if found.source:
         lines.append(f"Report: {found.source}")
     return [*lines, "", *error]

@@ -1,19 +1,19 @@
 """The catalogue of known failures, and finding one of them in a log."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields
 from functools import cache
 from pathlib import Path
-from typing import IO
 
+from packaging.version import Version
 from pydantic import Field
 
 from jaxbuild.formats.catalog.documents import RECIPES, read_toml, validate
 from jaxbuild.formats.catalog.fields import Document, Model
 from jaxbuild.formats.catalog.patches import Patch, RequirementsEdit
-from jaxbuild.support.text import unreadable
-from jaxbuild.tools.logs import Log, fatal_lines, flattened
+from jaxbuild.tools.logs import Log, fatal_lines, flattened, installed_file
+from jaxbuild.tools.missing_names import MissingName
 
 PIP = {"install": "pip install", "uninstall": "pip uninstall -y"}
 """How a remedy changes an environment of which nothing is known."""
@@ -34,6 +34,8 @@ class Failure(Model):
     per_process: bool = Field(False, description="The limit is the same for the stock wheels.")
     cause: str
     remedy: str
+    with_project: str = Field("", description="The remedy instead, if the project is known.")
+    cures: tuple[str, ...] = Field((), description="Requirements to try in a known environment.")
     for_a_log: str = Field("", description="More advice, if the environment was not examined.")
     source: str | None = Field(None, description="A public report of it.")
 
@@ -89,13 +91,39 @@ def _pattern(phrase: str) -> re.Pattern[str]:
 
 
 class _Failures(Document):
+    projects: dict[str, str]
     failures: dict[str, Failure]
 
 
 @cache
-def load_failures() -> Mapping[str, Failure]:
+def _load() -> _Failures:
     path = RECIPES / "data" / "failures.toml"
-    return validate(_Failures, read_toml(path), path).failures
+    return validate(_Failures, read_toml(path), path)
+
+
+def load_failures() -> Mapping[str, Failure]:
+    return _load().failures
+
+
+def _listed_project(frame: str) -> str | None:
+    """A folder's name is not its project's: a stranger may own that name on the index."""
+    file = installed_file(frame)
+    for folder, project in _load().projects.items():
+        if file.startswith(f"{folder}/"):
+            return project
+    return None
+
+
+@dataclass(frozen=True)
+class Examined:
+    """What is known of the environment that a log came from."""
+
+    commands: Mapping[str, str]
+    """Those of its installer."""
+    release: Version | None = None
+    """That of its jax."""
+    project_of: Callable[[str], str | None] = _listed_project
+    """Gives the project whose file a traceback's line names."""
 
 
 @dataclass(frozen=True)
@@ -116,27 +144,25 @@ class Diagnosis:
     """A public report of the same failure."""
     last_lines: str | None = None
     """How the log ends, if it shows neither an error nor a success."""
+    project: str | None = field(default=None, compare=False)
+    """The name under which `package` is installed, if that is known."""
+    missing: MissingName | None = field(default=None, repr=False)
+    words: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What the placeholders of the failure's entry stood for."""
+
+    def as_json(self) -> dict[str, object]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
 
 
 def diagnose(log: Path, patches: Iterable[Patch] = ()) -> Diagnosis:
-    try:
-        with log.open("rb") as stream:
-            return diagnose_stream(stream, patches)
-    except OSError as error:
-        raise unreadable(log, error) from error
-
-
-def diagnose_stream(stream: IO[bytes], patches: Iterable[Patch] = ()) -> Diagnosis:
-    return diagnose_log(Log.read(stream), patches)
+    return diagnose_log(Log.load(log), patches)
 
 
 def diagnose_log(
-    log: Log, patches: Iterable[Patch] = (), commands: Mapping[str, str] | None = None
+    log: Log, patches: Iterable[Patch] = (), examined: Examined | None = None
 ) -> Diagnosis:
-    """The first known failure in the log. A general one gives way to any other.
-
-    `commands` are those of the environment's installer, if that environment is being examined.
-    """
+    """The first known failure in the log. A general one gives way to any other."""
+    known, patches = examined or Examined(PIP), list(patches)
     found: list[_Recognized] = []
     for name, failure in load_failures().items():
         match = failure.find(log)
@@ -144,36 +170,75 @@ def diagnose_log(
             found.append((name, failure, match))
     found += _signatures_in(log, patches)
     if not found:
-        return _unrecognized(log)
+        return _unrecognized(log, known)
     name, failure, match = min(found, key=_precedence)
     line = log.lines_of(match)
     package = log.package_at(match.start())
-    remedy = failure.remedy
-    if not commands:
+    project = known.project_of(log.frame_at(match.start()))
+    words = {**known.commands, **match.groupdict(), "culprit": _culprit(package, project)}
+    if project:
+        words["project"] = project
+    missing, wording = None, failure
+    if name == "removed-from-jax":
+        missing = MissingName.of(match, line, known.release)
+        wording = _entry_for(missing) or failure
+        words |= _words_for(missing, patches)
+    remedy = wording.with_project if project and wording.with_project else wording.remedy
+    if not examined:
         remedy = f"{remedy} {failure.for_a_log}".rstrip()
-    values = {
-        **(commands or PIP),
-        **match.groupdict(),
-        "package": package or "PACKAGE",
-        "culprit": package or "The code that failed",
-    }
     return Diagnosis(
-        cause=filled(failure.cause, values),
-        remedy=filled(remedy, values),
+        cause=filled(wording.cause, words),
+        remedy=filled(remedy, words),
         first_error=log.first_error or line,
         name=name,
         line=line,
         package=package,
         source=failure.source,
+        project=project,
+        missing=missing,
+        words=words,
     )
 
 
-def _unrecognized(log: Log) -> Diagnosis:
+def _unrecognized(log: Log, known: Examined) -> Diagnosis:
     if log.succeeded:
         return Diagnosis(succeeded=True)
     if not log.errors:
         return Diagnosis(last_lines=log.last_lines or None)
-    return Diagnosis(first_error=log.first_error, package=log.package_at(len(log.text)))
+    end = len(log.text)
+    project = known.project_of(log.frame_at(end))
+    return Diagnosis(first_error=log.first_error, package=log.package_at(end), project=project)
+
+
+def _culprit(package: str | None, project: str | None) -> str:
+    if project:
+        return project
+    return f"The package in the folder {package}" if package else "The code that failed"
+
+
+def _entry_for(missing: MissingName) -> Failure | None:
+    if missing.added and missing.removed:
+        return load_failures()["jax-too-old-or-too-new"]
+    if missing.removed:
+        return load_failures()["jax-too-new"]
+    return load_failures()["jax-too-old"] if missing.added else None
+
+
+def _words_for(missing: MissingName, patches: Iterable[Patch]) -> dict[str, str]:
+    # Only through an extra does an old jax ask for jaxlib, and it lacks the limits of the patches.
+    lines = [f"jax[cpu]{missing.wanted}"]
+    for patch in patches:
+        for edit in bounds_of(patch):
+            is_needed = missing.nearest and missing.nearest in edit.versions
+            if is_needed and patch.spec.platforms == ("*",) and edit.target in ("jax", "jaxlib"):
+                lines += edit.require
+    return {
+        "name": missing.name,
+        "added": str(missing.added),
+        "removed": str(missing.removed),
+        "jax": " ".join(f'"{line}"' for line in dict.fromkeys(lines)),
+        "instead": f" Its replacement is `{missing.replacement}`." if missing.replacement else "",
+    }
 
 
 def _precedence(recognized: _Recognized) -> tuple[bool, int]:

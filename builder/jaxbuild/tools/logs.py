@@ -6,10 +6,11 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import IO, Self
 
 from jaxbuild.support.errors import BadInput
-from jaxbuild.support.text import encoding_of
+from jaxbuild.support.text import encoding_of, unreadable
 from jaxbuild.support.urls import redact
 
 BLOCK = 1 << 17
@@ -126,6 +127,14 @@ class Log:
         return cls(build)
 
     @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as stream:
+                return cls.read(stream)
+        except OSError as error:
+            raise unreadable(path, error) from error
+
+    @classmethod
     def of(cls, text: str) -> Self:
         return cls(_messages(text))
 
@@ -185,26 +194,28 @@ class Log:
         last = self.text.count("\n", 0, match.end())
         return quoted(" ".join(self.messages[first : last + 1]))
 
-    def file_at(self, position: int) -> str | None:
-        """The installed file that raised the error at this place, or the next one after it.
-
-        Its path begins below site-packages.
-        """
+    def frame_at(self, position: int) -> str:
+        """The line that names the file which raised the error at this place, or the next error."""
         start = self.text.count("\n", 0, position)
         errors = set(self._error_numbers)
-        frame = None
+        frame = ""
         for number, message in enumerate(self.messages):
             if _PYTHON_FILE.search(message) and not _MESSENGER.search(message):
                 frame = message
             elif frame and number >= start and number in errors:
                 break
-        file = _INSTALLED_FILE.search(frame or "")
-        return re.sub(r"[/\\]+", "/", file[1]) if file else None
+        return frame
 
     def package_at(self, position: int) -> str | None:
         """The name by which that file's package is imported. Its project may have another."""
-        file = self.file_at(position)
-        return file.partition("/")[0].removesuffix(".py") if file else None
+        file = installed_file(self.frame_at(position))
+        return file.partition("/")[0].removesuffix(".py") or None
+
+
+def installed_file(frame: str) -> str:
+    """The path below site-packages of the file that a frame names, or else an empty string."""
+    file = _INSTALLED_FILE.search(frame)
+    return re.sub(r"[/\\]+", "/", file[1]) if file else ""
 
 
 def fatal_lines(output: str) -> Iterator[str]:

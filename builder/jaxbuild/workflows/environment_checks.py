@@ -1,23 +1,43 @@
 """`jaxbuild smoke --env`: the causes that lie behind the checks of an environment."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxbuild.checking.diagnosis.checkup import Checkup
-from jaxbuild.checking.diagnosis.inventory import Inventory, Problem
+from jaxbuild.checking.diagnosis.checkup import Checkup, last_words_of
+from jaxbuild.checking.diagnosis.cures import Cures
+from jaxbuild.checking.diagnosis.inventory import Inventory, Problem, load_knowledge
+from jaxbuild.checking.diagnosis.packages import import_packages
+from jaxbuild.checking.diagnosis.probing import Prober
+from jaxbuild.checking.diagnosis.resolution import Resolver
+from jaxbuild.checking.diagnosis.wishes import diagnose_in
 from jaxbuild.checking.installed import InstalledEnvironment
-from jaxbuild.checking.runners import load_isolation
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.report import Check, Evidence
 from jaxbuild.formats.wheel_set import WheelSet
-from jaxbuild.support.host import Host
-from jaxbuild.target.devices import CannotRun, enclosure_for
-from jaxbuild.tools.known_failures import bounds_of
+from jaxbuild.target.devices import CannotRun
+from jaxbuild.tools.context import Context
+from jaxbuild.tools.known_failures import Diagnosis, bounds_of
+from jaxbuild.tools.logs import Log
+
+
+def excusing_known_bugs(plan: WheelSet) -> WheelSet:
+    """The kernels' cases that fail for want of a patch become known issues."""
+    recipe, issues, excused = plan.recipe, {}, set()
+    for name, issue in load_knowledge().unpatched.items():
+        if issue.patch in plan.remedies and issue.holds_for(recipe.platform, plan.release):
+            summary = f"{issue.summary} The wheels that `jaxbuild wheel` builds have a fix."
+            issues[name] = issue.model_copy(update={"summary": summary})
+            excused.add(issue.patch)
+    checks = recipe.checks.model_copy(update={"known_issues": recipe.checks.known_issues | issues})
+    patches = [patch for patch in plan.patches if patch.name not in excused or patch.spec.fixes]
+    return replace(plan, recipe=recipe.model_copy(update={"checks": checks}), patches=patches)
 
 
 def diagnose_environment(
@@ -25,45 +45,132 @@ def diagnose_environment(
     plan: WheelSet,
     checks: Sequence[Check],
     catalog: Catalog,
-    machine: Host,
+    context: Context,
 ) -> tuple[list[Problem], list[Check]]:
-    """The problems, with the causes first, and the checks with one more, named `environment`."""
-    # The patches that the environment lacks, by the name of the check that tries each.
-    lacking = {}
-    for patch in plan.patches:
-        if patch.name in plan.remedies:
-            lacking[f"patch:{patch.name}"] = patch
-    needless = set()
-    for name, patch in lacking.items():
-        if _only_adds_kept_bounds(patch, existing.versions):
-            needless.add(name)
-    checks = [check for check in checks if check.name not in needless]
-    failed = [check for check in checks if check.status == "failed"]
-    # A known bug does not fail an environment that works. The report counts it as open.
-    only_known = {name for name, patch in lacking.items() if patch.spec.fixes}
-    if only_known.issuperset(check.name for check in failed):
-        checks = [check for check in checks if check not in failed]
-        failed = []
-    inventory = Inventory(existing.interpreter, existing.host, existing.sites, os.environ)
-    bounds = catalog.patches_for(plan.recipe)
-    checkup = Checkup(inventory, plan.recipe, list(lacking.values()), bounds, machine)
+    """The problems, with the causes first, and the checks.
 
+    They gain one that is named `environment`, and one for each package that uses jax.
+    """
+    # The patches that the environment lacks, by the name of the check that tries each.
+    lacking = {f"patch:{p.name}": p for p in plan.patches if p.name in plan.remedies}
+    checks = [check for check in checks if _counts(check, lacking.get(check.name), existing)]
+    failed = [check for check in checks if check.status == "failed"]
     bugs = []
     for check in failed:
         if check.name in lacking:
             patch = lacking[check.name]
             bugs.append(Problem(patch.name, f"{patch.spec.summary}.", plan.remedies[patch.name]))
-    bug_names = {bug.name for bug in bugs}
 
-    problems = [found for found in _find_problems(checkup, failed) if found.name not in bug_names]
-    causes = [found for found in problems if found.fails]
-    warnings = [found for found in problems if not found.fails]
-    summary = _environment_check(causes, like=checks[0])
-    if not causes:
-        return bugs + warnings, [summary, *checks]
-    unrelated = {name for name, patch in lacking.items() if not bounds_of(patch)}
-    checks = [_beside_a_cause(check, check.name in unrelated) for check in checks]
-    return causes + warnings, [summary, *checks]
+    checkup = _checkup(existing, plan, catalog, context)
+    with _prober_for(checkup) as prober:
+        problems = _find_problems(checkup, failed, prober)
+        problems = [found for found in problems if found.name not in {bug.name for bug in bugs}]
+        causes = [found for found in problems if found.fails]
+        summary = _environment_check(causes, like=checks[0])
+        if causes:
+            unrelated = {name for name, patch in lacking.items() if not bounds_of(patch)}
+            checks = [_beside_a_cause(check, check.name in unrelated) for check in checks]
+        else:
+            more, checks = _examine_further(checkup, checks, bugs, prober)
+            problems += more
+        cures = Cures(Resolver(checkup.conflicts, context), prober)
+        problems = _with_remedies(sorted(problems, key=lambda found: not found.fails), cures)
+    if causes:
+        summary = summary.model_copy(update={"remedy": problems[0].remedy})
+    remedies = {name: found.remedy for found in problems if found.fails for name in found.checks}
+    for position, check in enumerate(checks):
+        if check.name in remedies:
+            checks[position] = check.model_copy(update={"remedy": remedies[check.name]})
+    return problems, [summary, *checks]
+
+
+def explain_in_environment(
+    log: Log, existing: InstalledEnvironment, plan: WheelSet, catalog: Catalog, context: Context
+) -> Diagnosis:
+    """The log's failure, with a remedy for the environment that it came from."""
+    checkup = _checkup(existing, plan, catalog, context)
+    found = diagnose_in(checkup.inventory, log, catalog.patches.values())
+    known = checkup.wishes.problem_of(found)
+    if not known:
+        return found
+    with _prober_for(checkup) as prober:
+        if prober and known.wishes:
+            known = replace(known, broken=_broken_as(known, checkup, prober))
+        cured = Cures(Resolver(checkup.conflicts, context), prober).apply(known)
+    return replace(found, remedy=cured.remedy)
+
+
+def _broken_as(known: Problem, checkup: Checkup, prober: Prober) -> Mapping[str, str]:
+    """The projects whose import fails for the same cause, so that a trial can show the cure."""
+    problems = checkup.try_first_use([], [], prober)
+    if not any(found.fails for found in problems):
+        problems = checkup.of_packages(import_packages(prober))
+    return next((found.broken for found in problems if found.cause == known.cause), {})
+
+
+def _checkup(
+    existing: InstalledEnvironment, plan: WheelSet, catalog: Catalog, context: Context
+) -> Checkup:
+    inventory = Inventory(existing.interpreter, existing.host, existing.sites, os.environ)
+    lacking = [patch for patch in plan.patches if patch.name in plan.remedies]
+    return Checkup(inventory, plan.recipe, lacking, catalog.patches_for(plan.recipe), context)
+
+
+@contextmanager
+def _prober_for(checkup: Checkup) -> Iterator[Prober | None]:
+    """None if nothing may be run in the environment."""
+    with ExitStack() as stack:
+        prober = None
+        with suppress(CannotRun):
+            prober = stack.enter_context(Prober.open(checkup.inventory, checkup.context.cache))
+        yield prober
+
+
+def _counts(check: Check, lacking: Patch | None, existing: InstalledEnvironment) -> bool:
+    """A known bug does not fail an environment. The report counts it as open."""
+    if not lacking:
+        return True
+    if lacking.spec.fixes and check.status == "failed":
+        return False
+    return not _only_adds_kept_bounds(lacking, existing.versions)
+
+
+def _examine_further(
+    checkup: Checkup, checks: Sequence[Check], bugs: Sequence[Problem], prober: Prober | None
+) -> tuple[list[Problem], list[Check]]:
+    """The project starts. Returns the problems of all that fails, and the checks with more."""
+    problems = list(bugs)
+    failed = [check for check in checks if check.status == "failed"]
+    imported = []
+    if prober and not any(check.kind == "audit" for check in failed):
+        with checkup.context.progress.task("Importing the packages that use jax"):
+            imported = import_packages(prober)
+        problems += checkup.of_packages(imported)
+
+    # A bug that has a patch accounts for the kernels that fail beside it, and any one for the rest.
+    users = [check for check in failed if check.kind == "user"]
+    others = [check for check in failed if check.kind != "user"]
+    for check in users if bugs else others[:1] + users:
+        found = checkup.of_check(check)
+        same = [n for n, other in enumerate(problems) if other.cause == found.cause]
+        if same:
+            found = problems.pop(same[0])
+        problems.append(replace(found, checks=(*found.checks, check.name)))
+    seen = {"host": checks[0].host, "wheels": checks[0].wheels}
+    return problems, [*checks, *(found.check.model_copy(update=seen) for found in imported)]
+
+
+def _with_remedies(problems: Sequence[Problem], cures: Cures) -> list[Problem]:
+    """Packages that fail side by side get one command if there is one, since two could disagree."""
+    together = [found for found in problems if found.fails and found.broken and found.wishes]
+    joint = cures.apply_jointly(together) if len(together) > 1 else None
+    cured = []
+    for found in problems:
+        if joint and found in together:
+            cured.append(replace(found, remedy=joint.remedy, verified=joint.verified))
+        else:
+            cured.append(cures.apply(found))
+    return cured
 
 
 def _only_adds_kept_bounds(patch: Patch, installed: Mapping[str, Version]) -> bool:
@@ -80,18 +187,17 @@ def _only_adds_kept_bounds(patch: Patch, installed: Mapping[str, Version]) -> bo
     return True
 
 
-def _find_problems(checkup: Checkup, failed: Sequence[Check]) -> list[Problem]:
+def _find_problems(
+    checkup: Checkup, failed: Sequence[Check], prober: Prober | None
+) -> list[Problem]:
+    """Those that stop the project itself, and warnings."""
     problems = checkup.inspect_files()
     files_show_a_cause = any(found.fails for found in problems)
     audit_failed = any(check.kind == "audit" for check in failed)
-    if files_show_a_cause or audit_failed:
+    if files_show_a_cause or audit_failed or not prober:
         return problems
-    details = [check.detail for check in failed if check.kind != "patch"]
-    try:
-        enclosure = enclosure_for(checkup.inventory.sites, load_isolation())
-        return checkup.try_first_use(problems, details, enclosure.command, enclosure.env)
-    except CannotRun:
-        return problems
+    details = [last_words_of(check) for check in failed if check.kind == "probe"]
+    return checkup.try_first_use(problems, details, prober)
 
 
 def _beside_a_cause(check: Check, tries_a_patch: bool) -> Check:
@@ -117,7 +223,7 @@ def _environment_check(causes: Sequence[Problem], like: Check) -> Check:
             kind="environment",
             status="passed",
             evidence=Evidence.INSPECTED,
-            detail="No problem was found that stops it from working.",
+            detail="No problem was found that stops it from starting.",
             host=like.host,
             wheels=like.wheels,
         )

@@ -36,8 +36,14 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
 from jaxbuild.support.wording import quote
 from jaxbuild.tools.context import Context
+from jaxbuild.tools.known_failures import Diagnosis
+from jaxbuild.tools.logs import Log
 from jaxbuild.workflows.dependencies import pins_of
-from jaxbuild.workflows.environment_checks import diagnose_environment
+from jaxbuild.workflows.environment_checks import (
+    diagnose_environment,
+    excusing_known_bugs,
+    explain_in_environment,
+)
 from jaxbuild.workflows.loose_wheels import companions, platforms_for, python_for, read_wheel
 from jaxbuild.workflows.set_checks import check_set, record_failures
 from jaxbuild.workflows.stock_values import expected_values
@@ -176,14 +182,19 @@ class Smoker:
     def check_environment(self, text: str) -> tuple[Report, list[Problem]]:
         """With what is wrong with the environment, the causes of its failure first."""
         existing, wheel_set, records = self.open_environment(text)
-        carried = patches_of(records)
+        wheel_set, carried = excusing_known_bugs(wheel_set), patches_of(records)
         checks = check_set(wheel_set, self.context, existing)
         problems, checks = diagnose_environment(
-            existing, wheel_set, checks, self.catalog, self.context.host
+            existing, wheel_set, checks, self.catalog, self.context
         )
         found = ", ".join(f"{record.name} {record.version}" for record in records)
         notes = [f"{existing.interpreter} has {found}.", *_notes_on_unknown(carried, wheel_set)]
         return self._report_of(wheel_set, records, checks, notes), problems
+
+    def explain(self, log: Log, text: str) -> Diagnosis:
+        """A log, with a remedy for the environment that `text` names."""
+        existing, wheel_set, _ = self.open_environment(text)
+        return explain_in_environment(log, existing, wheel_set, self.catalog, self.context)
 
     def _recognize(self, versions: Mapping[str, Version], platforms: Sequence[Platform]) -> Recipe:
         """The same wheels can belong to several platforms, and then this machine's GPU decides."""

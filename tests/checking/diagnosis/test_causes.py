@@ -4,7 +4,7 @@ import textwrap
 import pytest
 
 from jaxbuild.formats.catalog.loading import load_catalog
-from jaxbuild.tools.known_failures import PIP, Diagnosis, diagnose_log, load_failures
+from jaxbuild.tools.known_failures import PIP, Diagnosis, Examined, diagnose_log, load_failures
 from jaxbuild.tools.logs import Log
 from tests.checking.diagnosis.samples import (
     ACTION,
@@ -78,7 +78,7 @@ def test_the_package_at_fault_is_read_from_the_traceback(explain, frame):
     files = ("flax/core.py", "chex/types.py", "jax/_src/deprecations.py")
     error = "AttributeError: module 'jax.random' has no attribute 'KeyArray'"
     found = explain("\n".join([*map(frame.format, files), error]))
-    assert found.cause.startswith("chex uses `KeyArray`")
+    assert found.cause.startswith("chex uses `jax.random.KeyArray`")
     assert "--upgrade chex`" in found.remedy
 
 
@@ -218,7 +218,7 @@ def test_one_range_of_a_patch_is_not_given_as_its_whole_range():
 
 @pytest.mark.parametrize(("name", "text"), KNOWN + WHOLE_LOGS)
 def test_an_examined_environment_gets_a_whole_remedy_that_does_not_lead_back(name, text):
-    remedy = diagnose_log(Log.of(text), commands=PIP).remedy
+    remedy = diagnose_log(Log.of(text), examined=Examined(PIP)).remedy
     assert "smoke --env" not in remedy
     assert not remedy.endswith((",", " or", " run"))
     assert (

@@ -6,7 +6,7 @@ from tests.checking.diagnosis.samples import KNOWN, traceback
 MACHINES = {
     *("disk-full", "noexec", "thread-limit", "open-files-limit", "no-memory"),
     *("driver-not-started", "gpu-busy", "gpu-full", "tpu-in-use", "worker-killed"),
-    "gpus-cannot-talk",
+    *("gpus-cannot-talk", "rocm-not-usable", "oneapi-not-started"),
 }
 FULL = "OSError: [Errno 28] No space left on device"
 OLD_DRIVER = "RuntimeError: CUDA driver version is insufficient for CUDA runtime version"

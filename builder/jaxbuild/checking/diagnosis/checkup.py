@@ -1,10 +1,8 @@
-"""Why an existing environment does not work: what its files show, and what a first use shows."""
+"""Why an existing environment does not work: what its files show, and what using it shows."""
 
-import os
 import re
-import signal
-import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,35 +10,21 @@ from pathlib import Path
 
 from jaxbuild.checking.diagnosis import damage
 from jaxbuild.checking.diagnosis.conflicts import Conflicts
-from jaxbuild.checking.diagnosis.inventory import Inventory, Problem, problem
-from jaxbuild.formats.catalog.checks import PROBES
-from jaxbuild.formats.catalog.documents import RECIPES, read_toml, validate
-from jaxbuild.formats.catalog.fields import Document, Model
+from jaxbuild.checking.diagnosis.inventory import Inventory, Problem, load_knowledge, problem
+from jaxbuild.checking.diagnosis.packages import Imported
+from jaxbuild.checking.diagnosis.probing import Prober, end_of, output_of
+from jaxbuild.checking.diagnosis.wishes import Wishes, diagnose_in
+from jaxbuild.checking.grading import output_of_jobs
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.recipes import Recipe
-from jaxbuild.support.host import Host
-from jaxbuild.tools import processes
+from jaxbuild.formats.report import Check
+from jaxbuild.support.wording import quote
+from jaxbuild.tools.context import Context
 from jaxbuild.tools.known_failures import Diagnosis, diagnose_log, load_failures
-from jaxbuild.tools.logs import Log, quoted
+from jaxbuild.tools.logs import Log, fatal_lines
 
-_TRACEBACK_LINES = 12
-_TIMEOUT = 120
-
-
-class _FirstUse(Model):
-    probes: dict[str, str]
-    variables: tuple[str, ...]
-    withheld: tuple[str, ...]
-    env: dict[str, str]
-    harmless: tuple[str, ...]
-
-
-class _Knowledge(Document):
-    """recipes/data/environment.toml, which explains each key."""
-
-    rivals: tuple[tuple[str, ...], ...]
-    library_version: str
-    first_use: _FirstUse
+_USUAL_STACK = 8192
+"""In KiB, as ulimit counts."""
 
 
 @dataclass(frozen=True)
@@ -51,110 +35,140 @@ class Checkup:
     """Those that fit the installed wheels, and that they lack."""
     bounds: Sequence[Patch]
     """Those for every release, since a remedy can install another version."""
-    machine: Host
+    context: Context
 
     @cached_property
-    def _known(self) -> _Knowledge:
-        path = RECIPES / "data" / "environment.toml"
-        return validate(_Knowledge, read_toml(path), path)
+    def conflicts(self) -> Conflicts:
+        return Conflicts(self.inventory, self.recipe, self.bounds)
+
+    @cached_property
+    def wishes(self) -> Wishes:
+        return Wishes(self.inventory, self.recipe, self.bounds, self.context)
 
     def inspect_files(self) -> list[Problem]:
         """The problems that the environment's files show. Nothing in it is run."""
-        inventory = self.inventory
+        inventory, conflicts, known = self.inventory, self.conflicts, load_knowledge()
         if self.recipe.project not in inventory.current:
             return []
-        conflicts = Conflicts(inventory, self.recipe, self.bounds)
         problems: list[Problem] = []
         problems += damage.hidden_modules(inventory, conflicts.used, Path.cwd())
-        problems += damage.foreign_builds(inventory, conflicts.used, self.machine)
+        problems += damage.foreign_builds(inventory, conflicts.used, self.context.host)
         problems += damage.damaged_packages(conflicts)
-        for families in self._known.rivals:
+        for families in known.rivals:
             problems += conflicts.rivals(families)
         problems += conflicts.problems()
-        problems += damage.hidden_libraries(inventory, conflicts.used, self._known.library_version)
+        problems += damage.hidden_libraries(inventory, conflicts.used, known.library_version)
         return problems
 
     def try_first_use(
-        self,
-        suspects: Sequence[Problem],
-        failed: Sequence[str],
-        prefix: Sequence[str],
-        env: Mapping[str, str],
+        self, suspects: Sequence[Problem], failed: Sequence[str], prober: Prober
     ) -> list[Problem]:
         """Use the project once, and return `suspects` with the cause of any failure before them.
 
-        `failed` is what the failed checks said. `prefix` and `env` isolate the process.
+        `failed` is what the failed checks said.
         """
-        finished = self._run_probe(prefix, env)
-        output = finished.tail if finished else ""
+        finished = prober.first_use(self.recipe.project)
+        output = output_of(finished) if finished else ""
         crash = None
         if finished and not finished.ok:
             crash = Log.of(output)
-            found = self._diagnose(crash)
-            evidence = _end_of(finished)
+            found = diagnose_in(self.inventory, crash, self.patches)
+            evidence = end_of(output)
         else:
-            found = self._diagnose(Log.of("\n".join([output, *failed])))
+            found = diagnose_in(self.inventory, Log.of("\n".join([output, *failed])), self.patches)
             evidence = found.line or ""
 
         causes = [suspect for suspect in suspects if _accounts_for(suspect, found, crash)]
         rest = [suspect for suspect in suspects if suspect not in causes]
-        known = _as_problem(found)
+        known = self.wishes.problem_of(found)
+        if not causes and (crash is not None or failed):
+            causes = self._limit_at_fault(found)
         if not causes and crash is not None:
-            causes = [self._cause_of_crash(found, prefix, env)]
+            cause = self._cause_of_crash(found, known, prober)
+            causes = [replace(cause, broken={self.recipe.project: ""})]
         elif not causes and known:
             # The run went on, so this is a failure only if a check failed in a known way too.
             if diagnose_log(Log.of("\n".join(failed)), self.patches).name:
                 causes = [known]
-            elif known.name not in self._known.first_use.harmless:
+            elif known.name not in load_knowledge().first_use.harmless:
                 rest.append(replace(known, fails=False, evidence=evidence))
         failures = [replace(cause, fails=True, evidence=evidence) for cause in causes]
         return failures + rest
 
-    def _diagnose(self, log: Log) -> Diagnosis:
-        commands = {verb: self.inventory.pip(verb) for verb in ("install", "uninstall")}
-        return diagnose_log(log, self.patches, commands)
+    def of_packages(self, imported: Iterable[Imported]) -> list[Problem]:
+        """A package that fails through another one shares that one's problem."""
+        by_cause: dict[str, Problem] = {}
+        for package in imported:
+            if not package.output:
+                continue
+            broken = {package.copy.name: package.module}
+            found = self.wishes.problem_in(package.output, broken)
+            assert found
+            if package.status == "passed":
+                cause = f"The optional module {package.module} does not import. {found.cause}"
+                remedy = "Nothing needs to change, unless you use that module."
+                found = Problem(found.name, cause, remedy, fails=False)
+            earlier = by_cause.get(found.cause, found)
+            checks = (*earlier.checks, package.check.name)
+            broken = {**earlier.broken, **found.broken}
+            by_cause[found.cause] = replace(earlier, broken=broken, checks=checks)
+        return list(by_cause.values())
 
-    def _cause_of_crash(
-        self, found: Diagnosis, prefix: Sequence[str], env: Mapping[str, str]
-    ) -> Problem:
-        if _is_vague(found):
-            variable = self._variable_at_fault(prefix, env)
-            if variable:
-                return variable
-        known = _as_problem(found)
+    def of_check(self, check: Check) -> Problem:
+        """For a failed check that nothing else accounts for."""
+        known = self.wishes.problem_in(last_words_of(check))
         if known:
             return known
-        where = f" The error was raised in {found.package}." if found.package else ""
-        return problem("unknown", project=self.recipe.project, where=where)
+        advice = check.remedy
+        if check.script:
+            command = quote([self.inventory.interpreter, check.script])
+            advice = f"To see all of its output, run `{command}`"
+        elif not advice:
+            advice = f"To get a tested environment with the same release, run `{self._anew}`"
+        found = problem("check-fails", name=check.name, detail=check.detail, advice=advice)
+        return replace(found, evidence=end_of(last_words_of(check)) if check.kind == "user" else "")
 
-    def _run_probe(
-        self, prefix: Sequence[str], env: Mapping[str, str], without: Collection[str] = ()
-    ) -> processes.Finished | None:
-        known = self._known.first_use
-        if self.recipe.project not in known.probes:
-            return None
-        variables = dict(self.inventory.variables)
-        # It runs in a folder of its own, where a relative path would mean something else.
-        variables["PYTHONPATH"] = os.pathsep.join(map(str, self.inventory.python_path))
-        unset = {*without, *_matching(variables, known.withheld)}
-        kept = {name: value for name, value in variables.items() if name not in unset}
-        command: list[str | Path] = [
-            *prefix,
-            self.inventory.interpreter,
-            "-B",
-            PROBES / known.probes[self.recipe.project],
+    @property
+    def _anew(self) -> str:
+        copy = self.inventory.current.get(self.recipe.project)
+        pin = f"{copy.name}=={copy.version.base_version}" if copy else self.recipe.project
+        return quote(["jaxbuild", "env", pin, "--out", f"{self.recipe.project}-env"])
+
+    def _cause_of_crash(self, found: Diagnosis, known: Problem | None, prober: Prober) -> Problem:
+        if _is_vague(found):
+            variable = self._variable_at_fault(prober)
+            if variable:
+                return variable
+        if known:
+            return known
+        place = found.project or found.package
+        where = f" The error was raised in {place}." if place else ""
+        return problem("unknown", project=self.recipe.project, where=where, command=self._anew)
+
+    def _limit_at_fault(self, found: Diagnosis) -> list[Problem]:
+        if sys.platform == "win32" or found.name not in load_failures()["address-space"].explains:
+            return []
+        import resource  # Windows has no such module.
+
+        space, stack = (
+            resource.getrlimit(r)[0] for r in (resource.RLIMIT_AS, resource.RLIMIT_STACK)
+        )
+        if space == resource.RLIM_INFINITY:
+            return []
+        # A stack with no limit gives each thread a small one.
+        stack = 2048 if stack == resource.RLIM_INFINITY else stack // 1024
+        command = f"ulimit -s {_USUAL_STACK}" if stack > _USUAL_STACK else "ulimit -v unlimited"
+        values = {"space": space // 1024, "stack": stack, "command": command}
+        return [
+            problem("address-space", modules=(), fails=True, project=self.recipe.project, **values)
         ]
-        with tempfile.TemporaryDirectory(prefix="jaxbuild-") as folder:
-            return processes.run(
-                command, cwd=Path(folder), env={**kept, **known.env, **env}, timeout=_TIMEOUT
-            )
 
-    def _variable_at_fault(self, prefix: Sequence[str], env: Mapping[str, str]) -> Problem | None:
+    def _variable_at_fault(self, prober: Prober) -> Problem | None:
         def works_without(names: Collection[str]) -> bool:
-            finished = self._run_probe(prefix, env, without=names)
+            finished = prober.first_use(self.recipe.project, without=names)
             return finished is not None and finished.ok
 
-        names = _matching(self.inventory.variables, self._known.first_use.variables)
+        names = _matching(self.inventory.variables, load_knowledge().first_use.variables)
         if not names or not works_without(names):
             return None
         for name in list(names):
@@ -167,6 +181,15 @@ class Checkup:
             variable=" and ".join(names),
             command=" && ".join(map(self.inventory.set_variable, names)),
         )
+
+
+def last_words_of(check: Check) -> str:
+    """What may say why it failed, without the errors that its process only logged."""
+    if check.kind != "user":
+        return "\n".join([check.detail, *fatal_lines(output_of_jobs(check, "probe "))])
+    output = output_of_jobs(check, f"{check.name} (")
+    _, start, frames = output.rpartition("Traceback (most recent call last)")
+    return start + frames or check.detail
 
 
 def _matching(names: Iterable[str], globs: Sequence[str]) -> list[str]:
@@ -194,22 +217,3 @@ def _is_vague(found: Diagnosis) -> bool:
         return True
     failure = load_failures().get(found.name)
     return failure is not None and failure.general
-
-
-def _as_problem(found: Diagnosis) -> Problem | None:
-    if not (found.name and found.cause and found.remedy):
-        return None
-    return Problem(found.name, found.cause, found.remedy)
-
-
-def _end_of(finished: processes.Finished) -> str:
-    lines = [line for line in finished.tail.splitlines() if line.strip(" ^~")]
-    if finished.timed_out:
-        lines.append(f"It hung, and was stopped after {_TIMEOUT} seconds.")
-    elif finished.returncode < 0:
-        lines.append(f"It crashed: {signal.strsignal(-finished.returncode)}.")
-    shown = []
-    for line in lines[-_TRACEBACK_LINES:]:
-        indent = len(line) - len(line.lstrip(" "))
-        shown.append(" " * indent + quoted(line)[:400])
-    return "\n".join(shown)

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -12,7 +12,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from jaxbuild.checking.diagnosis.inventory import Copy, Inventory, Problem, problem
+from jaxbuild.checking.diagnosis.inventory import (
+    Copy,
+    Inventory,
+    Problem,
+    Wish,
+    load_knowledge,
+    problem,
+)
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.tools.known_failures import bounds_of
@@ -34,12 +41,7 @@ class Demand:
         return f"{self.owner} needs {self.name}{self.versions}{self.reason}"
 
     def admits(self, copy: Copy | None) -> bool:
-        if not copy:
-            return self.optional
-        if self.versions.contains(copy.version, prereleases=True):
-            return True
-        # Builds from source call themselves development versions of their release.
-        return self.versions.contains(copy.version.base_version, prereleases=True)
+        return copy.meets(self.versions) if copy else self.optional
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,28 @@ class Conflicts:
             if not demand.versions.contains(str(copy.version), prereleases=True):
                 return False
         return True
+
+    @property
+    def held(self) -> list[str]:
+        """The limits that the environment keeps to now, and that a remedy should keep to."""
+        kept = []
+        for line in map(Requirement, load_knowledge().remedies.held):
+            copy = self._current.get(canonicalize_name(line.name))
+            if copy and copy.meets(line.specifier):
+                kept.append(str(line))
+        return kept
+
+    def bounds_at(self, release: Version | None, replaced: Collection[str] = ()) -> list[str]:
+        """The limits that patches add to this release, by default to the installed one.
+
+        A wheel that is to be `replaced` is taken to be of the project's release.
+        """
+        lines = []
+        for name in self.recipe.core_wheels:
+            stays = name in self._current and name not in replaced
+            installed = self._current[name if stays else self.recipe.project].version
+            lines += [str(bound) for bound, _ in self._patch_bounds(name, release or installed)]
+        return lines
 
     def rivals(self, families: Sequence[str]) -> Iterator[Problem]:
         """Of the packages that match these patterns, only one pattern's may stay."""
@@ -164,7 +188,7 @@ class Conflicts:
             owner = self._current.get(name)
             if not owner:
                 continue
-            for requirement in self._requirements_of(owner, extra):
+            for requirement in self.inventory.requirements_of(owner, extra):
                 target = canonicalize_name(requirement.name)
                 optional = extra != "" and target not in self.recipe.core_wheels
                 demands.append(Demand(owner, target, requirement.specifier, optional))
@@ -213,26 +237,11 @@ class Conflicts:
         for copy in self._current.values():
             if copy.name in used:
                 continue
-            for requirement in self._requirements_of(copy, extra=""):
+            for requirement in self.inventory.requirements_of(copy):
                 name = canonicalize_name(requirement.name)
                 if name in used:
                     demands.append(Demand(copy, name, requirement.specifier))
         return demands
-
-    def _requirements_of(self, copy: Copy, extra: str) -> Iterator[Requirement]:
-        python = self.inventory.host.python.number
-        markers = {"python_version": python, "python_full_version": f"{python}.99", "extra": extra}
-        for requirement in copy.requirements:
-            if not requirement.marker:
-                if not extra:
-                    yield requirement
-                continue
-            try:
-                applies = requirement.marker.evaluate(markers)
-            except (ValueError, KeyError):  # A marker that cannot be evaluated.
-                continue
-            if applies:
-                yield requirement
 
     def _may_be_harmless(self, demand: Demand) -> bool:
         """conda goes by its own metadata, and some distributions ship a package with none."""
@@ -287,7 +296,7 @@ class Conflicts:
         moved = sorted(owners)
 
         kind = "conflicting-requirements" if moved else "unmet-requirement"
-        return problem(
+        found = problem(
             kind,
             fails=fails,
             modules=[name.replace("-", "_") for name in wanted],
@@ -296,6 +305,29 @@ class Conflicts:
             project=self._current[self.recipe.project],
             others=", ".join(moved),
         )
+        is_replaceable = all(self._current[name].is_from_an_index for name in moved)
+        wishes: tuple[Wish, ...] = ()
+        if not self._is_all_from_conda([*wanted, *moved]):
+            lines = [f"{name}{versions}" for name, versions in wanted.items()]
+            wishes = (
+                (Wish((*lines, *moved)),) if is_replaceable else self._wishes_to_suit(unmet, lines)
+            )
+        culprit = moved[0] if moved else None
+        broken = {self.recipe.project: ""}
+        return replace(found, wishes=wishes, broken=broken, culprit=culprit, is_in_metadata=True)
+
+    def _wishes_to_suit(self, unmet: Sequence[Demand], wanted: Sequence[str]) -> tuple[Wish, ...]:
+        """A checkout cannot be replaced, so what it asks for has to change, even the project."""
+        lines = [*wanted, *(f"{demand.name}{demand.versions}" for demand in unmet)]
+        wish = Wish(tuple(lines))
+        if not wish.names.isdisjoint(self.recipe.core_wheels):
+            wish = Wish((*lines, *(name for name in self.recipe.wheels if name in self._current)))
+        return (wish,)
+
+    def _is_all_from_conda(self, names: Sequence[str]) -> bool:
+        project = self._current[self.recipe.project]
+        copies = [project, *(self._current.get(name, project) for name in names)]
+        return all(copy.is_from_conda for copy in copies)
 
     def _describe(self, unmet: Sequence[Demand], blocking: Sequence[Demand]) -> str:
         one_for_each_pair = {(demand.owner.name, demand.name): demand for demand in unmet}
@@ -313,13 +345,12 @@ class Conflicts:
         project = self._current[self.recipe.project]
         lines = [project.pin]
         for name, versions in self._limits(wanted, moved).items():
-            lines.append(f"{name}{versions}")
+            lines.append(f"{name}{_tightest(versions)}")
         lines += moved
 
-        changing = [self._current.get(name, project) for name in (*wanted, *moved)]
-        is_all_from_conda = project.is_from_conda and all(copy.is_from_conda for copy in changing)
-        if not is_all_from_conda:
+        if not self._is_all_from_conda([*wanted, *moved]):
             return self.inventory.pip("install", *lines)
+        changing = [self._current.get(name, project) for name in (*wanted, *moved)]
         conda_names = {copy.name: copy.conda.name for copy in changing if copy.conda}
         conda_lines = [_with_conda_name(line, conda_names) for line in lines]
         return self.inventory.conda("install", *conda_lines)
@@ -328,19 +359,29 @@ class Conflicts:
         self, wanted: Mapping[str, SpecifierSet], moved: Sequence[str]
     ) -> dict[str, SpecifierSet]:
         """`wanted`, with the bounds of patches and those of the packages that stay as they are."""
-        project = self._current[self.recipe.project]
         limits = defaultdict(SpecifierSet, wanted)
-        for name in self.recipe.core_wheels:
-            version = project.version
-            if name in self._current and name not in wanted:
-                version = self._current[name].version
-            for bound, _ in self._patch_bounds(name, version):
-                limits[canonicalize_name(bound.name)] &= bound.specifier
+        for bound in map(Requirement, self.bounds_at(None, replaced=wanted)):
+            limits[canonicalize_name(bound.name)] &= bound.specifier
         # An installer does not keep to the limits of a package that the command does not name.
         for demand in self._other_demands:
             if demand.name in wanted and demand.owner.name not in moved:
                 limits[demand.name] &= demand.versions
+        for line in map(Requirement, self.held):
+            name = canonicalize_name(line.name)
+            both = limits.get(name, SpecifierSet()) & line.specifier
+            if not both.is_unsatisfiable():
+                limits[name] = both
         return limits
+
+
+def _tightest(versions: SpecifierSet) -> SpecifierSet:
+    """Of several lower or upper bounds, only the one that counts."""
+    kept = [each for each in versions if each.operator not in (">=", "<")]
+    for operator, choose in ((">=", max), ("<", min)):
+        bounds = [each for each in versions if each.operator == operator]
+        if bounds:
+            kept.append(choose(bounds, key=lambda each: Version(each.version)))
+    return SpecifierSet(",".join(map(str, kept)))
 
 
 def _with_conda_name(line: str, conda_names: Mapping[str, str]) -> str:

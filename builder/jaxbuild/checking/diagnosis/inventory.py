@@ -5,17 +5,24 @@ import os
 import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, fields
+from datetime import date
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from uv import find_uv_bin
 
+from jaxbuild.formats.artifacts import local_path
+from jaxbuild.formats.catalog.checks import IssueRule
+from jaxbuild.formats.catalog.documents import RECIPES, read_toml, validate
+from jaxbuild.formats.catalog.fields import Document, Model
 from jaxbuild.support.host import Host
 from jaxbuild.support.text import parse_json
 from jaxbuild.support.wording import quote
@@ -24,6 +31,56 @@ from jaxbuild.tools.known_failures import filled, load_failures
 _METADATA_FOLDER = re.compile(r"site-packages/([^/]+\.(?:dist|egg)-info)\b")
 _CODE_SUFFIX = re.compile(r"\.(py|pyd|dll|dylib|so(\.\d+)*)$")
 _NEVER_IMPORTED = re.compile(r"^\.\./|(^|/)(tests?|_?examples|docs?)/")
+
+
+class _FirstUse(Model):
+    probes: dict[str, str]
+    variables: tuple[str, ...]
+    withheld: tuple[str, ...]
+    env: dict[str, str]
+    harmless: tuple[str, ...]
+
+
+class _Remedies(Model):
+    held: tuple[str, ...]
+    never_tried: tuple[str, ...]
+
+
+class _Unpatched(IssueRule):
+    patch: str
+
+
+class _Knowledge(Document):
+    """recipes/data/environment.toml, which explains each key."""
+
+    rivals: tuple[tuple[str, ...], ...]
+    library_version: str
+    first_use: _FirstUse
+    remedies: _Remedies
+    unpatched: dict[str, _Unpatched]
+
+
+@cache
+def load_knowledge() -> _Knowledge:
+    path = RECIPES / "data" / "environment.toml"
+    return validate(_Knowledge, read_toml(path), path)
+
+
+@dataclass(frozen=True)
+class Wish:
+    """Requirements that might cure a problem, if they can be met."""
+
+    requirements: tuple[str, ...]
+    before: date | None = None
+    """Versions that were published after this day are passed over."""
+    release: Version | None = None
+    """The release of the project that it asks for, if that is not the installed one."""
+    advice: str = ""
+    """What to add to its remedy."""
+
+    @property
+    def names(self) -> set[str]:
+        return {canonicalize_name(Requirement(line).name) for line in self.requirements}
 
 
 @dataclass(frozen=True)
@@ -36,11 +93,25 @@ class Problem:
     """Otherwise it is a warning: many environments work in spite of it."""
     evidence: str = ""
     """The end of the output that shows it."""
+    verified: str | None = None
+    """`resolved` if uv has resolved the remedy's command, and `tried` if a trial then passed."""
     modules: tuple[str, ...] = field(default=(), repr=False)
     """A warning becomes the cause if the traceback leads to one of these."""
+    wishes: tuple[Wish, ...] = field(default=(), repr=False)
+    """The best first."""
+    broken: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The projects that a remedy must make importable, each with the module that fails."""
+    culprit: str | None = field(default=None, repr=False)
+    """The project that does not fit."""
+    missing: str | None = field(default=None, repr=False)
+    """The name that it needs, and that jax lacks."""
+    checks: tuple[str, ...] = field(default=(), repr=False)
+    """The names of the failed checks that it accounts for."""
+    is_in_metadata: bool = field(default=False, repr=False)
+    """Then meeting the requirements cures it, whatever else is wrong."""
 
     def as_json(self) -> dict[str, object]:
-        return {key: value for key, value in vars(self).items() if key != "modules"}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
 
 
 def problem(
@@ -87,6 +158,31 @@ class Copy:
     @property
     def is_from_conda(self) -> bool:
         return self.conda is not None and self.conda.folder_name == self.folder.name
+
+    @property
+    def is_from_an_index(self) -> bool:
+        """If not, an index's project of that name may be another one, or lack the user's work."""
+        is_direct = (self.folder / "direct_url.json").exists() or self.folder.suffix == ".egg-info"
+        return not (is_direct or self.is_from_conda or self.version.local)
+
+    @property
+    def origin(self) -> str:
+        """What installs it again: the folder that it came from, or else its pin."""
+        with suppress(ValueError, KeyError, TypeError):
+            folder = local_path(parse_json(self.read("direct_url.json"))["url"])
+            if folder:
+                return str(folder)
+        return self.pin
+
+    def meets(self, versions: SpecifierSet) -> bool:
+        if versions.contains(self.version, prereleases=True):
+            return True
+        # Builds from source call themselves development versions of their release.
+        return versions.contains(self.version.base_version, prereleases=True)
+
+    @property
+    def extras(self) -> list[str]:
+        return metadata.Distribution.at(self.folder).metadata.get_all("Provides-Extra") or []
 
     def read(self, file: str) -> str:
         with suppress(OSError):
@@ -238,10 +334,48 @@ class Inventory:
                     records[_project_of(folder)] = found
         return records
 
+    def requirements_of(self, copy: Copy, extra: str = "") -> Iterator[Requirement]:
+        """Those that apply to this Python: its plain ones, or else those of an extra."""
+        python = self.host.python.number
+        markers = {"python_version": python, "python_full_version": f"{python}.99", "extra": extra}
+        for requirement in copy.requirements:
+            if not requirement.marker:
+                if not extra:
+                    yield requirement
+                continue
+            try:
+                applies = requirement.marker.evaluate(markers)
+            except (ValueError, KeyError):  # A marker that cannot be evaluated.
+                continue
+            if applies:
+                yield requirement
+
+    def lacking_for(self, copy: Copy) -> list[str]:
+        """What it requires, itself or through other packages, that is not installed at all."""
+        lacking = []
+        needed = [copy]
+        for owner in needed:  # The list grows until it holds every dependency.
+            for line in self.requirements_of(owner):
+                found = self.current.get(canonicalize_name(line.name))
+                if not found and not line.url:
+                    lacking.append(f"{line.name}{line.specifier}")
+                elif found and found not in needed:
+                    needed.append(found)
+        return list(dict.fromkeys(lacking))
+
+    @property
+    def has_pip(self) -> bool:
+        return "pip" in self.current
+
+    def separate(self, copy: Copy) -> str:
+        """The command that makes a new environment for this package."""
+        return quote(["jaxbuild", "env", copy.origin, "--out", f"{copy.name}-env"])
+
     def pip(self, verb: str, *words: str) -> str:
-        """An environment that uv made has no pip."""
-        if "pip" not in self.current:
-            return quote(["uv", "pip", verb, "--python", self.interpreter, *words])
+        """An environment that uv made has no pip. If uv is not on PATH, jaxbuild's own serves."""
+        if not self.has_pip:
+            uv = "uv" if shutil.which("uv") else find_uv_bin()
+            return quote([uv, "pip", verb, "--python", self.interpreter, *words])
         if verb == "uninstall":
             words = ("-y", *words)
         return quote([self.interpreter, "-m", "pip", verb, *words])
