@@ -132,6 +132,12 @@ def test_a_new_release_is_built_without_the_fixes_that_no_longer_fit(known, monk
     listed = run(known, "bugs", "--platform", PLATFORM, "--jax", "latest", "--json").json
     assert by_name(listed["bugs"])["answer"]["status"] == "open"
 
+    wheel = next(known.server.files.glob("demo-2.0-*"))
+    repacked = known.jaxbuild("repack", wheel, "--patches", known.patches, "--json")
+    assert repacked.code == 0, repacked.err
+    assert [patch["name"] for patch in repacked.json["skipped_patches"]] == ["answer"]
+    assert "do not fit 2.0" in repacked.json["notes"][0]
+
 
 def test_a_known_issue_ends_with_the_bug_that_causes_it(known):
     known.recipe('[checks.known_issues.untested]\nsummary = "Not tested."\nbug = "answer"')

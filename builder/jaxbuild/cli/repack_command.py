@@ -82,7 +82,7 @@ def repack_command(
     skipped = [catalog.patch(name).name for name in catalog.patch_names(skip_patch)]
     versions = {wheel.name: wheel.version for wheel in opened}
     chosen = platform_named(platform, catalog, wheels=versions) if platform else None
-    written, notes = repack_wheels(
+    repacked = repack_wheels(
         opened,
         out,
         catalog,
@@ -92,6 +92,8 @@ def repack_command(
         skip_patches=skipped,
         revision=revision,
     )
+    written, notes = repacked.written, repacked.notes
+    skipped += repacked.outdated
     applied = [catalog.patches[name] for name in patches_of(written) if name in catalog.patches]
     issues = _known_issues(opened, catalog, chosen, applied)
     left_out = skipped_patches([catalog.patch(name) for name in skipped], versions)

@@ -23,12 +23,11 @@ from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
 from jaxbuild.support.errors import DownloadFailed
 from jaxbuild.support.files import key_of
-from jaxbuild.support.wording import some
 from jaxbuild.target.driver import SET, Interpreter, Job, Outcome
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.tools.wheels.provenance import is_ours
-from jaxbuild.workflows.outdated_fixes import outdated_fixes
+from jaxbuild.workflows.outdated_fixes import note_on_outdated, outdated_fixes
 
 
 def plan_set(request: Request, catalog: Catalog, context: Context) -> Plan:
@@ -40,11 +39,7 @@ def plan_set(request: Request, catalog: Catalog, context: Context) -> Plan:
         return plan
     request = replace(request, patches=replace(choice, skipped=choice.skipped | outdated))
     plan = plan_for(request, catalog, context.fetcher, context.cache, context.host)
-    note = (
-        f"These patches do not fit {plan.release}, so they are left out: {some(sorted(outdated))}. "
-        "Upstream may have fixed their bugs, and `jaxbuild bugs --env` shows whether it has."
-    )
-    return replace(plan, notes=(*plan.notes, note))
+    return replace(plan, notes=(*plan.notes, note_on_outdated(outdated, plan.release)))
 
 
 def make_set(plan: Plan, context: Context, only: Collection[str] | None = None) -> WheelSet:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jaxbuild.formats.artifacts import Artifact
@@ -20,13 +20,23 @@ from jaxbuild.support.progress import Progress
 from jaxbuild.tools.patching.diff_paths import (
     is_for_developers,
     places_in,
-    refuse_compiled,
+    refuse_unfit,
     relocated,
 )
 from jaxbuild.tools.patching.diffs import FileDiff, parse_diff
 from jaxbuild.tools.patching.edits import Patched, apply_patches
 from jaxbuild.tools.patching.file_trees import Draft, Installed
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
+from jaxbuild.workflows.outdated_fixes import note_on_outdated, outdated_in_wheel
+
+
+@dataclass(frozen=True)
+class Repacked:
+    written: list[WheelRecord]
+    notes: list[str]
+    """Why a wheel or a patch was passed over."""
+    outdated: list[str]
+    """The built-in fixes that were left out, because they do not fit this release."""
 
 
 def repack_wheels(
@@ -39,18 +49,24 @@ def repack_wheels(
     platform: Platform | None,
     skip_patches: Collection[str],
     revision: int | None,
-) -> tuple[list[WheelRecord], list[str]]:
+) -> Repacked:
     """Write each wheel that changes into `out`. If any cannot be patched, none is written.
 
     `platform` brings in the patches for that platform alone, which a wheel's tags cannot ask for.
-    Returns the written wheels, and notes on why a wheel or a patch was passed over.
     """
     check_writable(out)
     remove_leftovers(out)
     patches = {wheel: _catalog_patches(wheel, catalog, platform, skip_patches) for wheel in wheels}
-    for wheel in wheels:
-        refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, skip_patches)
+    outdated: set[str] = set()
     notes = []
+    for wheel in wheels:
+        names = outdated_in_wheel(wheel, patches[wheel])
+        if names:
+            outdated |= names
+            notes.append(note_on_outdated(names, wheel.version))
+    for wheel in wheels:
+        patches[wheel] = [patch for patch in patches[wheel] if patch.name not in outdated]
+        refuse_incomplete(patches[wheel], {wheel.name: wheel.version}, {*skip_patches, *outdated})
     for diff in diffs:
         notes += _add_diff_to_wheels(diff, patches)
     outcomes = {w: apply_patches(w, patches[w], w.name, w.version) for w in wheels}
@@ -66,7 +82,7 @@ def repack_wheels(
                 temporary = renames.enter_context(replacing(out / planned.file))
                 sha256 = write_planned(planned, wheel, outcomes[wheel].changes, temporary)
             written.append(describe_wheel(planned, sha256))
-    return written, notes + _notes(outcomes, plans)
+    return Repacked(written, notes + _notes(outcomes, plans), sorted(outdated))
 
 
 def _catalog_patches(
@@ -94,11 +110,7 @@ def _add_diff_to_wheels(diff: Path, patches: dict[Wheel, list[Patch]]) -> list[s
             return False
         return any(path in trees[wheel] for path in _paths_in(placed))
 
-    missing = []
-    for file in files:
-        if not file.creates and not any(holds(wheel, file) for wheel in wheels):
-            missing.append(file)
-    refuse_compiled(missing)
+    refuse_unfit(diff, files, list(trees.values()))
     targets = []
     for wheel in wheels:
         if any(holds(wheel, file) for file in files):

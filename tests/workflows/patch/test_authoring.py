@@ -164,7 +164,7 @@ def test_a_diff_finds_its_own_wheel(bench, tmp_path):
     [
         (DIFF + DIFF.replace("__init__.py", "kernel.cc"), [], "which is compiled"),
         (DIFF + ENGINE, [], "demo and engine"),
-        (DIFF.replace("demo/__init__", "docs/conf"), [], "changes no file of demo"),
+        (DIFF.replace("demo/__init__", "docs/conf"), [], "only tests or documentation"),
         (DIFF, ["--target", "engin"], "Did you mean 'engine'?"),
         (DIFF, ["--jax", "1.1"], "Did you mean 1.0?"),
         (DIFF, ["--work", "."], "is not a folder that"),

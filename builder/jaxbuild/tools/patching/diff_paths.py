@@ -1,17 +1,30 @@
 """Where in a wheel a diff's files are, whether it was made in a wheel, a checkout or an sdist."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from jaxbuild.support.errors import BadInput
+from jaxbuild.support.wording import some
 from jaxbuild.tools.patching.diffs import FileDiff, apply_diff
 from jaxbuild.tools.patching.file_trees import Draft, Misfit
 
-_COMPILED = re.compile(r"\.(c|cc|cpp|cu|cuh|h|hpp|proto|td)$")
-_NOT_SHIPPED = re.compile(
-    r"^([^/]+/)?(benchmarks|docs|examples|tests)/|_test\.\w+$|(^|/)BUILD(\.bazel)?$|\.(bzl|md|rst)$"
+_COMPILED = re.compile(r"\.(c|cc|cpp|cu|cuh|cxx|h|hh|hpp|inc|lds|proto|pyx|td)$")
+# These choose the compiler's options, or the sources that it gets.
+_SETS_UP_THE_BUILD = re.compile(
+    r"(^|/)(WORKSPACE[.\w]*|MODULE\.bazel|\.bazelversion|\w*\.bazelrc)$"
+    r"|^([^/]+/)?(build/[^/]+|third_party/.+(?<!\.py))$"
+)
+# A fix to Python code often lists a new file in one of these, and needs no build for that.
+_BAZEL_RULES = re.compile(r"(^|/)BUILD(\.bazel)?$|\.bzl$")
+_TESTS_AND_DOCS = re.compile(
+    r"^([^/]+/)?(\.github|benchmarks|docs|examples|tests)/|_test\.\w+$|\.(md|rst)$"
+)
+_FROM_SOURCE = (
+    'To build from source with it, write a patch.toml whose edit has the target "source:jax" '
+    'or "source:xla", and run `jaxbuild wheel --patches DIR`.'
 )
 
 Places = Mapping[str, str | None]
@@ -110,18 +123,61 @@ def _twin(file: FileDiff, tree: Draft) -> str | None:
 
 def is_for_developers(path: str) -> bool:
     """Whether it is a test, a page of the docs or a build file, which no wheel holds."""
-    return bool(_NOT_SHIPPED.search(path))
+    return bool(_TESTS_AND_DOCS.search(path) or _BAZEL_RULES.search(path))
 
 
 def may_be_shipped(path: str) -> bool:
-    return path.endswith((".py", ".pyi")) and not is_for_developers(path)
+    is_python = path.endswith((".py", ".pyi"))
+    return is_python and not is_for_developers(path) and not _SETS_UP_THE_BUILD.search(path)
 
 
-def refuse_compiled(files: Sequence[FileDiff]) -> None:
-    for file in files:
-        path = file.paths[0]
-        if _COMPILED.search(path) and not is_for_developers(path):
-            raise BadInput(
-                f"The diff changes {path}, which is compiled, so it cannot be applied to a wheel.",
-                'Take that file out, or write a patch.toml with a target such as "source:jax".',
-            )
+def unfit_for_a_wheel(
+    files: Sequence[FileDiff], is_held: Callable[[FileDiff], bool]
+) -> Misfit | None:
+    """Why a diff cannot have its effect in a wheel, if the kinds of its files show that."""
+    missing = [file for file in files if not is_held(file)]
+    paths = [file.paths[0] for file in missing]
+    inputs = [path for path in paths if not _TESTS_AND_DOCS.search(path)]
+    for path in inputs:
+        if _COMPILED.search(path):
+            reason = f"changes {path}, which is compiled"
+        elif _SETS_UP_THE_BUILD.search(path):
+            reason = f"changes {path}, which only a build from source reads"
+        else:
+            continue
+        remedy = _FROM_SOURCE
+        if len(files) > 1:
+            remedy += " If the rest works without that file, take it out of the diff."
+        return Misfit(None, f"the diff {reason}", remedy=remedy)
+    if not files or len(missing) < len(files) or not all(map(is_for_developers, paths)):
+        return None
+    if inputs:
+        reason = f"the diff changes {inputs[0]}, which only a build from source reads"
+        return Misfit(None, reason, remedy=_FROM_SOURCE)
+    reason = f"the diff changes only tests or documentation ({some(paths)}), which no wheel holds"
+    return Misfit(None, reason, remedy="Leave this diff out. The wheel would be the same with it.")
+
+
+def is_in(tree: Draft, file: FileDiff, places: Places) -> bool:
+    """Whether the tree has the file, or is a place for the new one."""
+    placed = relocated(file, places)
+    if not placed:
+        return False
+    if not placed.creates:
+        return any(path in tree for path in (*placed.paths, placed.source))
+    path = placed.paths[0]
+    if path.endswith(".h"):  # A wheel may have headers for its users.
+        return True
+    return not any(kind.search(path) for kind in (_COMPILED, _SETS_UP_THE_BUILD, _BAZEL_RULES))
+
+
+def refuse_unfit(diff: Path, files: Sequence[FileDiff], trees: Sequence[Draft]) -> None:
+    """For a loose diff, whose files may be in any of these wheels."""
+    places = [places_in(tree, files) for tree in trees]
+
+    def is_held(file: FileDiff) -> bool:
+        return any(is_in(tree, file, own) for tree, own in zip(trees, places, strict=True))
+
+    misfit = unfit_for_a_wheel(files, is_held)
+    if misfit:
+        raise BadInput(f"{diff} cannot be applied to a wheel: {misfit.reason}.", misfit.remedy)

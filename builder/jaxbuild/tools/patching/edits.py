@@ -28,7 +28,7 @@ from jaxbuild.formats.catalog.patches import (
 )
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Host, Python
-from jaxbuild.tools.patching.diff_paths import relocated
+from jaxbuild.tools.patching.diff_paths import is_in, relocated, unfit_for_a_wheel
 from jaxbuild.tools.patching.diffs import FileDiff, apply_diff, parse_diff
 from jaxbuild.tools.patching.file_trees import Changes, Draft, Installed, Misfit, Tree
 from jaxbuild.tools.patching.notices import join_notices, notice_for, split_notices, with_notice
@@ -57,6 +57,7 @@ class PatchConflict(BadInput):
         self, patch: Patch, subject: str, misfit: Misfit, remedy: str, rivals: Sequence[Patch] = ()
     ) -> None:
         self.hunk, self.found = misfit.hunk, misfit.found
+        self.own_remedy = misfit.remedy
         self.reason = f"{misfit.path}: {misfit.reason}" if misfit.path else misfit.reason
         if rivals:
             subject += f" together with {' and '.join(rival.name for rival in rivals)}"
@@ -65,7 +66,7 @@ class PatchConflict(BadInput):
         for title, code in (("The hunk", self.hunk), ("The code there now", self.found)):
             if code:
                 message += f"\n{title}:\n{indent(code, '  ')}"
-        super().__init__(message, remedy)
+        super().__init__(message, misfit.remedy or remedy)
 
 
 def way_out(patch: Patch, rivals: Sequence[Patch]) -> str:
@@ -219,6 +220,7 @@ def _apply_patch(draft: Draft, patch: Patch, edits: list[Edit], notice: str) -> 
         return
     idle = None
     for edit in edits:
+        _refuse_unfit_diff(draft, patch, edit)
         step = Draft(draft)
         apply_edit(step, patch, edit)
         if not edit.target.startswith(SOURCE_PREFIX):
@@ -232,6 +234,14 @@ def _apply_patch(draft: Draft, patch: Patch, edits: list[Edit], notice: str) -> 
     for path, content in list(draft.changes.items()):
         if content and path in before and content.data != before.read(path):
             draft.write(path, with_notice(path, content.data, notice))
+
+
+def _refuse_unfit_diff(tree: Draft, patch: Patch, edit: Edit) -> None:
+    if not isinstance(edit, DiffEdit) or edit.target.startswith(SOURCE_PREFIX):
+        return
+    misfit = unfit_for_a_wheel(_diff(patch, edit), lambda file: is_in(tree, file, {}))
+    if misfit:
+        raise misfit
 
 
 def _is_applied(tree: Draft, patch: Patch, edits: list[Edit], notice: str) -> bool:

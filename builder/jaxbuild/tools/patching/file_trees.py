@@ -53,6 +53,8 @@ class Misfit(Exception):
     reason: str
     hunk: str = ""
     found: str = ""
+    remedy: str = ""
+    """If adapting the patch to the release would not help."""
 
 
 def is_inside(path: str) -> bool:

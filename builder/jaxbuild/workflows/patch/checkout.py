@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from email import message_from_bytes, policy
 from pathlib import Path
@@ -16,7 +16,7 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.host import Host
 from jaxbuild.support.wording import suggest
-from jaxbuild.tools.patching.diff_paths import may_be_shipped, places_in, refuse_compiled, relocated
+from jaxbuild.tools.patching.diff_paths import may_be_shipped, places_in, refuse_unfit, relocated
 from jaxbuild.tools.patching.diffs import FileDiff, apply_diff, parse_diff
 from jaxbuild.tools.patching.edits import apply_edit
 from jaxbuild.tools.patching.file_trees import Content, Draft, InMemory, Misfit
@@ -101,7 +101,7 @@ def start_patch(start: Start, published: Published) -> tuple[Workspace, list[Mis
     if start.diff:
         text = Patch.from_diff(start.diff, "diff").read(start.diff.name)
         given = parse_diff(text, str(start.diff))
-    refuse_compiled(given)
+        _refuse_unfit(start.diff, given, start.release, published)
     target = _choose_target(start, given, present, published)
     with _open_release(start, target, published) as tree:
         version = published.version(target, start.release)
@@ -136,6 +136,22 @@ def start_patch(start: Start, published: Published) -> tuple[Workspace, list[Mis
         }
     )
     return Workspace.create(start.work, state, files, head_start.changes), misfits
+
+
+def _refuse_unfit(
+    diff: Path, given: Sequence[FileDiff], release: Version, published: Published
+) -> None:
+    """Before a wheel is chosen, since no --target helps a diff that no wheel can take."""
+    if all(may_be_shipped(file.paths[0]) for file in given):
+        return
+    trees = []
+    with ExitStack() as opened:
+        for name, rule in published.recipe(release).wheels.items():
+            file = None if rule.closed else published.file(name, release)
+            if file:
+                members = opened.enter_context(Members(file, published.fetcher, published.cache))
+                trees.append(after_patches(members, [], name, file.version))
+        refuse_unfit(diff, given, trees)
 
 
 def _editable_files(tree: Draft) -> dict[str, bytes]:

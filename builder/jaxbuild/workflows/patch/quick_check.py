@@ -229,6 +229,8 @@ def _fit_tree(
         outcome = apply_patches(base, [patch], target, version)
     except PatchConflict as conflict:
         status = PatchStatus(PatchVerdict.CONFLICT, conflict.reason, conflict.hunk, conflict.found)
+        if conflict.own_remedy:
+            return replace(status, remedy=conflict.own_remedy)
         stock = after_patches(tree, [], target, version)
         rivals = rivals_of(patch, earlier, stock, target, version)
         if not rivals:
