@@ -7,6 +7,7 @@ The order is a JSON file with these keys:
     package   the package to watch
     record    whether to report the programs that it compiles and runs
     replaced  new source text for some of the package's files, by their paths in the wheel
+    stdout    a file that is to get the script's standard output, if any
 """
 
 from __future__ import annotations
@@ -191,6 +192,9 @@ def main(order: dict[str, Any]) -> None:
     replace_sources({package.parent / path: text for path, text in order["replaced"].items()})
     watch_import(order["package"], order["record"])
     script = order["script"]
+    if order.get("stdout"):
+        with Path(order["stdout"]).open("wb") as file:
+            os.dup2(file.fileno(), 1)
     os.chdir(order["folder"])
     sys.argv, sys.path[0] = [script], str(Path(script).parent)
     # This is how faulthandler spells the path.

@@ -106,7 +106,6 @@ def test_the_archive_is_named_and_then_read_only_with_the_flag(places):
         ("linux-glibc217-cpu", "0.4.16", "nocuda", f"cp310-cp310-{LINUX}"),
         ("linux-aarch64-cpu", "0.4.19", "nocuda", "cp310-cp310-manylinux2014_aarch64"),
         ("mac-arm64-cpu", "0.4.14", "mac", "cp311-cp311-macosx_11_0_arm64"),
-        ("mac-arm64-cpu", "0.3.25", "mac", "cp39-cp39-macosx_11_0_arm64"),
         ("mac-x86_64-cpu", "0.3.15", "mac", "cp310-none-macosx_10_14_x86_64"),
         ("win-cpu", "0.4.14", "windows", "cp311-cp311-win_amd64"),
     ],

@@ -1,8 +1,9 @@
 """`jaxbuild bisect`."""
 
+import math
 import os
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -22,6 +23,7 @@ from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import PatchChoice, Request
 from jaxbuild.formats.wheel_set import Tests
+from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
 from jaxbuild.support.wording import quote
 from jaxbuild.tools import processes
@@ -32,11 +34,14 @@ from jaxbuild.workflows.bisection.backport import (
     check_replaceable,
     write_backport,
 )
+from jaxbuild.workflows.bisection.outputs import Difference, Tolerance
 from jaxbuild.workflows.bisection.script_runs import Bench, Verdict, check_script
 from jaxbuild.workflows.bisection.search import Boundary, Cause, find_boundary, find_cause
 
 _FUNCTIONS_SHOWN = 5
 _RELEASE = "VERSION|latest|nightly"
+# Another order of additions moves a float32 result by less than this.
+_TOLERANCE = Tolerance(relative=1e-4, absolute=1e-6)
 
 
 @click.command("bisect")
@@ -49,6 +54,23 @@ _RELEASE = "VERSION|latest|nightly"
     required=True,
     metavar=_RELEASE,
     help="An older or newer release on which the script fails. That failure is followed.",
+)
+@click.option(
+    "--compare-output",
+    is_flag=True,
+    help="Take what the script prints on --good as right, and find where that changes.",
+)
+@click.option(
+    "--rtol",
+    type=click.FloatRange(0, 1, max_open=True),
+    metavar="NUMBER",
+    help=f"The relative tolerance of --compare-output.  [default: {_TOLERANCE.relative:g}]",
+)
+@click.option(
+    "--atol",
+    type=click.FloatRange(0),
+    metavar="NUMBER",
+    help=f"Its absolute tolerance.  [default: {_TOLERANCE.absolute:g}]",
 )
 @platform_option(help="The platform to test, or `auto`.  [default: this machine's CPU]")
 @click.option(
@@ -90,6 +112,9 @@ def bisect_command(
     script: Path,
     good: str,
     bad: str,
+    compare_output: bool,
+    rtol: float | None,
+    atol: float | None,
     platform: str | None,
     python: str | None,
     packages: tuple[str, ...],
@@ -107,7 +132,12 @@ def bisect_command(
 
     A release is good if the script exits with 0, and bad if it fails as it does on --bad. If it
     fails in another way or exits with 125, the release is skipped.
+
+    With --compare-output, a release is bad if its standard output differs from that of --good,
+    and is skipped if the script fails. Integers and words must be equal. Spacing, durations,
+    dates, versions, and values that differ between two runs of one release are ignored.
     """
+    tolerance = _tolerance(compare_output, rtol, atol)
     check_script(script)
     chosen = platform_named(platform or Platform.cpu_of(context.host).name, catalog, [good, bad])
     request = Request(chosen, None, Python.parse(python) if python else None)
@@ -118,11 +148,11 @@ def bisect_command(
     unset = sorted(os.environ.keys() - processes.variables_for_scripts(os.environ).keys())
     if unset:
         context.progress.note(f"The script does not get these variables: {', '.join(unset)}.")
-    bench = Bench(script, request, catalog, context, packages, timeout)
+    bench = Bench(script, request, catalog, context, packages, timeout, tolerance=tolerance)
     boundary = find_boundary(bench, good, bad, nightlies=nightlies)
     if not as_json:
         _print_boundary(boundary)
-    bench = replace(bench, followed=boundary.named_bad.failure)
+    bench = boundary.followed_by(bench)
     cause = find_cause(bench, boundary)
     backport = None
     if cause.may_be_the_project:
@@ -145,11 +175,24 @@ def bisect_command(
         echo("The script was not seen to run any function that differs, so there is no diff.")
 
 
+def _tolerance(compare_output: bool, rtol: float | None, atol: float | None) -> Tolerance | None:
+    if not compare_output:
+        if rtol is not None or atol is not None:
+            raise BadInput("--rtol and --atol are for comparing outputs.", "Add --compare-output.")
+        return None
+    relative = _TOLERANCE.relative if rtol is None else rtol
+    absolute = _TOLERANCE.absolute if atol is None else atol
+    if not math.isfinite(relative + absolute):
+        raise BadInput("--rtol and --atol must be finite.", "Give a number such as 1e-3.")
+    return Tolerance(relative, absolute)
+
+
 def _as_json(
     platform: Platform, boundary: Boundary, cause: Cause, backport: Backport | None
 ) -> dict[str, object]:
     changes = backport.changes if backport else ()
     diff = backport.path if backport else None
+    difference = boundary.bad.difference
     return {
         "platform": platform.name,
         "good": str(boundary.good.release),
@@ -157,6 +200,8 @@ def _as_json(
         "skipped": [str(release) for release in boundary.skipped],
         "candidates": [str(release) for release in boundary.candidates],
         "steps": [step.as_json() for step in boundary.steps],
+        "difference": asdict(difference) if difference else None,
+        "changes_again": boundary.changes_again,
         "cause": cause.name,
         "explanation": cause.explanation,
         "diff": str(diff) if diff else None,
@@ -187,7 +232,22 @@ def _print_boundary(boundary: Boundary) -> None:
     unlike = [s.release for s in boundary.steps if s.failure and s.verdict == Verdict.SKIP]
     if unlike:
         names = ", ".join(map(str, sorted(unlike)))
-        echo(f"Skipped for failing in another way than {boundary.named_bad.release}: {names}.")
+        how = "" if boundary.expected else f" in another way than {boundary.named_bad.release}"
+        echo(f"Skipped for failing{how}: {names}.")
+    if boundary.bad.difference:
+        _print_difference(boundary, boundary.bad.difference)
+
+
+def _print_difference(boundary: Boundary, difference: Difference) -> None:
+    bad, named_bad = boundary.bad.release, boundary.named_bad.release
+    echo(f"\nThe first difference on {bad} is that {difference}:")
+    sides = {str(boundary.steps[0].release): difference.expected, str(bad): difference.found}
+    width = max(map(len, sides))
+    for release, place in sides.items():
+        echo(f"    {release:<{width}}  {place.text or '(no more output)'}")
+    if boundary.changes_again:
+        echo(f"{named_bad} prints something else again. To find that change, use --good {bad}.")
+    echo("")
 
 
 def _print_backport(backport: Backport, release: Version, narrow: bool) -> None:
@@ -219,7 +279,9 @@ def _next_command(
 ) -> list[str | Path]:
     name = re.sub(r"[^A-Za-z0-9]+", "-", script.stem).strip("-") or "fix"
     command: list[str | Path] = ["jaxbuild", "patch", "new", name]
-    command += ["--jax", str(boundary.named_bad.release), "--diff", diff, "--script", script]
+    command += ["--jax", str(boundary.named_bad.release), "--diff", diff]
+    if not boundary.expected:  # A reproducer goes by its exit code.
+        command += ["--script", script]
     given = click.get_current_context().params
     if given["platform"]:
         command += ["--platform", platform.name]

@@ -49,9 +49,10 @@ def write_backport(
     enough = _smallest_fix(bench, target.installation, found) if narrow else None
     changes = enough or found.ranked
     project = target.installation.wheel_set.recipe.project
+    symptom = "prints another result" if boundary.expected else "fails"
     written = write_diff(
         path,
-        f"Subject: {bench.script.name} fails on {project} {target.release}\n\n"
+        f"Subject: {bench.script.name} {symptom} on {project} {target.release}\n\n"
         f"Changes from {project} {bad.release} to {good.release} in functions that the script ran, "
         f"the likeliest cause first.\n{found.diff(changes)}",
     )

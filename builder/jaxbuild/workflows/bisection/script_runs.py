@@ -31,6 +31,7 @@ from jaxbuild.support.files import sha256_of
 from jaxbuild.target.driver import MARK, Interpreter, JobResult
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import NotInstallable
+from jaxbuild.workflows.bisection.outputs import Difference, Expected, Output, Tolerance
 from jaxbuild.workflows.pipeline import make_set, plan_set, run_jobs
 
 ERROR_LINE = re.compile(r"(?m)^(?:\w+\.)*(\w*(?:Error|Exception))(?::.*)?$")
@@ -50,6 +51,9 @@ _VALUE_WORDS = {"nan", "inf", "nanj", "infj", "true", "false", "none", "array", 
 
 SKIP_CODE = 125
 _LONGEST_DETAIL = 160
+_LARGEST_OUTPUT = 10_000_000
+# The order of a set of strings, and the encoding, are not results.
+_FOR_STEADY_OUTPUT = {"PYTHONHASHSEED": "0", "PYTHONIOENCODING": "utf-8"}
 
 
 @dataclass(frozen=True)
@@ -220,6 +224,10 @@ class Step:
     failure: Failure | None = None
     programs: Sequence[str] = ()
     """The events of program_recorder.py, if they were asked for."""
+    printed: Output | None = None
+    """Its standard output, if outputs are compared and it exited with 0."""
+    difference: Difference | None = None
+    """The first between that and the good release's."""
 
     @classmethod
     def of(cls, installation: Installation, result: JobResult) -> Self:
@@ -250,6 +258,15 @@ class Step:
             return self
         return replace(self, verdict=Verdict.SKIP, detail=f"another failure, {self.detail}")
 
+    def compared(self, expected: Expected) -> Self:
+        """A run that fails has no whole output, so it shows nothing."""
+        if not self.printed:
+            return replace(self, verdict=Verdict.SKIP)
+        difference = expected.first_difference(self.printed)
+        verdict = Verdict.BAD if difference else Verdict.GOOD
+        detail = str(difference or "the same output")
+        return replace(self, verdict=verdict, detail=detail, difference=difference)
+
     def as_json(self) -> dict[str, object]:
         used = self.installation
         return {
@@ -274,6 +291,12 @@ class Bench:
     timeout: float
     followed: Failure | None = None
     """Once it is known, a run that fails in another way is skipped."""
+    tolerance: Tolerance | None = None
+    """If it is given, the script's output decides, and not its exit code."""
+    expected: Expected | None = None
+    """The good release's output, once it is known."""
+    followed_output: Output | None = None
+    """The bad release's. Once it is known, a run that prints a third output is skipped."""
     _warned: set[str] = field(default_factory=set)
     _script_digests: set[str] = field(default_factory=set)
 
@@ -328,15 +351,62 @@ class Bench:
         record: bool = False,
     ) -> Step:
         """With `record`, the step has the programs that were compiled and run."""
-        order = {"script": str(self.script.absolute()), "folder": str(Path.cwd())}
-        more = {"replaced": replaced or {}, "record": record}
+        step = self._run_once(installation, replaced or {}, record)
+        if not self.expected:
+            return step.following(self.followed) if self.followed else step
+        step = step.compared(self.expected)
+        if step.verdict != Verdict.BAD or replaced or record:
+            return step
+        return self._confirmed(step, self._run_once(installation, {}, record=False))
+
+    def _confirmed(self, step: Step, again: Step) -> Step:
+        """A difference counts only if a second run has it too. A value may have looked steady."""
+        assert self.expected and step.printed
+        again = again.compared(self.expected)
+        if again.verdict == Verdict.GOOD:
+            return again
+        unsteady = replace(step, verdict=Verdict.SKIP, detail="two runs do not print the same")
+        if not again.printed:
+            return unsteady
+        expected = self.expected.without_noise(step.printed, again.printed)
+        if not expected or not expected.first_difference(step.printed):
+            return unsteady
+        step = step.compared(expected)
+        followed = self.followed_output
+        if followed and expected.of_another(followed).first_difference(again.printed):
+            return replace(step, verdict=Verdict.SKIP, detail=f"a third output: {step.detail}")
+        return step
+
+    def _run_once(
+        self, installation: Installation, replaced: Mapping[str, str], record: bool
+    ) -> Step:
         self._check_script_is_unchanged()
-        with self.context.progress.task(
-            f"Running {self.script} on {installation.wheel_set.release}"
+        release = installation.wheel_set.release
+        with (
+            self.context.cache.scratch() as scratch,
+            self.context.progress.task(f"Running {self.script} on {release}"),
         ):
-            result = self._probe(installation, "script_tracer.py", order | more, self.timeout)
-        step = Step.of(installation, result)
-        return step.following(self.followed) if self.followed else step
+            stdout = scratch / "stdout"
+            order = {
+                "script": str(self.script.absolute()),
+                "folder": str(Path.cwd()),
+                "replaced": replaced,
+                "record": record,
+                "stdout": str(stdout) if self.tolerance else None,
+            }
+            result = self._probe(installation, "script_tracer.py", order, self.timeout)
+            step = Step.of(installation, result)
+            if not (self.tolerance and result.ok):
+                return step
+            return replace(step, printed=Output.of(self._text_of(stdout), str(release)))
+
+    def _text_of(self, stdout: Path) -> str:
+        if stdout.stat().st_size > _LARGEST_OUTPUT:
+            raise BadInput(
+                f"{self.script} prints more than {_LARGEST_OUTPUT // 10**6} MB.",
+                "Print only the results that matter, such as a loss or a few sums.",
+            )
+        return stdout.read_bytes().decode(errors="backslashreplace")
 
     def outlines(self, installation: Installation, paths: Iterable[str]) -> list[Any]:
         """What source_outline.py reports of these files of the project."""
@@ -370,7 +440,8 @@ class Bench:
         with cache.scratch() as scratch:
             file = scratch / "order.json"
             file.write_text(json.dumps({"package": package, **order}), encoding="utf-8")
-            job = on.bed.job(name, PROBES / name)
+            variables = _FOR_STEADY_OUTPUT if self.tolerance else {}
+            job = on.bed.job(name, PROBES / name, **variables)
             job = replace(
                 job, timeout=timeout, may_be_killed=True, inputs={"JAXBUILD_ORDER": str(file)}
             )

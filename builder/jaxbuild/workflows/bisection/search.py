@@ -10,7 +10,9 @@ from jaxbuild.formats.request import parse_release
 from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import resolver_for
 from jaxbuild.support.errors import BadInput, CheckFailed
+from jaxbuild.support.wording import some
 from jaxbuild.tools.venvs import NotInstallable
+from jaxbuild.workflows.bisection.outputs import Expected, Output
 from jaxbuild.workflows.bisection.script_runs import Bench, Installation, Step, Verdict, pins
 
 _LINES_SHOWN = 8
@@ -24,11 +26,30 @@ class Boundary:
     bad: Step
     steps: Sequence[Step]
     """In the order in which they were made, so the user's --good and --bad come first."""
+    expected: Expected | None = None
+    """If outputs were compared."""
 
     @property
     def named_bad(self) -> Step:
         """The release that the user called bad. Its failure is the one that is followed."""
         return self.steps[1]
+
+    @property
+    def changes_again(self) -> bool:
+        """Whether the user's bad release prints something else than the bad one that was found."""
+        found, named = self.bad.printed, self.named_bad.printed
+        if not (self.expected and found and named):
+            return False
+        return self.expected.of_another(found).first_difference(named) is not None
+
+    def followed_by(self, bench: Bench) -> Bench:
+        """For further runs, which are to tell these two results from any other."""
+        return replace(
+            bench,
+            followed=self.named_bad.failure,
+            expected=self.expected,
+            followed_output=self.bad.printed,
+        )
 
     @property
     def oldest_first(self) -> list[Step]:
@@ -74,33 +95,96 @@ def find_boundary(bench: Bench, good: str, bad: str, *, nightlies: bool) -> Boun
         )
     if nightlies:  # The index may not have kept a nightly from the time of each release.
         releases += resolver.listed()
-    good_end, bad_end = _check_ends(bench, first, second)
+    installations = _install_ends(bench, first, second)
+    if bench.tolerance:
+        bench, good_end, bad_end = _compare_ends(bench, *installations)
+        boundary = search(good_end, bad_end, releases, bench.step)
+        return replace(boundary, expected=bench.expected)
+    good_end, bad_end = _check_ends(bench, *installations)
     context.progress.note(f"Following the failure on {bad_end.release} ({bad_end.detail})")
     return search(good_end, bad_end, releases, replace(bench, followed=bad_end.failure).step)
 
 
-def _check_ends(bench: Bench, good: Version, bad: Version) -> tuple[Step, Step]:
+def _install_ends(bench: Bench, good: Version, bad: Version) -> list[Installation]:
     """Both are installed first, so that a mistyped release costs no run of the script."""
     try:
-        installations = [bench.install(release) for release in (good, bad)]
+        return [bench.install(release) for release in (good, bad)]
     except NotInstallable as error:
         raise BadInput(
             f"--good and --bad must both install: {error.message}",
             "Choose other releases, or change --with or --python.",
         ) from error
-    first, second = map(bench.run, installations)
+
+
+def _check_ends(bench: Bench, good: Installation, bad: Installation) -> tuple[Step, Step]:
+    first, second = bench.run(good), bench.run(bad)
     if (first.verdict, second.verdict) == (Verdict.GOOD, Verdict.BAD):
         return first, second
-    message = f"{bench.script} must be good on {good} and bad on {bad}."
+    message = f"{bench.script} must be good on {first.release} and bad on {second.release}."
     for step in (first, second):
         message += f"\n{step.release} is {step.verdict} ({step.detail}).{_last_lines(step)}"
     if (first.verdict, second.verdict) == (Verdict.BAD, Verdict.GOOD):
         raise CheckFailed(message, "Swap --good and --bad.")
-    raise CheckFailed(
-        message,
+    remedy = (
         "Make the script exit with 0 when the result is right and with 1 when it is wrong, "
-        "or choose other releases. --with installs a package that it needs.",
+        "or choose other releases. --with installs a package that it needs."
     )
+    if first.verdict == second.verdict == Verdict.GOOD:
+        remedy += "\nTo find a change in what it prints, add --compare-output."
+    raise CheckFailed(message, remedy)
+
+
+def _compare_ends(bench: Bench, good: Installation, bad: Installation) -> tuple[Bench, Step, Step]:
+    """Each end runs twice, which shows the values that are not results, such as times."""
+    assert bench.tolerance
+    good_end, good_output, good_again = _run_twice(bench, good)
+    if not good_output.tokens:
+        raise CheckFailed(
+            f"{bench.script} prints no result on {good_end.release}.",
+            "Print the results. Only standard output is compared, and `logging` writes elsewhere.",
+        )
+    bad_end, bad_output, bad_again = _run_twice(bench, bad)
+    expected = Expected(good_output, bench.tolerance)
+    for end, first, again in (good_end, good_output, good_again), (bad_end, bad_output, bad_again):
+        steady = expected.without_noise(first, again)
+        if not steady:
+            difference = Expected(first, bench.tolerance).first_difference(again)
+            raise CheckFailed(
+                f"Two runs of {bench.script} on {end.release} print different things. "
+                f"In the second, {difference}.",
+                "Give each random generator a seed, do not reuse the files of an earlier run, "
+                "and print progress to standard error.",
+            )
+        expected = steady
+    if expected.unsteady:
+        bench.context.progress.warn(
+            "Some values differ between two runs of one release, so they are not compared. "
+            f"Their lines are: {some(map(str, expected.unsteady_lines), 10)}."
+        )
+    bad_end = bad_end.compared(expected)
+    if bad_end.verdict != Verdict.BAD:
+        raise CheckFailed(
+            f"{bench.script} prints the same results on {good_end.release} and {bad_end.release}.",
+            "Lower --rtol and --atol, or print more: NumPy leaves out the middle of a large array. "
+            "Give each random generator a seed, and do not reuse the files of an earlier run.",
+        )
+    bench.context.progress.note(f"{bad_end.release} is bad ({bad_end.detail})")
+    return replace(bench, expected=expected), good_end.compared(expected), bad_end
+
+
+def _run_twice(bench: Bench, installation: Installation) -> tuple[Step, Output, Output]:
+    outputs = []
+    for _ in range(2):
+        step = bench.run(installation)
+        if not step.printed:
+            raise CheckFailed(
+                f"{bench.script} fails on {step.release} ({step.detail}), so its output cannot be "
+                f"compared.{_last_lines(step)}",
+                "Make it run on both releases. --with installs a package that it needs. "
+                "To follow this failure, leave out --compare-output.",
+            )
+        outputs.append(step.printed)
+    return step, outputs[0], outputs[1]
 
 
 def _last_lines(step: Step) -> str:
@@ -206,8 +290,8 @@ def _moved_dependencies(old: Installation, new: Installation) -> str:
 def _is_the_compiler(bench: Bench, boundary: Boundary) -> bool:
     """Recording waits for each result, which could hide a bug, so it has runs of its own."""
     good, bad = boundary.good, boundary.bad
-    assert good.installation and bad.installation and bad.failure
-    if not bad.failure.may_be_the_compilers:
+    assert good.installation and bad.installation
+    if bad.failure and not bad.failure.may_be_the_compilers:
         return False
     bad = bench.run(bad.installation, record=True)
     if bad.verdict != Verdict.BAD or not bad.programs:
