@@ -1,21 +1,22 @@
 """The commands that print the catalog and its formats: `list` and `schema`."""
 
 import json
-import sys
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
 from jaxbuild.cli.options import catalog_options, json_option
-from jaxbuild.cli.output import echo, print_json, print_table
+from jaxbuild.cli.output import echo, print_json, print_table, say
 from jaxbuild.formats.catalog.patches import PatchFile
+from jaxbuild.formats.catalog.ranges import union
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.report import Evidence, strength
 
 HEADINGS = ("Platform", "Releases", "Made from", "Proof", "What was run")
 _BEST_FIRST = ("tested", "attested", "experimental")
+_WIDEST_RANGE = 21
 
 
 @click.command("list")
@@ -23,7 +24,7 @@ _BEST_FIRST = ("tested", "attested", "experimental")
 @json_option
 @catalog_options
 def list_command(details: bool, as_json: bool, catalog: Catalog) -> None:
-    """List the platforms and how far each is proven."""
+    """List the platforms, their releases, and how far each is proven."""
     for error in catalog.unfinished.values():
         raise error
     if as_json:
@@ -33,8 +34,7 @@ def list_command(details: bool, as_json: bool, catalog: Catalog) -> None:
     else:
         rows = [_short_row(catalog.recipes_for(platform)) for platform in catalog.platforms]
         print_table(("Platform", "Releases", "Made from", "Evidence"), rows)
-        if sys.stdout.isatty():
-            echo("\n--details says what was run, and shows the other recipes (+N).", err=True)
+        say("\n* Only for some of the releases. --details shows which, and what was run.", err=True)
 
 
 def platform_rows(catalog: Catalog) -> list[tuple[str, ...]]:
@@ -58,11 +58,28 @@ def best_proven(recipes: Sequence[Recipe]) -> Recipe:
 def _short_row(recipes: Sequence[Recipe]) -> tuple[str, ...]:
     """One line for a platform, in 80 columns."""
     best = best_proven(recipes)
-    releases = str(best.releases).replace("==", "").replace(" or ", ", ")
-    if len(recipes) > 1:
-        releases += f" (+{len(recipes) - 1})"
-    made_from = _made_from(best).removesuffix(" wheels")
-    return best.platform.name, releases, made_from, best.proof.evidence or best.proof.level
+    made_from, evidence = _made_from(best).removesuffix(" wheels"), _evidence_of(best)
+    if any(_made_from(recipe) != _made_from(best) for recipe in recipes):
+        made_from += "*"
+    if any(_evidence_of(recipe) != evidence for recipe in recipes):
+        evidence += "*"
+    return best.platform.name, _releases_of(recipes), made_from, evidence
+
+
+def _evidence_of(recipe: Recipe) -> str:
+    return recipe.proof.evidence or recipe.proof.level
+
+
+def _releases_of(recipes: Sequence[Recipe]) -> str:
+    """Single releases are counted if there is no room to name them."""
+    parts = str(union(recipe.releases for recipe in recipes)).split(" or ")
+    text = ", ".join(part.removeprefix("==") for part in parts)
+    single = [part.removeprefix("==") for part in parts if part.startswith("==")]
+    series = {release.rpartition(".")[0] for release in single}
+    if len(text) <= _WIDEST_RANGE or len(single) < 2 or len(series) > 1:
+        return text
+    spans = [part for part in parts if not part.startswith("==")]
+    return ", ".join([f"{len(single)} of {series.pop()}.x", *spans])
 
 
 def _platforms_as_json(catalog: Catalog) -> list[dict[str, object]]:

@@ -3,7 +3,7 @@
 import pytest
 from packaging.specifiers import SpecifierSet
 
-from jaxbuild.formats.catalog.ranges import implies, is_possible, simplified
+from jaxbuild.formats.catalog.ranges import VersionRange, implies, is_possible, simplified, union
 
 
 @pytest.mark.parametrize(
@@ -37,3 +37,16 @@ def test_a_bound_implies_one_that_admits_all_of_its_versions(tight, loose, impli
 
 def test_a_simplified_bound_has_no_needless_part():
     assert simplified(SpecifierSet(">=1,>=2,<3,!=4")) == SpecifierSet(">=2,<3")
+
+
+@pytest.mark.parametrize(
+    ("parts", "whole"),
+    [
+        ([">=2", ">=1,<2", "<1"], "*"),
+        ([">=1,<2", ">=2.0,<3,!=2.5"], ">=1,!=2.5,<3"),
+        ([">=3", ">=1,<2"], ">=1,<2 or >=3"),
+        ([">2", ">=1,<2"], ">=1,<2 or >2"),
+    ],
+)
+def test_a_union_joins_ranges_only_where_it_adds_no_release(parts, whole):
+    assert str(union(map(VersionRange.parse, parts))) == whole

@@ -1,12 +1,13 @@
 """Ranges of releases."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import Version
 
 
@@ -65,6 +66,35 @@ class VersionRange:
 
     def __str__(self) -> str:
         return " or ".join(_lower_bound_first(specifiers) for specifiers in self.alternatives)
+
+
+def union(ranges: Iterable[VersionRange]) -> VersionRange:
+    """The oldest part comes first. A part that ends where the next one starts is joined to it."""
+    parts: list[SpecifierSet] = []
+    for one in ranges:
+        parts += one.alternatives
+    joined: list[SpecifierSet] = []
+    for part in sorted(dict.fromkeys(parts), key=_start_of):
+        whole = _continued(joined[-1], part) if joined else None
+        if whole is None:
+            joined.append(part)
+        else:
+            joined[-1] = whole
+    return VersionRange(tuple(joined))
+
+
+def _start_of(specifiers: SpecifierSet) -> Version:
+    starts = [s.version for s in specifiers if s.operator in (">", ">=", "==", "~=")]
+    return max((Version(text.removesuffix(".*")) for text in starts), default=Version("0"))
+
+
+def _continued(earlier: SpecifierSet, later: SpecifierSet) -> SpecifierSet | None:
+    border = _start_of(later)
+    end, start = Specifier(f"<{border}"), Specifier(f">={border}")
+    if end not in set(earlier) or start not in set(later):
+        return None
+    kept = (set(earlier) - {end}) | (set(later) - {start})
+    return SpecifierSet(",".join(sorted(map(str, kept))))
 
 
 def _lower_bound_first(specifiers: SpecifierSet) -> str:
