@@ -57,8 +57,8 @@ _VERBS = {Evidence.LOWERED: "lowered", Evidence.COMPILED: "compiled"}
 _SHOWN = 5
 _REMEDY = (
     "If a patch changes these results on purpose, list them in its `changes_results`. If the "
-    "release or the platform has the bug, add a known issue to the recipe. docs/conformance.md "
-    "explains both."
+    "release or the platform has the bug, add [checks.known_issues.NAME] to the recipe, with a "
+    "`summary`, and the cases in `failures`."
 )
 
 

@@ -22,7 +22,7 @@ KEYS = BuildOptions.repeatable().keys() - {"dry-run", "analyze", "in-container"}
 
 _PATHS = ("out", "recipes", "patches", "check", "check-data", "source", "output-root", "bazel")
 _PATHS_OR_URLS = ("index-url", "find-links", "nightly-index")
-_EXAMPLE = 'Add one, for example:\n\n[[sets]]\nplatform = "linux-cpu"\njax = "0.7.2"'
+_EXAMPLE = '[[sets]]\nplatform = "linux-cpu"\njax = "0.7.2"'
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ class Project:
         if not path.exists():
             raise BadInput(
                 f"There is no project file {path}.",
-                "Write one (docs/projects.md shows how), or name yours with --project.",
+                f"Name yours with --project, or write one like this:\n\nschema = 1\n{_EXAMPLE}",
             )
         top = read_toml(path)
         del top["schema"]
         tables = top.pop("sets", None)
         if not (tables and isinstance(tables, list) and all(isinstance(t, dict) for t in tables)):
-            raise BadInput(f"{path} has no [[sets]] table.", _EXAMPLE)
+            raise BadInput(f"{path} has no [[sets]] table.", f"Add one, for example:\n\n{_EXAMPLE}")
         shared = _anchor_paths(top, path.parent, str(path))
         out = _options({"out": shared.pop("out", None)}, str(path)).out or path.parent / "dist"
         sets: dict[str, ProjectSet] = {}

@@ -25,6 +25,11 @@ from jaxbuild.support.urls import public_url
 
 _NEEDS = {"hosts", "msvc", "cuda", "cudnn", "glibc", "disk_gb", "memory_gb"}
 
+ADD_A_SOURCE_TABLE = (
+    "Give the recipe a [source] table. For JAX, add `parts/jax` to its `include`. For another "
+    'project, start with `driver = "pep517"`; `jaxbuild schema recipe` describes every key.'
+)
+
 
 class SourceSteps(Steps):
     """One run of one command, which makes every wheel of the set whose route is `source`."""
@@ -100,7 +105,7 @@ def source_of(recipe: Recipe) -> Source:
     if not recipe.source:
         raise BadInput(
             f"The recipe for {recipe.platform} does not say how to build from source.",
-            "Give the recipe a [source] table; docs/building-from-source.md shows one.",
+            ADD_A_SOURCE_TABLE,
         )
     return recipe.source
 

@@ -44,6 +44,7 @@ from jaxbuild.making.source.bazelrc import (
 from jaxbuild.making.source.checkouts import GET_GIT, artifact_of, read_local_tree
 from jaxbuild.making.source.pins import version_of
 from jaxbuild.making.source.source_build import (
+    ADD_A_SOURCE_TABLE,
     SourceSteps,
     origins_of,
     pins_of,
@@ -119,7 +120,7 @@ def wheels_to_build(outline: Outline) -> dict[str, str]:
             raise BadInput(
                 f"{recipe.platform} would have to be built from source, because {reason}, "
                 "and its recipe does not say how.",
-                "Give the recipe a [source] table; docs/building-from-source.md shows one.",
+                ADD_A_SOURCE_TABLE,
             )
         for name in _affected_wheels(source, buildable, gpu):
             reasons.setdefault(name, reason)
