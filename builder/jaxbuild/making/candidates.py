@@ -39,7 +39,7 @@ class Candidates:
         nightly_index: str | None,
         pins: Mapping[str, str | None],
     ) -> None:
-        self._fetcher, self._indexes, self._cache = fetcher, fetcher.indexes, cache
+        self._fetcher, self.indexes, self._cache = fetcher, fetcher.indexes, cache
         self.made = made
         self._nightly_index, self._pins = nightly_index, pins
         self._listed: dict[tuple[str, tuple[str, ...] | None], ByVersion] = {}
@@ -54,13 +54,13 @@ class Candidates:
             return {version: [] for version in versions}
         if rule.files:
             return _by_version(self._prefer_locked(_pinned(recipe, name)))
-        if rule.index and not self._indexes.named_on_command_line:
+        if rule.index and not self.indexes.named_on_command_line:
             return self._list(name, (rule.index,))
         index = self._nightlies_of(recipe) if nightly else None
         if index:
             if name == recipe.project:  # The usual indexes have it too, but not its nightlies.
-                self._indexes.files(name, (index,), required=index)
-            return self._list(name, (index, *self._indexes.usual))
+                self.indexes.files(name, (index,), required=index)
+            return self._list(name, (index, *self.indexes.usual))
         return self._list(name, None)
 
     def archived(self, recipe: Recipe, name: str) -> ByVersion:
@@ -108,12 +108,12 @@ class Candidates:
     def _nightlies_of(self, recipe: Recipe) -> str | None:
         if self._nightly_index:
             return given_place(self._nightly_index, "--nightly-index")
-        given = self._indexes.named_on_command_line or not self._indexes.usual
+        given = self.indexes.named_on_command_line or not self.indexes.usual
         return None if given else recipe.nightly_index
 
     def _list(self, name: str, indexes: tuple[str, ...] | None) -> ByVersion:
         if (name, indexes) not in self._listed:
-            files = self._prefer_locked(self._indexes.files(name, indexes))
+            files = self._prefer_locked(self.indexes.files(name, indexes))
             # Our own output is never an input: it is patched already.
             self._listed[name, indexes] = _by_version([f for f in files if not is_ours(f.version)])
         return self._listed[name, indexes]

@@ -262,6 +262,9 @@ class Resolver:
         gap = self._pair(release, named) if named else self.nearest_set(release)
         assert isinstance(gap, Gap)
         what = f"{self._request.platform} set of {self._recipes[0].project} {release}{wanted}"
+        outage = self.candidates.indexes.outage
+        if outage and gap.is_certain:  # The other places lack it, and that one may well have it.
+            return BadInput(f"No {what} was found. {outage.message}", outage.remedy)
         remedy = f"{gap.remedy}\n{self._alternatives(release)}".strip()
         if gap.is_certain:
             return BadInput(f"There is no {what}: {gap}.", remedy)

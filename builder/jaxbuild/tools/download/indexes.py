@@ -73,6 +73,11 @@ class Indexes:
         self._pages: dict[str, list[Artifact]] = {}
 
     @property
+    def outage(self) -> Unreachable | None:
+        """Why one of the places that were asked so far could not be reached."""
+        return next(iter(self._down.values()), None)
+
+    @property
     def usual(self) -> tuple[str, ...]:
         """The URLs of the user's indexes."""
         if self._settings.no_index:
