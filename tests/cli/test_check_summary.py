@@ -109,7 +109,7 @@ def test_a_failure_that_a_skipped_patch_may_cause_names_that_patch(wheel):
 @pytest.mark.parametrize(
     ("evidence", "words"),
     [
-        ("emulated", "passed under emulation, not on hardware (Wine 8.0)"),
+        ("emulated", "passed under emulation (Wine 8.0)"),
         ("compiled", "compiled for the target, but did not run on it"),
         ("lowered", "only lowered"),
         ("inspected", "passed an inspection, and did not run"),
@@ -119,7 +119,7 @@ def test_weaker_evidence_is_never_shown_as_a_plain_pass(summary, evidence, words
     weaker = [passed(name, evidence, "Wine 8.0: 2 cases") for name in KERNELS[1:]]
     out = summary(passed("solve"), *weaker, passed("fft", evidence))
     assert f"solve passed on hardware; random and tridiagonal {words}" in out
-    assert f"1 passed: 1 {evidence}." in out
+    assert f"1 check passed, with the evidence `{evidence}`." in out
 
 
 def test_stand_ins_and_checks_that_did_not_run_stay_visible(summary):

@@ -25,7 +25,7 @@ _AT_FAULT = {
 }
 _SEEN = {
     Evidence.HARDWARE: "passed on hardware",
-    Evidence.EMULATED: "passed under emulation, not on hardware",
+    Evidence.EMULATED: "passed under emulation",
     Evidence.COMPILED: "compiled for the target, but did not run on it",
     Evidence.LOWERED: "only lowered for the target, and did not run on it",
     Evidence.INSPECTED: "passed an inspection, and did not run",
@@ -239,7 +239,10 @@ def _describe_pass(check: Check) -> str:
 def _count_by_evidence(passed: Sequence[Check]) -> str:
     counts = Counter(check.evidence for check in passed)
     levels = sorted(counts, key=strength, reverse=True)
-    return f"{len(passed)} passed: {', '.join(f'{counts[level]} {level}' for level in levels)}."
+    total = f"{counted(len(passed), 'check')} passed"
+    if len(levels) == 1:
+        return f"{total}, with the evidence `{levels[0]}`."
+    return f"{total}: {', '.join(f'{counts[level]} {level}' for level in levels)}."
 
 
 def bug_line(report: Report) -> list[Line]:

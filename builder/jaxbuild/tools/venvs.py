@@ -150,11 +150,15 @@ class Installer:
             self._uv("cache", "clean", *projects)
 
     def cached_folder(self, section: str, name: str, make: Callable[[Path], None]) -> Path:
-        """A folder that `make` creates once, such as a Wine prefix."""
+        """A folder that `make` creates once, such as a Wine prefix.
+
+        A part of `name` in brackets tells folders apart, and is not shown.
+        """
         folder = self.cache.folder(section) / key_of(name)[:16]
         with self.cache.lock(str(folder)):
             if not is_intact(folder):
-                with self.cache.scratch() as scratch, self.progress.task(f"Setting up {name}"):
+                title = f"Setting up {name.partition(' (')[0]}"
+                with self.cache.scratch() as scratch, self.progress.task(title):
                     make(scratch / "draft")
                     seal(scratch / "draft", changing=_WRITTEN_BY_WINE)
                     remove(folder)

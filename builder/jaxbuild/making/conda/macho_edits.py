@@ -19,6 +19,8 @@ EDITS = """\
 _OWN_NAME = lief.MachO.LoadCommand.TYPE.ID_DYLIB
 _SYSTEM = ("/usr/lib/", "/System/")
 
+lief.disable_leak_warning()  # Otherwise its bindings print a report when Python exits.
+
 
 def linkage_of(path: Path) -> Linkage:
     with _opened(path, lief.MachO.ParserConfig.quick) as binary:
