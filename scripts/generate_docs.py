@@ -198,9 +198,8 @@ def report_keys() -> str:
     sections = []
     for heading, model in _RECORDS.items():
         meanings = _attribute_docstrings(model)
-        keys = {
-            field.alias or name: meanings.get(name) for name, field in model.model_fields.items()
-        }
+        stored = {name: field for name, field in model.model_fields.items() if not field.exclude}
+        keys = {field.alias or name: meanings.get(name) for name, field in stored.items()}
         plain = in_code(key for key, meaning in keys.items() if not meaning)
         rows = [(f"`{key}`", prose(meaning)) for key, meaning in keys.items() if meaning]
         others = f"\nThe other keys are {plain}.\n" if plain else ""
@@ -239,8 +238,8 @@ def commands() -> str:
         text += f"\n### `{usage}`\n\n{prose(command.help or '')}"
         if command.epilog:
             text += f"\n\n{prose(command.epilog)}"
-        if common := [option[0].split()[0].strip("`") for option in options if option in shared]:
-            text += f"\n\nIt takes {in_code(common)}."
+        if common := " ".join(option[0] for option in options if option in shared):
+            text += f"\n\nIt takes {in_code(re.findall(r'--[a-z-]+', common))}."
         own = [option for option in options if option not in shared]
         text += "\n\n" + table(("Option", "Meaning"), own) if own else "\n"
     return text

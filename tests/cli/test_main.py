@@ -39,6 +39,14 @@ def test_an_index_that_cannot_be_reached_exits_4(jaxbuild):
     assert "127.0.0.1:9" in result.err
 
 
+def test_a_release_is_not_called_deleted_while_an_index_cannot_be_reached(demo):
+    demo.release("2.0")
+    others = ("--find-links", demo.server.files, "--index-url", "http://127.0.0.1:9/simple")
+    error = demo.plan("--jax", "1.0", *others).json["error"]
+    assert "127.0.0.1:9" in error["message"]
+    assert "deleted" not in error["message"]
+
+
 def test_a_fault_of_ours_exits_70_without_a_traceback(jaxbuild, monkeypatch):
     monkeypatch.setattr("jaxbuild.cli.catalog_commands._short_row", lambda recipes: 1 / 0)
     result = jaxbuild("list")
@@ -52,13 +60,22 @@ def test_every_command_in_the_help_has_help_of_its_own(jaxbuild):
     names = re.findall(r"^  ([a-z]+)  ", jaxbuild("--help").out, re.MULTILINE)
     assert len(names) >= 12
     for name in names:
-        assert jaxbuild(name, "--help").out.startswith(f"Usage: jaxbuild {name}")
+        for option in ("-h", "--help"):
+            assert jaxbuild(name, option).out.startswith(f"Usage: jaxbuild {name}")
 
 
-def test_list_shows_the_recipe_with_the_strongest_evidence(jaxbuild):
-    rows = [line.split() for line in jaxbuild("list").out.splitlines()]
-    (row,) = (row for row in rows if row[0] == "linux-aarch64-cuda12")
-    assert (row[1], row[-1]) == (">=0.4.29", "lowered")
+@pytest.mark.parametrize(
+    "row",
+    [
+        "linux-aarch64-cuda12 >=0.4.23 published lowered*",
+        "linux-cuda11 >=0.3.25,<0.4.26 published inspected*",
+        "linux-glibc217-cpu >=0.4.13,<0.12.2 conda-forge* emulated",
+        "win-cpu 3 of 0.3.x, >=0.4.13 published* emulated*",
+        "win-cuda12 0.4.11, 0.4.13 source attested*",
+    ],
+)
+def test_list_shows_the_whole_range_and_marks_what_holds_for_a_part(jaxbuild, row):
+    assert row.split() in [line.split() for line in jaxbuild("list").out.splitlines()]
 
 
 def test_list_names_each_platform_with_its_proof(jaxbuild):

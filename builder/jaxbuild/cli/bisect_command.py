@@ -11,6 +11,7 @@ from packaging.version import Version
 
 from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.cli.options import (
+    SectionedCommand,
     catalog_options,
     fetch_options,
     json_option,
@@ -44,7 +45,7 @@ _RELEASE = "VERSION|latest|nightly"
 _TOLERANCE = Tolerance(relative=1e-4, absolute=1e-6)
 
 
-@click.command("bisect")
+@click.command("bisect", cls=SectionedCommand)
 @click.argument("script", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option(
     "--good", required=True, metavar=_RELEASE, help="A release on which the script exits with 0."

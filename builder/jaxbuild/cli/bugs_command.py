@@ -3,6 +3,7 @@
 import click
 
 from jaxbuild.cli.options import (
+    SectionedCommand,
     catalog_options,
     fetch_options,
     json_option,
@@ -24,7 +25,7 @@ from jaxbuild.workflows.bugs import Survey, survey_environment, survey_release
 from jaxbuild.workflows.smoke import Smoker
 
 
-@click.command("bugs")
+@click.command("bugs", cls=SectionedCommand)
 @click.option(
     "--jax",
     "release",

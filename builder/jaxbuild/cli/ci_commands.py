@@ -8,6 +8,7 @@ import click
 
 from jaxbuild.cli.options import (
     FOLDER,
+    SectionedCommand,
     catalog_options,
     fetch_options,
     nightly_index_option,
@@ -30,7 +31,7 @@ from jaxbuild.workflows.project.locker import Locker
 _INDEX_OPTIONS = ("index_url", "find_links", "nightly_index", "offline", "allow_unhashed")
 
 
-@click.command("matrix")
+@click.command("matrix", cls=SectionedCommand)
 @platform_option("platforms", multiple=True, help="The platforms to build.  [default: all]")
 @click.option(
     "--jax",

@@ -7,6 +7,7 @@ import click
 
 from jaxbuild.cli.check_summary import print_failures, print_summary
 from jaxbuild.cli.options import (
+    SectionedCommand,
     catalog_folder_options,
     index_options,
     json_option,
@@ -24,7 +25,7 @@ from jaxbuild.workflows.build import context_for
 from jaxbuild.workflows.env.making import Environment, make_environment
 
 
-@click.command("env")
+@click.command("env", cls=SectionedCommand)
 @click.argument("project", default=".")
 @click.option(
     "--as-of",

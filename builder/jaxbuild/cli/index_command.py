@@ -111,7 +111,10 @@ def add(
     url: str | None,
     as_json: bool,
 ) -> int:
-    """Publish the sets that passed, and record those that failed."""
+    """Publish the sets that passed, and record those that failed.
+
+    SITE is the index's folder. Each SET_DIR is a folder that `jaxbuild wheel` has written.
+    """
     now, progress = datetime.now(UTC), stderr_progress()
     ledgers = ledgers_in(Cache.locate(os.environ).root)
     results = add_sets(
@@ -247,7 +250,10 @@ def lines(
     url: str | None,
     as_json: bool,
 ) -> None:
-    """Print the install lines for pip, uv, Poetry or pixi. SITE is a folder or a URL."""
+    """Print the install lines for pip, uv, Poetry or pixi.
+
+    SITE is a folder or a URL.
+    """
     progress = stderr_progress()
     if "://" in site:
         root = url or root_of(site, "SITE")
@@ -289,7 +295,10 @@ def lines(
 @store_options
 @json_option
 def prune(site: Site, keep: int, grace: int, store: Store, as_json: bool) -> None:
-    """Remove old nightlies. Releases stay, and so do files that another set uses."""
+    """Remove old nightlies.
+
+    Releases stay, and so do files that another set uses.
+    """
     pruned = withdrawal.prune(site, store, keep, timedelta(hours=grace), datetime.now(UTC))
     if as_json:
         print_json(asdict(pruned))
@@ -310,7 +319,10 @@ def prune(site: Site, keep: int, grace: int, store: Store, as_json: bool) -> Non
 def yank(
     site: Site, patterns: tuple[str, ...], reason: str | None, undo: bool, as_json: bool
 ) -> None:
-    """Yank sets. Name each as `add` prints it, or with a glob such as 'linux-cpu/0.7.2-*'."""
+    """Yank sets, so that installers pass them over.
+
+    Name each as `add` prints it, or with a glob such as 'linux-cpu/0.7.2-*'.
+    """
     has_both = undo and reason
     has_neither = not undo and not reason
     if has_both or has_neither:
@@ -333,7 +345,7 @@ def yank(
 @index_command.command()
 @site_argument
 def refresh(site: Site) -> None:
-    """Regenerate the pages from the records, for example after an upgrade of jaxbuild."""
+    """Write the pages again, as after an upgrade of jaxbuild."""
     with site.locked():
         site.write_pages(site.entries().values())
 

@@ -1,8 +1,10 @@
 """The `jaxbuild` command, and the one place where an error becomes an exit code."""
 
 import gc
+import logging
 import signal
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from importlib import import_module
@@ -78,7 +80,7 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
-            for option in _repeated_options(command, rest):
+            for option in _repeated_options(command, rest, ctx):
                 stderr_progress().warn(only_the_last(option, builds=name == "wheel"))
         return name, command, rest
 
@@ -90,13 +92,16 @@ class _Commands(click.Group):
                 formatter.write_dl(rows)
 
 
-def _repeated_options(command: click.Command, arguments: list[str]) -> list[str]:
+def _repeated_options(
+    command: click.Command, arguments: list[str], parent: click.Context
+) -> list[str]:
     """The options that take one value and were given several.
 
     click keeps the last in silence, and only its parser sees the others. Asking it here covers
     every option of every command, with nothing to add where an option is declared.
     """
-    context = click.Context(command, resilient_parsing=True)
+    # A command keeps the help option of its first context, and only the parent knows of -h.
+    context = click.Context(command, parent, resilient_parsing=True)
     _, rest, given = command.make_parser(context).parse_args(list(arguments))
     repeated = []
     for option, count in Counter(given).items():
@@ -105,7 +110,7 @@ def _repeated_options(command: click.Command, arguments: list[str]) -> list[str]
     if isinstance(command, click.Group) and rest:
         subcommand = command.get_command(context, rest[0])
         if subcommand:
-            repeated += _repeated_options(subcommand, rest[1:])
+            repeated += _repeated_options(subcommand, rest[1:], context)
     return repeated
 
 
@@ -135,6 +140,9 @@ def _run_as_a_program() -> int:
     # A thread that inflates or hashes needs the GIL after each piece, and waits this long for it.
     sys.setswitchinterval(0.0005)
     stdout = prepare_streams()
+    if not sys.warnoptions:  # A user cannot act on what our libraries warn of.
+        warnings.simplefilter("ignore")
+        logging.disable()
     # A cancelled CI job gets the same clean-up as Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # So does a closed terminal, unless nohup says to carry on.

@@ -22,6 +22,35 @@ Callback = Callable[..., int | None]
 
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
+# Under each heading, the options that go there. Any other stays at the top, under "Options".
+_SECTIONS = {
+    "Patches and recipes": "--skip-patch --patches --recipes --revision",
+    "Testing": "--with --without --check --check-data --conformance --require --no-smoke",
+    "Testing on another machine": "--via --via-python --changed-only --results",
+    "Downloads": "--index-url --find-links --nightly-index --offline --allow-unhashed --prebuilt",
+    "Building from source": "--from-source --source --analyze --gpu-arch --cpu-baseline --bazel "
+    "--bazel-option --output-root --remote-cache --remote-executor --container",
+}
+
+
+class SectionedCommand(click.Command):
+    """Its help has the options that most people need first, and the others under headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {}
+        for parameter in self.get_params(ctx):
+            row = parameter.get_help_record(ctx)
+            if row and isinstance(parameter, click.Option):
+                rows[parameter.opts[-1]] = row
+        sections = {}
+        for heading, names in _SECTIONS.items():
+            present = [name for name in names.split() if name in rows]
+            if len(present) > 1:
+                sections[heading] = [rows.pop(name) for name in present]
+        for heading, section in {"Options": list(rows.values()), **sections}.items():
+            with formatter.section(heading):
+                formatter.write_dl(section, col_max=21)
+
 
 def _as_evidence(
     _context: click.Context, _option: click.Parameter, value: str | None
@@ -38,29 +67,29 @@ def _as_date(
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 
 verbose_option = click.option(
-    "-v", "--verbose", is_flag=True, help="Show every check, and the full output of a failure."
+    "-v", "--verbose", is_flag=True, help="Show every check, and all output of a failure."
 )
 
 require_option = click.option(
     "--require",
     type=click.Choice([level.value for level in reversed(Evidence)], case_sensitive=False),
     callback=_as_evidence,
-    help="Exit with code 1 if the evidence is weaker than this level.",
+    help="Fail if the evidence is weaker than this.",
 )
 
 revision_option = click.option(
     "--revision",
     type=click.IntRange(0),
     metavar="N",
-    help="The number N in the local version +jb.N. Raise it to publish a rebuild.",
+    help="The N in the version +jb.N. Raise it to publish a rebuild.",
 )
 
 skip_patch_option = click.option(
     "--skip-patch",
     multiple=True,
     metavar="NAME",
-    help="Do not apply this patch. A group such as scipy-stats, or a glob such as '*', skips "
-    "several built-in patches.",
+    help="Leave out this patch. For built-in patches, a group (scipy-stats) or a glob ('*') "
+    "works too.",
 )
 
 nightly_index_option = click.option(
@@ -144,7 +173,7 @@ index_options = _together(
     click.option(
         "--allow-unhashed",
         is_flag=True,
-        help="Accept files that have no published hash. Later downloads must match the first.",
+        help="Accept a file that has no published hash, and trust its first download.",
     ),
 )
 
@@ -152,9 +181,8 @@ suite_options = _together(
     click.option(
         "--conformance",
         type=click.Choice(get_args(ConformanceLevel)),
-        help="Run upstream's test cases and compare jax with NumPy and SciPy, on a sample or on "
-        "all cases. A CUDA set also loads NVIDIA's libraries, which take gigabytes.  "
-        "[default: quick if jaxbuild made a binary, or else none]",
+        help="Compare with upstream's test cases, NumPy and SciPy; quick is a sample. For CUDA, it "
+        "downloads gigabytes.  [default: quick if jaxbuild made a binary, or else none]",
     ),
     click.option(
         "--with",
@@ -168,37 +196,35 @@ suite_options = _together(
         multiple=True,
         type=click.Path(path_type=Path),
         metavar="SCRIPT",
-        help="Run this Python script as a check. A test file, or a folder of them, is run with "
-        "pytest.",
+        help="Run this Python script, or these pytest tests.",
     ),
     click.option(
         "--check-data",
         multiple=True,
         type=click.Path(path_type=Path),
         metavar="PATH",
-        help="A file or folder that the scripts need, to copy with them.  "
-        "[default: each script's folder]",
+        help="A file or folder that the scripts need.  [default: each script's folder]",
     ),
     click.option(
         "--as-of",
         type=click.DateTime(["%Y-%m-%d"]),
         callback=_as_date,
         metavar="DATE",
-        help="Take no package or dependency that was published after this day, such as 2023-06-22.",
+        help="Take no package newer than this day (YYYY-MM-DD).",
     ),
 )
 
 changed_only_option = click.option(
     "--changed-only",
     is_flag=True,
-    help="Put only the changed wheels in the kit. The other machine must have the rest.",
+    help="Send only the changed wheels. The other machine must have the rest.",
 )
 
 via_options = _together(
     click.option(
         "--via",
         metavar="COMMAND",
-        help="Run the checks on another machine through this command, such as 'ssh gpu1'.",
+        help="Run the checks through a command, as in 'ssh gpu1'.",
     ),
     click.option(
         "--via-python",

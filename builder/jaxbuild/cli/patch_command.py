@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from jaxbuild.cli.options import (
     FOLDER,
+    SectionedCommand,
     catalog_options,
     fetch_options,
     json_option,
@@ -97,7 +98,7 @@ def _ranges(patch: Patch) -> str:
     return "\n".join(dict.fromkeys(lines))
 
 
-@patch_command.command("check")
+@patch_command.command("check", cls=SectionedCommand)
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @click.option(
     "--jax",
@@ -136,9 +137,9 @@ def check(
     catalog: Catalog,
     context: Context,
 ) -> int:
-    """Check patches against every release in their range. Exits 1 if one needs attention.
+    """Check patches against every release in their range.
 
-    A NAME may also be a group or a glob of built-in patches.
+    It exits 1 if one needs attention. A NAME may also be a group or a glob of built-in patches.
     """
     catalog = _without_patches(catalog, skipped)
     if names:
@@ -175,7 +176,7 @@ def _source_tree(text: str, patches: list[Patch]) -> tuple[str, Path]:
     return target, Path(folder)
 
 
-@patch_command.command("new")
+@patch_command.command("new", cls=SectionedCommand)
 @click.argument("name")
 @click.option(
     "--jax",
@@ -231,8 +232,9 @@ def new(
     as_json: bool,
     context: Context,
 ) -> int:
-    """Unpack a release to edit. Run it again to save the edits as a patch, and prove it.
+    """Write a patch by editing a release's files.
 
+    The first run unpacks the release. Edit it, and run this again to save the patch and prove it.
     If the patch exists, this adds an edit to it.
     """
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", name):

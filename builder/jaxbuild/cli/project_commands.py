@@ -45,7 +45,7 @@ _project_option = click.option(
 
 @click.command("build")
 @_project_option
-@click.option("--locked", is_flag=True, help="Build exactly what the lock says, or fail.")
+@click.option("--locked", is_flag=True, help="Never change the lock: build what it says, or fail.")
 @click.option(
     "--out", type=FOLDER, metavar="DIR", help="Where to put the sets' folders.  [default: dist]"
 )
@@ -68,8 +68,7 @@ def build_command(
 ) -> int:
     """Build every set of a project file that is not up to date.
 
-    A set that fails does not stop the others. If the project has a lock, it is used, and without
-    --locked it is first brought up to date.
+    A set that fails does not stop the others. If there is a lock, it is updated and used.
     """
     locker = Locker(_read(path, given).writing_to(out), stderr_progress())
     results = list(Batch(locker, locked, only).results())

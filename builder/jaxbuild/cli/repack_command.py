@@ -47,10 +47,10 @@ _PATH = click.Path(path_type=Path)
     metavar="DIR",
     help="Where to write the wheels.",
 )
-@platform_option(help="Also apply the patches that are specific to this platform.")
+@platform_option(help="Also apply this platform's own patches.")
 @revision_option
 @skip_patch_option
-@click.option("-v", "--verbose", is_flag=True, help="Name the patches that were applied.")
+@click.option("-v", "--verbose", is_flag=True, help="Say more about the patches that were applied.")
 @json_option
 @catalog_folder_options
 @click.pass_context
@@ -69,8 +69,8 @@ def repack_command(
 ) -> None:
     """Patch wheels that you already have.
 
-    Applies the known patches that fit each wheel, then each DIFF, which may have been made
-    in a wheel, an sdist or a checkout. The wheels that you name are left as they are.
+    It writes copies, with the known patches that fit and then each DIFF. A diff may have been made
+    in a wheel, an sdist or a checkout.
     """
     distinct = {path.resolve(): path for path in wheels}.values()
     opened = [context.with_resource(Wheel(path)) for path in distinct]

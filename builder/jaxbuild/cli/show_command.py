@@ -39,14 +39,14 @@ _FULL_COLUMNS = 80
     "--all",
     "everything",
     is_flag=True,
-    help="Print every value of the merged recipe, under the file that it came from.",
+    help="Print the whole recipe, and the file that each value came from.",
 )
 @json_option
 @catalog_options
 def show_command(
     platform: str, jax: str | None, everything: bool, as_json: bool, catalog: Catalog
 ) -> None:
-    """Print a summary of a platform's recipe, with its wheels, patches and checks.
+    """Show a platform's wheels, patches and checks.
 
     Nothing is downloaded.
     """

@@ -20,6 +20,7 @@ from jaxbuild.cli.check_summary import (
 )
 from jaxbuild.cli.options import (
     FOLDER,
+    SectionedCommand,
     catalog_options,
     changed_only_option,
     fetch_options,
@@ -57,24 +58,24 @@ from jaxbuild.tools.wheels.wheel import Wheel
 from jaxbuild.workflows.smoke import Smoker
 
 
-@click.command("smoke")
+@click.command("smoke", cls=SectionedCommand)
 @click.argument("paths", nargs=-1, type=click.Path(path_type=Path), metavar="[SET_DIR | WHEEL...]")
 @click.option(
     "--env",
     metavar="PYTHON",
-    help="Test and diagnose this Python environment, without changing it.",
+    help="Test and diagnose this environment. It is not changed.",
 )
-@platform_option(help="The platform to test as.  [default: `auto`, which goes by the wheels]")
+@platform_option(help="The platform to test as.  [default: the wheels' own]")
 @click.option(
     "--python",
     metavar="X.Y[t]",
-    help="The Python version to test with, if the wheels support several.",
+    help="The Python to test with, if the wheels fit several.",
 )
 @click.option(
     "--results",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Add a kit's results to the set's report, instead of running the checks.",
+    help="Add a kit's results to the set's report, and run nothing.",
 )
 @require_option
 @suite_options
@@ -105,10 +106,10 @@ def smoke_command(
     catalog: Catalog,
     context: Context,
 ) -> int:
-    """Test a set, wheel files or an installed environment.
+    """Test an installed environment, a set or wheel files.
 
-    jaxbuild uses the best method that this machine has: the hardware, Wine or QEMU, or the
-    accelerator's compiler. For a set, stronger evidence is added to its report.json.
+    The checks run on the hardware if they can, or else under Wine or QEMU, or with the
+    accelerator's compiler. Stronger evidence is added to a set's report.json.
     """
     given = click.get_current_context().params
     remote = Via.given(via, via_python, changed_only=changed_only)
@@ -238,7 +239,7 @@ def _print_problems(problems: Sequence[Problem]) -> None:
         echo()
 
 
-@click.command("kit")
+@click.command("kit", cls=SectionedCommand)
 @click.argument("folder", type=FOLDER, metavar="SET_DIR")
 @click.option("--out", type=FOLDER, required=True, metavar="DIR", help="Where to write the kit.")
 @changed_only_option
@@ -304,8 +305,8 @@ def audit_command(
 ) -> int:
     """Inspect wheels without running them.
 
-    The wheels may be for any platform. Wheels that are named together are checked as one set.
-    An index is asked only if a library must come from a dependency.
+    They may be for any platform, and are checked as one set. An index is asked only if a library
+    must come from a dependency.
     """
     paths = list({path.resolve(): path for path in wheels}.values())
     recipe = None

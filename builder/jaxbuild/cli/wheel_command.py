@@ -6,6 +6,7 @@ import click
 
 from jaxbuild.cli.check_summary import name_the_log, print_set
 from jaxbuild.cli.options import (
+    SectionedCommand,
     catalog_folder_options,
     index_options,
     json_option,
@@ -28,20 +29,20 @@ from jaxbuild.workflows.build import build, folder_of
 _FOLDER = click.Path(file_okay=False)
 
 
-@click.command("wheel")
+@click.command("wheel", cls=SectionedCommand)
 @platform_option(
-    help="A platform from `jaxbuild list`, or `auto` for the best that this machine can run.  "
+    help="One from `jaxbuild list`, or `auto` for the best that runs here.  "
     "[default: this machine's CPU]"
 )
 @click.option(
     "--jax",
     metavar="VERSION|latest|nightly",
-    help="The release to build.  [default: the recipe's, which is usually the newest]",
+    help="The release.  [default: usually the newest]",
 )
 @click.option(
     "--python",
     metavar="X.Y[t]",
-    help="The Python version to build for.  [default: the running one, or the nearest]",
+    help="The Python to build for.  [default: the running one, or the nearest]",
 )
 @click.option(
     "--out",
@@ -50,9 +51,7 @@ _FOLDER = click.Path(file_okay=False)
     help="Where to write the set.  [default: dist/PLATFORM-RELEASE-cpXY]",
 )
 @click.option("--dry-run", is_flag=True, help="Print the plan, and build nothing.")
-@click.option(
-    "--analyze", is_flag=True, help="Check that Bazel can start the build, and compile nothing."
-)
+@click.option("--analyze", is_flag=True, help="Only check that Bazel can start the build.")
 @click.option("--no-smoke", is_flag=True, help="Do not install and run the wheels.")
 @require_option
 @suite_options
@@ -60,16 +59,17 @@ _FOLDER = click.Path(file_okay=False)
 @revision_option
 @skip_patch_option
 @nightly_index_option
-@click.option(
-    "--prebuilt", is_flag=True, help="Use a third party's prebuilt wheel instead of compiling it."
-)
+@click.option("--prebuilt", is_flag=True, help="Take a third party's wheel instead of compiling.")
 @click.option(
     "--from-source",
     is_flag=True,
-    help="Compile with Bazel, even if a published wheel could be used.",
+    help="Compile with Bazel, even if a wheel is published.",
 )
 @click.option(
-    "--source", type=_FOLDER, metavar="DIR", help="Build from a local JAX checkout (not modified)."
+    "--source",
+    type=_FOLDER,
+    metavar="DIR",
+    help="Build from this JAX checkout, without changing it.",
 )
 @click.option(
     "--gpu-arch", multiple=True, metavar="LIST", help="Compile for these GPUs, such as sm_86,sm_89."
@@ -77,7 +77,7 @@ _FOLDER = click.Path(file_okay=False)
 @click.option(
     "--cpu-baseline",
     type=click.Choice(get_args(CpuBaseline)),
-    help="Compile for the same CPUs as upstream, for this machine's CPU, or for any CPU.",
+    help="Compile for upstream's CPUs, this CPU, or any CPU.",
 )
 @click.option(
     "--bazel-option", multiple=True, metavar="OPTION", help="Pass this option to `bazel build`."
@@ -86,7 +86,7 @@ _FOLDER = click.Path(file_okay=False)
     "--bazel",
     type=click.Path(),
     metavar="PROGRAM",
-    help="The Bazel program to run.  [default: the version that the source pins]",
+    help="The Bazel to run.  [default: the pinned version]",
 )
 @click.option(
     "--output-root",
@@ -105,7 +105,11 @@ _FOLDER = click.Path(file_okay=False)
 @catalog_folder_options
 @index_options
 def wheel_command(as_json: bool, verbose: bool, **given: object) -> int:
-    """Build, patch and test the wheels for a platform."""
+    """Build, patch and test the wheels for a platform.
+
+    These wheels, which install together, are called a set. If it passes its checks, the last line
+    is the command that installs it.
+    """
     options = BuildOptions.read(given)
     report = build(options, stderr_progress())
     if as_json:
