@@ -17,6 +17,8 @@ if not {"--all", "--optin", "--libtpu"} & set(sys.argv):
 if "--all" in sys.argv and "--cov" not in sys.argv:
     # Measuring doubles the time that a test spends in its own process, and CI cannot spare that.
     FOR_PYTEST += ["--cov", "--cov-only-quick"]
+# One more than the cores, because tests also wait for downloads and for other programs.
+WORKERS = min((os.cpu_count() or 1) + 1, 4)
 STEPS = (
     ("ruff", "check"),
     ("ruff", "format", "--check"),
@@ -24,7 +26,7 @@ STEPS = (
     *(("mypy", str(script.relative_to(ROOT))) for script in PATCH_SCRIPTS),
     ("lint-imports",),
     ("python", "scripts/build_site.py"),
-    ("pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", *FOR_PYTEST),
+    ("pytest", f"--numprocesses={WORKERS}", "--dist=loadfile", *FOR_PYTEST),
 )
 
 prepare("dev")
