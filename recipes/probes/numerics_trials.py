@@ -42,6 +42,15 @@ _REFUSAL = re.compile(
 _LACKING = "this release lacks the function or an argument"
 
 
+class Missing(NotRun):
+    """jaxbuild looks up whether the release should have this function."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(_LACKING)
+        module, _, rest = name.partition(".")
+        self.full_name = f"{MODULES[module][0]}.{rest}"
+
+
 class Trial:
     """One case, and what has become of it. Raises NotRun if it is not for this release."""
 
@@ -62,10 +71,12 @@ class Trial:
             if not importlib.util.find_spec(MODULES[name][0]):
                 raise NotRun(_LACKING)
             self.scope[name] = importlib.import_module(MODULES[name][0])
-        try:
-            functions = {name: eval(name, self.scope) for name in self.case.functions}
-        except AttributeError:
-            raise NotRun(_LACKING) from None
+        functions = {}
+        for name in self.case.functions:
+            try:
+                functions[name] = eval(name, self.scope)
+            except AttributeError:
+                raise Missing(name) from None
         for name, keyword in self.case.keywords():
             with suppress(ValueError):  # It has no signature.
                 parameters = inspect.signature(functions[name]).parameters
@@ -113,6 +124,8 @@ class Bench:
                 trials.append(self._trial_of(case))
             except NotRun as reason:
                 outcomes[case.name] = {"status": "not-run", "detail": str(reason)}
+                if isinstance(reason, Missing):
+                    outcomes[case.name]["missing"] = reason.full_name
         with jax.default_device(self.device), np.errstate(all="ignore"):
             self._execute(trials)
             for trial in trials:

@@ -35,7 +35,7 @@ def bed_of(
     return Testbed(wheel_set, Capabilities("linux-x86_64", Evidence.HARDWARE, **machine))
 
 
-def grade(bed, failed=None, total=None, code=0):
+def grade(bed, failed=None, total=None, code=0, missing=None):
     """One case passes, one is skipped, and `failed` has the details of the others."""
     cases = [("jnp.sin(x)", "passed", ""), ("jnp.new(x)", "not-run", "lacking")]
     cases += [(name, "failed", detail) for name, detail in (failed or {}).items()]
@@ -43,6 +43,7 @@ def grade(bed, failed=None, total=None, code=0):
     for name, status, detail in cases:
         function = name.partition("(")[0]
         lines.append({"name": name, "function": function, "status": status, "detail": detail})
+    lines[2]["missing"] = missing
     result = JobResult(code, "", list(map(json.dumps, lines)))
     stored = TypeAdapter(NumericsCases)  # As in a kit's results.
     part = stored.validate_json(stored.dump_json(NumericsCases.find(bed.wheel_set)))
@@ -57,6 +58,11 @@ def test_a_difference_fails_the_wheels_and_is_named():
     assert (check.status, check.blame) == ("failed", "wheels")
     assert check.numerics.cases == {"passed": 1, "skipped": 1, "failed": 1}
     assert "jnp.tanh(x): gives 2, not 1" in check.detail
+
+
+def test_a_missing_function_fails_the_wheels_only_if_upstreams_release_has_it():
+    assert grade(bed_of(release="0.4.30"), missing="jax.numpy.matvec").status == "passed"
+    assert grade(bed_of(release="0.6.2"), missing="jax.numpy.matvec").status == "failed"
 
 
 def test_a_bug_excuses_only_its_own_cases_and_only_while_it_is_open():

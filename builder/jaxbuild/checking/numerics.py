@@ -18,6 +18,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Literal, Self
 
+from packaging.version import Version
 from pydantic import Field
 
 from jaxbuild.checking.grading import ProbeLine, describe_failure, read_cases
@@ -25,6 +26,7 @@ from jaxbuild.checking.testbeds import NO_TIMEOUT, Testbed, Variant
 from jaxbuild.formats.catalog.checks import IssueRule, Probe
 from jaxbuild.formats.catalog.documents import RECIPES, read_toml, validate
 from jaxbuild.formats.catalog.fields import Document, RangeField
+from jaxbuild.formats.jax_names import load_names
 from jaxbuild.formats.report import NUMERICS, Check, ConformanceLevel, Numerics
 from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.support.wording import counted, some
@@ -53,6 +55,16 @@ class _Settings(Document):
 
 class _Case(ProbeLine):
     function: str
+    missing: str | None = None
+    """The full name of a function that it needs, and that the wheels lack."""
+
+    def judged_for(self, release: Version) -> "_Case":
+        """A case is skipped only if upstream's release lacks its function too."""
+        history = load_names().history(self.missing) if self.missing else None
+        if not history or release not in history.releases:
+            return self
+        detail = f"{self.missing} is missing, and upstream's {release} has it"
+        return self.model_copy(update={"status": "failed", "detail": detail})
 
 
 @dataclass(frozen=True)
@@ -141,6 +153,7 @@ class NumericsCases:
             return [Check.not_run(NUMERICS, "It needs scipy.", "Install that.", kind=_KIND)]
         result = outcome.results[NUMERICS]
         start, cases = read_cases(result, _Case)
+        cases = [case.judged_for(bed.wheel_set.release) for case in cases]
         is_complete = bool(result.ok and start and len(cases) == start.total)
         if is_complete and all(case.status == "not-run" for case in cases):
             why = cases[0].detail if cases else "none matches the recipe's `operations`"
