@@ -19,7 +19,8 @@ class EnvRules(Model):
     never_compiled: tuple[str, ...]
     seeds: tuple[str, ...]
     phantoms: tuple[str, ...]
-    jax_of_jaxlib: dict[str, str]
+    undeclared: dict[str, str]
+    jaxlib_of_jax: dict[str, str]
     conda: CondaRules
 
 

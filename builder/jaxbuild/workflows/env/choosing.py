@@ -1,8 +1,11 @@
 """Choosing the date, the Pythons to try, and the release that fits the pins and the code."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -10,28 +13,28 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from jaxbuild.formats.catalog.env_rules import env_rules
+from jaxbuild.formats.catalog.platforms import Platform
+from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.request import Moving, Request, parse_release
 from jaxbuild.making.auto import choose, choose_request
 from jaxbuild.making.pairing import Gap
 from jaxbuild.making.planner import resolver_for
 from jaxbuild.making.releases import Resolver
-from jaxbuild.support.errors import BadInput, MachineLacks
+from jaxbuild.support.errors import BadInput, DownloadFailed, MachineLacks
 from jaxbuild.support.host import Python
 from jaxbuild.support.parallel import in_parallel
 from jaxbuild.support.progress import Progress
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.indexes import Indexes
+from jaxbuild.workflows.env.code import Code
 from jaxbuild.workflows.env.needs import PROJECT, Needs, Pin
 from jaxbuild.workflows.env.sources import last_commit_day
 
 _OLDEST_PYTHON = 8
 """Probes need it."""
 _DETOUR_FOR_A_GPU = 10
-"""How many more releases are looked at, if the nearest would leave the GPU unused."""
-
-Misfit = Callable[[Version], int]
-"""How many names that some code uses are missing from a release."""
+"""How many releases away another may be, if the nearest would leave the GPU unused."""
 
 
 def today() -> date:
@@ -94,15 +97,23 @@ def _is_exact(versions: SpecifierSet) -> bool:
 def pythons_of(day: date) -> list[Python]:
     """First the newest that had been out for a year, when most packages had wheels for it.
 
-    Then come the older ones, and then the newer. Python 3.N comes out in October of 2011 + N.
+    The others follow by nearness, the older first. Python 3.N comes out in October of 2011 + N.
     """
 
     def newest_on(when: date) -> int:
         return when.year - 2011 - (when.month <= 10)
 
-    usual = max(newest_on(day) - 1, _OLDEST_PYTHON)
-    minors = [*range(usual, _OLDEST_PYTHON - 1, -1), *range(usual + 1, newest_on(today()) + 1)]
-    return [Python(3, minor) for minor in minors]
+    usual = newest_on(day) - 1
+    minors = range(_OLDEST_PYTHON, newest_on(today()) + 1)
+    return [Python(3, minor) for minor in sorted(minors, key=lambda minor: abs(minor - usual))]
+
+
+@dataclass(frozen=True)
+class _Offer:
+    """The sets that a release has."""
+
+    platform: Platform
+    pythons: list[Python]
 
 
 @dataclass(frozen=True)
@@ -141,58 +152,67 @@ class Chooser:
             )
         return {release: day for release, day in days.items() if not release.local}
 
-    def choose(
-        self,
-        pins: Sequence[Pin],
-        own_code: Misfit,
-        other_code: Callable[[Version], Misfit] | None = None,
-    ) -> Choice:
-        """The project's pins count most, then its code, and then those of its dependencies.
+    @property
+    def of_the_day(self) -> Version:
+        """The newest release that had come out."""
+        out = [release for release, day in self.days.items() if (day or self.day) <= self.day]
+        return max(out, default=min(self.days))
 
-        `other_code` is given the ideal release. Only what breaks elsewhere but not there counts.
-        """
-        own = [pin for pin in pins if pin.by == PROJECT]
-        others = [pin for pin in pins if pin.by != PROJECT]
+    def last_day_of(self, release: Version) -> date:
+        """The last day on which it was the newest, but none after the project's."""
+        later = [day for other, day in self.days.items() if other > release and day]
+        return min([self.day, *(day - timedelta(1) for day in later)])
 
-        def unmet(release: Version, some: Sequence[Pin]) -> tuple[int, int]:
-            missed = [pin for pin in some if not self._allows(pin, release)]
-            return sum(pin.name == self.project for pin in missed), len(missed)
-
-        def misfit(release: Version) -> tuple[object, ...]:
-            return unmet(release, own), own_code(release), unmet(release, others)
-
+    def choose(self, pins: Sequence[Pin], own_code: Code, other_code: Code) -> Choice:
+        """Pins count most, then the project's code, and then that of its packages."""
         releases = self._named() or list(self.days)
-        of_the_day = [
-            release for release in releases if (self.days[release] or self.day) <= self.day
-        ]
-        nearest = _nearest_first(releases, max(of_the_day, default=releases[0]))
-        usual = min(nearest, key=lambda release: (unmet(release, own), unmet(release, others)))
-        ideal = min(nearest, key=misfit)
-        breaks = other_code(ideal) if other_code else lambda release: 0
+        nearest = _nearest_first(releases, self.of_the_day)
+        usual = min(nearest, key=lambda release: self._unmet(pins, release))
 
-        def rank(release: Version) -> tuple[object, ...]:
-            return *misfit(release), 0 if release == ideal else breaks(release)
+        def misfit(release: Version) -> tuple[int, ...]:
+            broken, missing = own_code.broken_by(release, usual), own_code.missing_in(release)
+            return *self._unmet(pins, release), len(broken), len(missing)
 
-        ideal_set = self._set_of(ideal, ideal)
-        obstacle = ideal_set if isinstance(ideal_set, str) else ""
-        if not (isinstance(ideal_set, str) or self._leaves_gpu_unused(ideal_set[0])):
-            return Choice(ideal, ideal_set[1], ideal, obstacle, usual)
-        ranked = sorted(_nearest_first(releases, ideal), key=rank)
-        for position, release in enumerate(ranked):
-            found = self._set_of(release, ideal)
-            if isinstance(found, str):
+        ideal = min(_nearest_first(releases, usual), key=misfit)
+        offer = self._offer_of(ideal, ideal)
+        if isinstance(offer, _Offer) and not self._leaves_gpu_unused(offer):
+            return Choice(ideal, offer.pythons, ideal, "", usual)
+        obstacle = offer if isinstance(offer, str) else "it has no set for this machine's GPU"
+        ranks = {}
+        for release in _nearest_first(releases, ideal):
+            ranks[release] = (*misfit(release), len(other_code.broken_by(release, ideal)))
+        found = self._first_offered(ranks, ideal)
+        if not found:
+            raise BadInput(
+                f"There is no set of {self.project} {ideal} that can be used here: {obstacle}.",
+                "Change --jax, --python or --platform. `jaxbuild list` shows the releases.",
+            )
+        release, offer = found
+        return Choice(release, offer.pythons, ideal, "" if release == ideal else obstacle, usual)
+
+    def _first_offered(
+        self, ranks: Mapping[Version, tuple[int, ...]], ideal: Version
+    ) -> tuple[Version, _Offer] | None:
+        """A near release that fits as well is preferred to one that leaves the GPU unused."""
+        ranked = sorted(ranks, key=ranks.__getitem__)
+        for release in ranked:
+            offer = self._offer_of(release, ideal)
+            if isinstance(offer, str):
                 continue
-            if self._leaves_gpu_unused(found[0]):
-                for other in ranked[position + 1 : position + 1 + _DETOUR_FOR_A_GPU]:
-                    better = self._set_of(other, ideal) if rank(other) == rank(release) else ""
-                    if not (isinstance(better, str) or self._leaves_gpu_unused(better[0])):
-                        obstacle = obstacle or "it has no set for this machine's GPU"
-                        return Choice(other, better[1], ideal, obstacle, usual)
-            return Choice(release, found[1], ideal, obstacle, usual)
-        raise BadInput(
-            f"There is no set of {self.project} {ideal} that can be used here: {obstacle}.",
-            "Change --jax, --python or --platform. `jaxbuild list` shows the releases.",
-        )
+            if not self._leaves_gpu_unused(offer):
+                return release, offer
+            for other in _nearest_first(sorted(ranks), ideal)[: 2 * _DETOUR_FOR_A_GPU + 1]:
+                better = ranks[other] <= ranks[release] and self._offer_of(other, ideal)
+                if isinstance(better, _Offer) and not self._leaves_gpu_unused(better):
+                    return other, better
+            return release, offer
+        return None
+
+    def _unmet(self, pins: Sequence[Pin], release: Version) -> tuple[int, ...]:
+        """How many pins it misses. The project's own come first, and those on jax before others."""
+        missed = [pin for pin in pins if not self._allows(pin, release)]
+        counts = Counter((pin.by == PROJECT, pin.name == self.project) for pin in missed)
+        return counts[True, True], counts[True, False], counts[False, True], counts[False, False]
 
     def _named(self) -> list[Version]:
         """The release of --jax."""
@@ -210,16 +230,24 @@ class Chooser:
 
     def _allows(self, pin: Pin, release: Version) -> bool:
         """The other wheels are taken to be those that came out with the release."""
-        if pin.name != "jaxlib":
-            is_numbered_alike = pin.name.startswith(self.project)
-            return pin.allows(release) or not is_numbered_alike
-        for jaxlib, last in env_rules().jax_of_jaxlib.items():
-            if release <= Version(last):
-                return pin.allows(Version(jaxlib))
+        if not pin.name.startswith(self.project):  # Such as libtpu, which has its own numbers.
+            return True
+        if pin.name == "jaxlib":
+            older = Version("0")
+            for last, jaxlib in env_rules().jaxlib_of_jax.items():
+                if release <= Version(last):
+                    return _meets(pin, older, Version(jaxlib))
+                older = Version(jaxlib)
         return pin.allows(release)
 
-    def _set_of(self, release: Version, ideal: Version) -> tuple[Request, list[Python]] | str:
-        """The request for it and its Pythons, or why it has no set."""
+    def _offer_of(self, release: Version, ideal: Version) -> _Offer | str:
+        """Or why it has no set."""
+        with self.offering_the_cpu():
+            return self._look_up(release, ideal)
+
+    def _look_up(self, release: Version, ideal: Version) -> _Offer | str:
+        if not any(release in recipe.releases for recipe in self._native_recipes):
+            return "no recipe covers it"
         pythons = self._pythons(min(release, ideal))
         request = replace(self.request, release=str(release))
         if self.is_auto:
@@ -227,8 +255,6 @@ class Chooser:
                 quiet = replace(self.context, progress=Progress())
                 request = choose_request(request, self.catalog, quiet)
             except MachineLacks as error:
-                if not self.catalog.recipe_for(request.platform, release):
-                    return "no recipe covers it"
                 return error.message.rstrip(".")
         nearest = self._resolver(request, pythons[0]).nearest_set(release)
         if isinstance(nearest, Gap):
@@ -239,30 +265,53 @@ class Chooser:
         allowed = [python for python in having if f"{python.number}.99" in self.python]
         if not having:
             return f"it has no set for Python {pythons[0]}"
-        return request, allowed or having
+        return _Offer(request.platform, allowed or having)
+
+    @cached_property
+    def _native_recipes(self) -> list[Recipe]:
+        platforms = [self.request.platform]
+        if self.is_auto:
+            platforms = [p for p in self.catalog.platforms if p.runs_natively_on(self.context.host)]
+        return [recipe for platform in platforms for recipe in self.catalog.recipes_for(platform)]
 
     def _pythons(self, release: Version) -> list[Python]:
         """A project that is held on an old release has the Python of that release's time."""
         if self.request.python:
             return [self.request.python]
-        successors = [day for later, day in self.days.items() if later > release and day]
-        return pythons_of(min([self.day, *successors]))
+        return pythons_of(self.last_day_of(release))
 
     def _resolver(self, request: Request, python: Python) -> Resolver:
         context = self.context
         asked = replace(request, python=python)
         return resolver_for(asked, self.catalog, context.fetcher, context.cache, context.host)
 
-    def _leaves_gpu_unused(self, request: Request) -> bool:
-        return self.is_auto and request.platform.accelerator == "cpu" and self._has_gpu
+    @contextmanager
+    def offering_the_cpu(self) -> Iterator[None]:
+        """An old release's wheels for a GPU are in an archive, which may be out of reach."""
+        try:
+            yield
+        except DownloadFailed as error:
+            if self.is_auto and self._has_gpu:
+                cpu = Platform.cpu_of(self.context.host)
+                error.remedy += f" To do without the GPU, add `--platform {cpu}`."
+            raise
+
+    def _leaves_gpu_unused(self, offer: _Offer) -> bool:
+        return self.is_auto and offer.platform.accelerator == "cpu" and self._has_gpu
 
     @cached_property
     def _has_gpu(self) -> bool:
         return choose(self.catalog).platform.accelerator != "cpu"
 
 
+def _meets(pin: Pin, older: Version, newest: Version) -> bool:
+    """Whether the pin allows `newest`, or names a version that came out after `older`."""
+    named = [Version(each.version) for each in pin.versions if "*" not in each.version]
+    return pin.allows(newest) or any(older < v < newest and pin.allows(v) for v in named)
+
+
 def _nearest_first(releases: Sequence[Version], wanted: Version) -> list[Version]:
     """By the number of releases between. Of two that are equally near, the older is first."""
-    middle = releases.index(wanted)
+    middle = bisect_left(releases, wanted)
     positions = sorted(range(len(releases)), key=lambda position: abs(position - middle))
     return [releases[position] for position in positions]

@@ -1,6 +1,7 @@
 """The environment's folder: knowing that it is ours, and replacing it without losing anything."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,8 @@ _USUAL = {"bin", "Scripts", "include", "Include", "share", "etc", "man", ".lock"
 def refuse_unless_ours(folder: Path) -> None:
     """Raises BadInput if replacing the folder would delete something that jaxbuild did not make."""
     check_writable(folder)
+    if folder == Path(sys.prefix).resolve():
+        raise BadInput(f"jaxbuild itself runs from {folder}.", "Choose another folder with --out.")
     found = {path.name for path in folder.iterdir()} if folder.is_dir() else set()
     record = _record_in(folder)
     if found and not record:

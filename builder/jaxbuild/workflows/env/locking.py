@@ -32,6 +32,7 @@ from jaxbuild.tools.compatibility import Target
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import InstallTarget, NotInstallable, venv_site
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
+from jaxbuild.workflows.env.code import Code
 from jaxbuild.workflows.env.needs import PROJECT, Change, Needs, Pin, parsed
 from jaxbuild.workflows.env.sources import Unbuildable, wheel_of_file, wheel_of_source
 
@@ -72,12 +73,19 @@ class Resolution:
     context: Context
     _built: dict[str, str] = field(default_factory=dict)
     """For each project from a folder or a repository, the requirement that names its wheel."""
+    _own: set[str] = field(default_factory=set)
+    """Those of them that are in the project's folder."""
     _surveyed: dict[str, str] = field(default_factory=dict)
     _undated: set[str] = field(default_factory=set)
 
     @property
     def _machine(self) -> Target:
         return Target(Platform.cpu_of(self.context.host), self.target.python)
+
+    @property
+    def own_projects(self) -> set[str]:
+        """Those that the user asked to run, as opposed to their dependencies."""
+        return self._own | {self.needs.release_of or self.project}
 
     def applies(self, wanted: Requirement, extra: str | None = None) -> bool:
         return self._machine.needs(wanted, extra)
@@ -112,6 +120,19 @@ class Resolution:
         self._install(packages, self.folder, self.folder / "survey", "survey", link=True)
         return self.folder / "survey"
 
+    def add_undeclared(self, code: Code) -> None:
+        """Add the common packages that the code imports, and that nothing has asked for."""
+        known = {*self._surveyed, *self.needs.without}
+        lacking = {m: name for m, name in env_rules().undeclared.items() if name not in known}
+        for module, file in code.imports_among(lacking).items():
+            name = lacking[module]
+            if name not in self.needs.requirements and self.context.fetcher.indexes.files(name):
+                self.needs.requirements.append(name)
+                importer = file.as_posix().rpartition("/site-packages/")[2]
+                shown = file.name if importer == file.as_posix() else importer
+                reason = f"{shown} imports it, but nothing requires it"
+                self.needs.changes.append(Change(name, None, name, reason))
+
     def install(self, wheel_set: WheelSet, released: date | None, folder: Path, name: str) -> None:
         """Make the environment `folder` from a lock, which is left in it."""
         self.needs.preferred |= self._surveyed
@@ -137,7 +158,7 @@ class Resolution:
                 other = canonicalize_name(wanted.name)
                 waiting += [(other, more) for more in wanted.extras]
                 if other in needs.managed:
-                    pins.append(Pin(wanted, PROJECT if name in self._built else name))
+                    pins.append(Pin(wanted, PROJECT if name in self._own else name))
         return list({str(pin): pin for pin in pins}.values())
 
     def _requirements_of(self, found: metadata.Distribution, extra: str) -> Iterator[Requirement]:
@@ -165,12 +186,13 @@ class Resolution:
             if name in self._built:
                 continue
             self._built[name] = f"{name} @ {done[source.place].as_uri()}"
+            if source.place == needs.folder:
+                self._own.add(name)
             known = {each.name for each in needs.sources}
             for wanted in filter(None, map(parsed, lines)):
                 other = canonicalize_name(wanted.name)
                 is_remote = wanted.url and not wanted.url.startswith("file:")
-                is_ours = other in needs.managed or is_remote
-                if is_ours and other not in known and self.applies(wanted):
+                if is_remote and other not in known and self.applies(wanted):
                     needs.add(str(wanted), self.folder)
 
     def _spec(self) -> EnvironmentSpec:

@@ -1,34 +1,42 @@
 """The steps of `jaxbuild env`: read, choose, make the set, install, check, and put in place."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Self
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from jaxbuild.checking.diagnosis.inventory import Inventory
+from jaxbuild.checking.diagnosis.packages import check_packages
 from jaxbuild.checking.installed import InstalledEnvironment
 from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.auto_rules import is_auto
 from jaxbuild.formats.catalog.env_rules import env_rules
 from jaxbuild.formats.catalog.selection import Catalog
+from jaxbuild.formats.check_scripts import scripts_from
 from jaxbuild.formats.plan import Plan, describe
 from jaxbuild.formats.privacy import hide_private
-from jaxbuild.formats.report import Check, Report, any_failed
-from jaxbuild.formats.wheel_set import WheelSet
+from jaxbuild.formats.report import Check, Evidence, Report, any_failed
+from jaxbuild.formats.wheel_set import Tests, WheelSet
 from jaxbuild.making.auto import choose_request
 from jaxbuild.support.errors import BadInput, CheckFailed, DownloadFailed, JaxbuildError
-from jaxbuild.support.files import with_home
+from jaxbuild.support.files import remove, with_home
 from jaxbuild.support.host import Python
+from jaxbuild.support.wording import some
+from jaxbuild.target.devices import CannotRun
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.download.settings import Settings
-from jaxbuild.tools.venvs import InstallTarget, NotInstallable
-from jaxbuild.workflows.env.choosing import Choice, Chooser, Misfit, date_of
+from jaxbuild.tools.venvs import InstallTarget, NotInstallable, venv_python, venv_site
+from jaxbuild.workflows.env.choosing import Choice, Chooser, date_of
+from jaxbuild.workflows.env.code import Code, code_of_packages
 from jaxbuild.workflows.env.folder import draft_of, place_for, put_in_place, refuse_unless_ours
 from jaxbuild.workflows.env.locking import WHEELS, Resolution
 from jaxbuild.workflows.env.needs import Change, Needs, Pin
@@ -71,19 +79,22 @@ def make_environment(
 ) -> Environment:
     """`options.out` is the environment's folder."""
     out = with_home(options.out or ".venv").resolve()
-    tests = replace(options.tests(), packages=(), conformance="none", as_of=None)
+    tests = Tests(scripts=scripts_from(options.check, ()))
     refuse_unless_ours(out)
-    maker = _Maker.of(project, without, options, catalog, context)
+    maker = _Maker.of(project, without, tests, options, catalog, context)
     out.parent.mkdir(parents=True, exist_ok=True)
     with context.cache.lock(str(out)), draft_of(out) as draft:
         with _hiding_private_urls():
             plan, wheel_set, resolution = maker.install(draft, out.name)
-        checks = _check(draft, replace(wheel_set, wheels=(), tests=tests), context)
+        installed = replace(wheel_set, wheels=(), tests=tests)
+        checks = _check(draft, installed, resolution.own_projects, context)
         place = place_for(out, passed=not any_failed(checks))
-        checks = [_as_seen_from(check, draft, place) for check in checks]
-        report = describe(plan).with_checks(checks)
+        report = describe(plan).with_checks(_as_seen_from(check, draft, place) for check in checks)
+        notes = (*report.notes, *_notes_on(maker.own_code, plan.release))
         changes = list(dict.fromkeys(resolution.needs.changes))
-        made = Environment(place, resolution.day, changes, report)
+        made = Environment(
+            place, resolution.day, changes, report.model_copy(update={"notes": notes})
+        )
         put_in_place(draft, out, place, made.as_json())
     return made
 
@@ -104,18 +115,21 @@ class _Maker:
     options: BuildOptions
     chooser: Chooser
     day: date | None
-    own_code: Misfit
+    own_code: Code
     context: Context
+    may_go_back: bool = True
+    """Whether the date may still give way to that of an older release."""
 
     @classmethod
     def of(
         cls,
         text: str,
         without: Sequence[str],
+        tests: Tests,
         options: BuildOptions,
         catalog: Catalog,
         context: Context,
-    ) -> "_Maker":
+    ) -> Self:
         automatic = options.platform is None or is_auto(options.platform)
         named = options.model_copy(update={"platform": None}) if automatic else options
         request = replace(named.request(catalog, context.host), substitutes=True)
@@ -135,13 +149,18 @@ class _Maker:
             day, origin = date_of(needs, context.fetcher.indexes)
         for line in options.with_:
             needs.add(line, Path.cwd())
+        if any(script.imports_pytest for script in tests.scripts):
+            needs.add("pytest", Path.cwd())
+        code = Code()
+        if recipe.project == "jax":
+            code = Code([*needs.code, *(script.target for script in tests.scripts)])
         needs.changes += [Change(name, name, None, "--without names it") for name in needs.without]
         _drop_dead_pages(needs, context)
 
         chooser = Chooser(request, automatic, recipe.project, day, needs.python, catalog, context)
         if any(chooser.days.values()):
             context.progress.note(f"Taking the packages of {day}, {origin}.")
-            return cls(needs, options, chooser, day, _misfit_of(needs), context)
+            return cls(needs, options, chooser, day, code, context)
         if options.as_of:
             raise BadInput(
                 "--as-of cannot be kept to, since the index does not say when its files came out.",
@@ -149,29 +168,34 @@ class _Maker:
             )
         reason = "the index does not say when its files came out"
         needs.changes.append(Change("as-of", f"The date {day}", None, reason))
-        return cls(needs, options, chooser, None, _misfit_of(needs), context)
+        return cls(needs, options, chooser, None, code, context)
 
     def install(self, folder: Path, name: str) -> tuple[Plan, WheelSet, Resolution]:
         """On the first of a few Pythons for which all the packages can be had."""
         pins = [pin for pin in self.needs.pins if not pin.requirement.marker]
-        choice = self.chooser.choose(pins, self.own_code)
+        choice = self.chooser.choose(pins, self.own_code, Code())
         waiting, tried = list(choice.pythons), []
         failures: list[NotInstallable] = []
         while waiting and len(failures) < _MOST_PYTHONS:
             python = waiting.pop(0)
             tried.append(python)
-            with self._resolution(python) as resolution:
-                try:
-                    choice = self._choose_by_survey(resolution, choice)
+            try:
+                with self._resolution(python) as resolution:
+                    choice, earlier = self._choose_by_survey(resolution, choice)
+                    if earlier:
+                        break
                     if python in choice.pythons:
                         return *self._install(resolution, choice, folder, name), resolution
-                    waiting = [other for other in choice.pythons if other not in tried]
-                except NotInstallable as error:
-                    failures.append(error)
-                    if waiting and len(failures) < _MOST_PYTHONS:
-                        cause = error.message.partition(":")[0]
-                        self.context.progress.note(f"{cause} on Python {python}.")
-        raise _most_telling(failures, tried, choice)
+                waiting = [other for other in choice.pythons if other not in tried]
+            except NotInstallable as error:
+                failures.append(error)
+                waiting = _worth_trying(waiting, error)
+                if waiting and len(failures) < _MOST_PYTHONS:
+                    cause = error.message.partition(":")[0]
+                    self.context.progress.note(f"{cause} on Python {python}.")
+        else:
+            raise _most_telling(failures, tried, choice)
+        return earlier.install(folder, name)
 
     @contextmanager
     def _resolution(self, python: Python) -> Iterator[Resolution]:
@@ -193,22 +217,51 @@ class _Maker:
                     context=Context.of(fetcher, settings, context.cache, context.progress),
                 )
 
-    def _choose_by_survey(self, resolution: Resolution, first: Choice) -> Choice:
-        # A pin with a marker, or one in setup.py, may yet ask for a later release than `first`.
+    def _choose_by_survey(
+        self, resolution: Resolution, first: Choice
+    ) -> tuple[Choice, Self | None]:
+        """Also gives a maker for an earlier date, if the packages of this one are too new.
+
+        That is so when a project that is held on an old release has had a later commit.
+        """
         survey = resolution.survey(max(first.release, first.ideal))
+        python = resolution.target.python
+        host = replace(self.context.host, python=python)
+        installed = Inventory(venv_python(survey), host, [venv_site(survey, python)], {})
+        code = code_of_packages(installed) if self.chooser.project == "jax" else Code()
+        resolution.add_undeclared(Code([*self.own_code.paths, *code.paths]))
         chooser = replace(self.chooser, day=resolution.day or self.chooser.day)
-        return chooser.choose(resolution.pins_in(survey), self.own_code)
+        choice = chooser.choose(resolution.pins_in(survey), self.own_code, code)
+        day = chooser.last_day_of(choice.ideal)
+        is_held_back = self.day and day < chooser.day and self.may_go_back
+        if not is_held_back or self.options.as_of:
+            return choice, None
+        broken = code.broken_by(choice.release, chooser.of_the_day)
+        if not broken:
+            return choice, None
+        cause = "pins fit" if choice.ideal == choice.usual else "code fits"
+        reason = (
+            f"the project's {cause} {chooser.project} {choice.release}, and later packages use "
+            f"what that lacks, such as {min(broken)}"
+        )
+        change = Change("as-of", f"The date {self.day}", str(day), reason)
+        self.context.progress.note(str(change))
+        needs = replace(self.needs, changes=[*self.needs.changes, change])
+        chooser = replace(chooser, day=day)
+        return choice, replace(self, needs=needs, chooser=chooser, day=day, may_go_back=False)
 
     def _install(
         self, resolution: Resolution, choice: Choice, folder: Path, name: str
     ) -> tuple[Plan, WheelSet]:
         chooser, context, python = self.chooser, self.context, resolution.target.python
         request = replace(chooser.request, release=str(choice.release), python=python)
-        if chooser.is_auto:
-            request = choose_request(request, chooser.catalog, context)
-        plan = plan_set(request, chooser.catalog, context)
+        with chooser.offering_the_cpu():
+            if chooser.is_auto:
+                request = choose_request(request, chooser.catalog, context)
+            plan = plan_set(request, chooser.catalog, context)
         wheel_set = make_set(plan, context)
         self._audit(wheel_set)
+        remove(folder)  # Another Python may have got halfway.
         resolution.install(wheel_set, chooser.days[choice.release], folder, name)
         changes = _changes_to_the_set(resolution.pins_in(folder), choice, wheel_set, self.options)
         if f"{python.number}.99" not in self.needs.python:
@@ -229,8 +282,22 @@ class _Maker:
                 )
 
 
-def _misfit_of(needs: Needs) -> Misfit:
-    return lambda release: 0
+def _worth_trying(pythons: Sequence[Python], error: NotInstallable) -> list[Python]:
+    """None if the failure has nothing to do with the Python. First any that uv saw wheels for."""
+    if not (isinstance(error, Unbuildable) or re.search("Python|wheel|build", error.output)):
+        return []
+    offered = error.output.partition("only found wheels")[2]
+    return sorted(pythons, key=lambda python: f"`{python.abi}`" not in offered)
+
+
+def _notes_on(code: Code, release: Version) -> list[str]:
+    missing = sorted(code.missing_in(release))
+    if not missing:
+        return []
+    return [
+        f"The project's code uses what jax {release} lacks: {some(missing)}. "
+        f"`jaxbuild compat . --jax {release}`, in its folder, shows the lines."
+    ]
 
 
 def _drop_dead_pages(needs: Needs, context: Context) -> None:
@@ -315,12 +382,35 @@ def _changes_to_the_set(
     return changes
 
 
-def _check(folder: Path, wheel_set: WheelSet, context: Context) -> list[Check]:
+def _check(
+    folder: Path, wheel_set: WheelSet, own_projects: Collection[str], context: Context
+) -> list[Check]:
     """They run in the environment itself, so what was tested is what is installed."""
     with context.cache.scratch() as scratch:
         existing = replace(InstalledEnvironment.find(str(folder)), bytecode=scratch)
-        return check_set(wheel_set, context, existing)
+        checks = check_set(wheel_set, context, existing)
+    try:
+        packages = check_packages(existing, context)
+    except CannotRun as error:
+        return [*checks, Check.not_run("packages", error.message, error.remedy, kind="package")]
+    return [*(_graded(check, own_projects) for check in packages), *checks]
+
+
+def _graded(check: Check, own_projects: Collection[str]) -> Check:
+    """The project itself must import, though a package that it may never use need not."""
+    is_own = check.name.partition(":")[2] in own_projects
+    is_unimported = check.status == "not-run" and "lists no module" not in check.detail
+    if check.status != "failed" and not (is_own and is_unimported):
+        return check
+    remedy = (
+        "If a module is missing, add its package with --with. Otherwise try another --as-of or "
+        "--jax."
+    )
+    failed = {"status": "failed", "evidence": Evidence.HARDWARE, "blame": "test", "remedy": remedy}
+    return check.model_copy(update=failed)
 
 
 def _as_seen_from(check: Check, draft: Path, place: Path) -> Check:
-    return check.model_copy(update={"detail": check.detail.replace(str(draft), str(place))})
+    texts = {"detail": check.detail, "output": check.output}
+    moved = {key: text.replace(str(draft), str(place)) for key, text in texts.items() if text}
+    return check.model_copy(update=moved)

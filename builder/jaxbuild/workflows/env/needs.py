@@ -49,12 +49,15 @@ class Change:
     """A way in which the environment differs from what was asked for."""
 
     name: str
-    asked: str
+    asked: str | None
+    """None if it is added."""
     used: str | None
     """None if it is left out."""
     reason: str
 
     def __str__(self) -> str:
+        if self.asked is None:
+            return f"{self.used} is added: {self.reason}."
         if self.used is None:
             return f"{self.asked} is left out: {self.reason}."
         return f"{self.asked} becomes {self.used}: {self.reason}."
@@ -122,6 +125,10 @@ class Needs:
     without: Collection[str] = ()
     folder: Path | None = None
     """The project's own, unless it is a requirement."""
+    code: list[Path] = field(default_factory=list)
+    """That folder, unless a lone file was named in it: ~/Downloads is no project."""
+    release_of: str | None = None
+    """The project's name, if it is a requirement."""
     files: list[Path] = field(default_factory=list)
     """Those that were read."""
     requirements: list[str] = field(default_factory=list, repr=False)

@@ -34,6 +34,9 @@ def read_project(text: str, needs: Needs, indexes: Indexes) -> None:
     path = with_home(name).absolute()
     if name and path.exists():
         needs.folder = (path if path.is_dir() else path.parent).resolve()
+        marks = (".git", *_BUILD_FILES)
+        if path.is_dir() or any((path.parent / mark).exists() for mark in marks):
+            needs.code.append(needs.folder)
         _read_path(path, needs, extras.replace(",", " ").split(), indexes)
         return
     wanted = parsed(text)
@@ -43,6 +46,7 @@ def read_project(text: str, needs: Needs, indexes: Indexes) -> None:
             "Check the path, or write a requirement such as dreamerv3==1.5.0. Clone a repository "
             "first.",
         )
+    needs.release_of = canonicalize_name(wanted.name)
     needs.add(text, Path.cwd())
 
 
