@@ -37,7 +37,13 @@ from jaxbuild.workflows.bisection.backport import (
 )
 from jaxbuild.workflows.bisection.outputs import Difference, Tolerance
 from jaxbuild.workflows.bisection.script_runs import Bench, Verdict, check_script
-from jaxbuild.workflows.bisection.search import Boundary, Cause, find_boundary, find_cause
+from jaxbuild.workflows.bisection.search import (
+    Boundary,
+    Cause,
+    changed_defaults,
+    find_boundary,
+    find_cause,
+)
 
 _FUNCTIONS_SHOWN = 5
 _RELEASE = "VERSION|latest|nightly"
@@ -155,14 +161,17 @@ def bisect_command(
         _print_boundary(boundary)
     bench = boundary.followed_by(bench)
     cause = find_cause(bench, boundary)
+    defaults = changed_defaults(script, boundary)
     backport = None
     if cause.may_be_the_project:
         out = out or Path(f"{script.stem}.diff")
         backport = write_backport(bench, boundary, catalog, out, narrow=narrow)
     if as_json:
-        print_json(_as_json(chosen, boundary, cause, backport))
+        print_json({**_as_json(chosen, boundary, cause, backport), "changed_defaults": defaults})
         return
     echo(cause.explanation)
+    for sentence in defaults:
+        echo(sentence)
     if backport and backport.path:
         _print_backport(backport, boundary.named_bad.release, narrow)
         command = _next_command(script, chosen, boundary, backport, backport.path)

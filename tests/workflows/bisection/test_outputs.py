@@ -152,3 +152,14 @@ def test_a_script_that_cannot_show_a_change_gets_no_verdict(history):
 def test_a_tolerance_needs_the_comparison(history):
     assert history.bisect("1.0", "2.0", "--rtol", "0.1").code == 2
     assert compare(history, "1.0", "2.0", "--atol", "nan").code == 2
+
+
+@pytest.mark.registry
+@pytest.mark.optin
+def test_the_new_random_bits_of_0_5_0_are_found_and_named(jaxbuild):
+    script = "import jax\nprint(jax.__version__, jax.random.normal(jax.random.PRNGKey(0), (3,)))"
+    Path("draw.py").write_text(script)
+    ends = ("--good", "0.4.37", "--bad", "0.5.1")
+    found = jaxbuild("bisect", "draw.py", *ends, "--compare-output", "--json").json
+    assert (found["good"], found["bad"]) == ("0.4.38", "0.5.0")
+    assert "jax_threefry_partitionable" in found["changed_defaults"][0]

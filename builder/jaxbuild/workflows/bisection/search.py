@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from textwrap import indent
 
 from packaging.version import Version
 
+from jaxbuild.checking.compat.default_changes import load_default_changes
+from jaxbuild.checking.compat.fit import fit_of
 from jaxbuild.formats.request import parse_release
 from jaxbuild.formats.wheel_set import EnvironmentSpec
 from jaxbuild.making.planner import resolver_for
@@ -265,6 +268,22 @@ def find_cause(bench: Bench, boundary: Boundary) -> Cause:
         why = f"{project} with {named} is still {newer.verdict}"
     culprit = own.project if boundary.skipped else project
     return Cause(own.project, f"{culprit} caused the change: {why}.")
+
+
+def changed_defaults(script: Path, boundary: Boundary) -> list[str]:
+    """What upstream changed on purpose at the boundary, in functions that the script names."""
+    older, newer = (step.release for step in boundary.oldest_first)
+    changes = [change for change in load_default_changes() if older < change.release <= newer]
+    if not changes:
+        return []
+    fit = fit_of([script])
+    sentences = []
+    for change in changes:
+        if change.touches(fit):
+            sentence = f"It may be a known change: from jax {change.release}, {change.summary}."
+            how = change.how_to_restore(newer)
+            sentences.append(f"{sentence} For the old results, {how}." if how else sentence)
+    return sentences
 
 
 def _try_mixture(
