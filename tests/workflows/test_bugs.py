@@ -153,6 +153,17 @@ def test_a_release_that_was_not_measured_is_never_said_to_have_no_bugs(known):
     assert (guessed["measured"], len(guessed["bugs"])) == (False, 3)
 
 
+def test_a_release_before_the_first_measured_one_is_tried_for_its_bugs(known, tmp_path):
+    listing = tmp_path / "catalogue/bugs/top.toml"
+    listing.write_text(listing.read_text().replace('"<3"', '">=1,<3"'))
+    shutil.rmtree(known.patches / "answer")
+    known.recipe().write_text(known.recipe().read_text().replace('">=1"', '"*"'))
+    early = environment(tmp_path / "early", known.publish("0.5"), known.engine("0.5"))
+    result = run(known, "bugs", "--env", early, "--json")
+    seen = {bug["name"]: bug["present"] for bug in result.json["bugs"]}
+    assert seen == {"crash": None, "answer": True, "never-right": True}
+
+
 def test_an_environment_is_tried_past_a_crash(known, tmp_path):
     engine = known.engine("1.0")
     stock = environment(tmp_path / "stock", known.publish("1.0"), engine)

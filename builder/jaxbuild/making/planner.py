@@ -177,6 +177,11 @@ def refuse_closed(name: str, patches: Sequence[Patch]) -> BadInput:
     return BadInput(f"{name} is closed source, so jaxbuild never changes it.", remedy)
 
 
+def override_name(project: str) -> str:
+    """That of the patch which the planner writes to change the pin on this project."""
+    return f"override-{project}"
+
+
 def _override_patch(recipe: Recipe, wheel: Chosen) -> Patch:
     """Without this change to the pin, no installer would accept the set."""
     leader = recipe.wheels[wheel.name].follows
@@ -191,7 +196,7 @@ def _override_patch(recipe: Recipe, wheel: Chosen) -> Patch:
         "require": [requirement],
     }
     spec = {"schema": 1, "summary": f"Require {wheel.name} {wheel.version}", "edits": [edit]}
-    return Patch(f"override-{wheel.name}", Path(), PatchFile.model_validate(spec))
+    return Patch(override_name(wheel.name), Path(), PatchFile.model_validate(spec))
 
 
 def _override_note(recipe: Recipe, wheel: Chosen) -> str:

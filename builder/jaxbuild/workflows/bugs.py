@@ -62,17 +62,21 @@ def survey_environment(text: str, smoker: Smoker) -> Survey:
     existing, wheel_set, _ = smoker.open_environment(text)
     recipe, release, context = wheel_set.recipe, wheel_set.release, smoker.context
     listed = _required(smoker.known_bugs_of(wheel_set), recipe)
+    earlier = load_bugs().suspected_in(recipe, release)
     try:
         runner = existing.runner(recipe, context.host)
         versions = {name: str(version) for name, version in existing.versions.items()}
         bed = Testbed(wheel_set, runner.capabilities, versions)
-        results = run_reproducers(load_bugs().of(recipe, release), bed, runner, context)
+        tried = [*load_bugs().of(recipe, release), *earlier]
+        results = run_reproducers(tried, bed, runner, context)
     except CannotRun as error:
         diagnose = quote(["jaxbuild", "smoke", "--env", text])
         raise MachineLacks(error.message, f"To find the cause: {diagnose}") from error
     fixed = tuple(bug for bug in listed.fixed if results[bug.name].status == "passed")
     unproven = [bug for bug in listed.fixed if bug not in fixed]
-    bugs = listed.model_copy(update={"fixed": fixed, "open": (*unproven, *listed.open)})
+    suspects = [KnownBug.of(bug, None) for bug in earlier]
+    still_open = (*unproven, *listed.open, *suspects)
+    bugs = listed.model_copy(update={"fixed": fixed, "open": still_open})
     survey = Survey(recipe, release, bugs, results)
     if any(bug.patch for bug in survey.seen_as(True)):
         return replace(survey, remedy=smoker.how_to_fix(recipe, release, wheel_set.python, ()))

@@ -32,6 +32,7 @@ from jaxbuild.formats.report import (
 )
 from jaxbuild.formats.set_folder import FAILED_REPORT, REPORT, read_set, write_report
 from jaxbuild.formats.wheel_set import Tests, WheelFile, WheelSet
+from jaxbuild.making.planner import override_name
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.host import Python
 from jaxbuild.support.wording import quote
@@ -316,6 +317,7 @@ def _record(name: str, version: Version, patches: Iterable[str]) -> WheelRecord:
 
 def _notes_on_unknown(carried: Collection[str], wheel_set: WheelSet) -> list[str]:
     known = {patch.name for patch in wheel_set.patches}
+    known.update(override_name(name) for name in wheel_set.recipe.wheels)
     unknown = [name for name in carried if name not in known]
     return [
         f"No reproducer was run for {name}, because that patch was not found." for name in unknown

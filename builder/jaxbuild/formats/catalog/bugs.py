@@ -100,6 +100,13 @@ class BugList:
         in_release = [bug for bug in self.bugs.values() if release in bug.spec.releases]
         return [bug for bug in in_release if bug.is_for(recipe.platform)]
 
+    def suspected_in(self, recipe: Recipe, release: Version) -> list[Bug]:
+        """Before the first measured release: its bugs, since nobody knows when they began."""
+        first = min(self.measured)
+        if release >= first:
+            return []
+        return [bug for bug in self.of(recipe, first) if release not in bug.spec.releases]
+
 
 def load_bugs() -> BugList:
     return _load(RECIPES)
