@@ -241,6 +241,22 @@ def test_an_unknown_failure_keeps_its_traceback_and_guesses_nothing(lab, stand_i
     assert re.search(r"dep/__init__.py.*KeyError", result.problems["unknown"]["evidence"], re.S)
 
 
+def test_a_known_failure_that_a_variable_causes_gets_a_command(lab, stand_in_jax, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--gone")
+    code = "import os; assert not os.getenv('XLA_FLAGS'), 'Unknown flags in XLA_FLAGS: --gone'"
+    folder = stand_in_jax(code)
+    result = smoke(lab, folder)
+    assert "--gone" in result.json["cause"]
+    follow(result.json["remedy"], then=[venv_python(folder), "-c", "import jax"])
+
+
+def test_a_check_that_fails_for_no_known_cause_still_has_a_cause_and_a_command(lab, healthy):
+    lab.recipe("for name in ORDER['reports']: report(name, 'failed', detail='gives 3')")
+    result = smoke(lab, healthy)
+    assert "gives 3" in result.json["cause"]
+    assert "`jaxbuild env gadget==1.0 " in result.json["remedy"]
+
+
 def test_a_leftover_file_is_the_cause_if_the_traceback_leads_to_it(lab, stand_in_jax):
     folder = stand_in_jax("import dep.more")
     (site_of(folder) / "dep/more").mkdir()
@@ -320,13 +336,23 @@ def test_a_real_nvjitlink_that_hides_pips(jaxbuild, monkeypatch):
         "jax[cpu]==0.4.23 numpy<2 scipy<1.13",
         *(f"jax=={v}" for v in ("0.4.30", "0.4.38", "0.5.3", "0.6.2", "0.7.2", "0.8.2", "0.9.2")),
         "jax==0.10.2 flax pip",
+        "jax==0.6.2 jax-cuda12-plugin==0.6.2",
         "jax==0.6.2 numpyro==0.19.0 tensorflow-probability==0.25.0 einops",
     ],
 )
 def test_a_healthy_environment_gets_no_false_alarm(jaxbuild, requirements):
     folder = real(Path("env").resolve(), *requirements.split())
     found = jaxbuild("smoke", "--env", folder, "--json").json
-    assert (found["status"], found["problems"]) == ("passed", [])
+    assert found["status"] == "passed"
+    assert {problem["name"] for problem in found["problems"]} <= {"optional-module"}
+
+
+@pytest.mark.parametrize(("version", "left_out"), [("0.4.30", 2), ("0.6.2", 0)])
+def test_upstreams_tridiagonal_bugs_are_known_issues_of_a_stock_jax(lab, version, left_out):
+    """The stand-in has only the versions, so that no kernel runs."""
+    wheels = (lab.wheel(name=name, version=version) for name in ("jax", "jaxlib"))
+    issues = smoke(lab, environment(lab.folder / "env", *wheels)).json["known_issues"]
+    assert len([issue for issue in issues if "have a fix" in issue["summary"]]) == left_out
 
 
 def test_a_folder_that_cannot_be_read_does_not_stop_the_diagnosis(lab, monkeypatch):

@@ -111,6 +111,16 @@ def test_an_old_package_is_upgraded_under_the_name_of_its_project(shop):
     assert shop.cure(result, "import space.checkpoint") == ["space-checkpoint==2"]
 
 
+def test_the_version_that_changes_the_fewest_packages_is_chosen(shop):
+    shop.install(shop.jax("0.6.2"), shop.publish("lib", "1", OLD, requires=["jax"]))
+    shop.publish("lib", "2", FINE), shop.publish("lib", "3", FINE, requires=["cloud"])
+    shop.publish("cloud", "1")
+    for file in shop.server.files.iterdir():
+        year = 2025 if file.name.startswith("lib-3") else 2024
+        shop.server.attributes[file.name] = {"data-upload-time": f"{year}-01-01T00:00:00Z"}
+    assert shop.cure(shop.smoke(), "import lib") == ["lib==2"]
+
+
 def test_a_package_that_is_too_new_goes_back_and_a_newer_jax_is_offered(shop):
     shop.install(shop.jax("0.5.3"), shop.publish("lib", "2", NEW, requires=["jax"]))
     shop.publish("lib", "1", FINE, requires=["jax"])
@@ -148,7 +158,7 @@ def test_a_script_that_fails_in_a_call_names_the_project_that_it_called(shop):
         return shop.publish("lib-dist", version, files=files, requires=["jax"])
 
     shop.install(shop.jax("0.6.2"), lib("1", "tree_map"))
-    lib("2", "tree_map"), shop.jax("0.5.3")
+    lib("2", "__dict__['tree_map']"), shop.jax("0.5.3")
     result = shop.smoke("--check", write(shop.folder / "use.py", "import lib\nlib.fit()"))
     assert result.json["cause"].startswith("lib-dist uses")
     assert shop.cure(result, "import lib; lib.fit()") == ["jax==0.5.3"]
@@ -321,7 +331,8 @@ def test_with_only_a_log_the_command_bounds_jax_and_guesses_no_project(shop, cod
 
 
 TFP = "from tensorflow_probability.substrates import jax as tfp; tfp.distributions.Normal(0., 1.)"
-ORBAX = "import orbax.checkpoint"
+ORBAX = """import os, tempfile, numpy, orbax.checkpoint as ocp
+ocp.PyTreeCheckpointer().save(os.path.join(tempfile.mkdtemp(), "a"), {"a": numpy.ones(2)})"""
 NUMPY_1 = "jaxlib==0.5.1 scipy==1.14.1 ml-dtypes==0.4.1 opencv-python-headless==4.7.0.72"
 
 
@@ -343,7 +354,9 @@ def test_real_packages_are_cured(jaxbuild, requirements, then, code, words):
     if then:
         add(folder, "--no-deps", then)
     assert python(folder, code).returncode
-    found = jaxbuild("smoke", "--env", folder, "--json").json
+    # The newer orbax-checkpoint fails only when it saves.
+    more = ["--check", write(Path("save.py"), code)] if words == "too old" else []
+    found = jaxbuild("smoke", "--env", folder, *more, "--json").json
     assert (words in found["cause"], found["problems"][0]["verified"]) == (True, "tried")
     follow(found["remedy"])
     assert python(folder, code).returncode == 0

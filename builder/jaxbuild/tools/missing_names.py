@@ -25,12 +25,14 @@ class MissingName:
 
     @classmethod
     def of(cls, match: re.Match[str], line: str, installed: Version | None) -> Self:
-        """`match` is that of a phrase with the placeholder {name}, {module} or both."""
+        """`match` is that of a phrase with {name}, {module}, both of them, or {option}."""
         words = match.groupdict()
         name = ".".join(words[key] for key in ("module", "name") if key in words)
-        if "module" in words or "." not in name:
+        if "option" in words:
+            name = f"jax.config.{words['option']}"
+        elif "module" in words or "." not in name:
             name = f"jaxlib.{name}" if "jaxlib." in match[0] else f"jax.{name}"
-        history = load_names().history(name, module="name" not in words)
+        history = load_names().history(name, module=words.keys() == {"module"})
         stated = _STATED.search(line)
         if history and history.releases and installed not in history.releases:
             if stated and not installed:

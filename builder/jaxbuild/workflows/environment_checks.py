@@ -1,9 +1,11 @@
 """`jaxbuild smoke --env`: the causes that lie behind the checks of an environment."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -17,14 +19,18 @@ from jaxbuild.checking.diagnosis.probing import Prober
 from jaxbuild.checking.diagnosis.resolution import Resolver
 from jaxbuild.checking.diagnosis.wishes import diagnose_in
 from jaxbuild.checking.installed import InstalledEnvironment
+from jaxbuild.checking.testbeds import Testbed
+from jaxbuild.checking.user_tests import UserTests
 from jaxbuild.formats.catalog.patches import Patch
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.report import Check, Evidence
 from jaxbuild.formats.wheel_set import WheelSet
 from jaxbuild.target.devices import CannotRun
+from jaxbuild.target.driver import SET
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.known_failures import Diagnosis, bounds_of
 from jaxbuild.tools.logs import Log
+from jaxbuild.workflows.pipeline import run_jobs
 
 
 def excusing_known_bugs(plan: WheelSet) -> WheelSet:
@@ -73,7 +79,8 @@ def diagnose_environment(
         else:
             more, checks = _examine_further(checkup, checks, bugs, prober)
             problems += more
-        cures = Cures(Resolver(checkup.conflicts, context), prober)
+        rerun = partial(_rerun_users_checks, existing, plan, context)
+        cures = Cures(Resolver(checkup.conflicts, context), prober, rerun)
         problems = _with_remedies(sorted(problems, key=lambda found: not found.fails), cures)
     if causes:
         summary = summary.model_copy(update={"remedy": problems[0].remedy})
@@ -158,6 +165,27 @@ def _examine_further(
         problems.append(replace(found, checks=(*found.checks, check.name)))
     seen = {"host": checks[0].host, "wheels": checks[0].wheels}
     return problems, [*checks, *(found.check.model_copy(update=seen) for found in imported)]
+
+
+def _rerun_users_checks(
+    existing: InstalledEnvironment,
+    plan: WheelSet,
+    context: Context,
+    names: Collection[str],
+    overlay: Path,
+) -> dict[str, str | None]:
+    """With the packages in `overlay` first. A check that fails gives its output."""
+    if not (plan.tests.packages or plan.tests.scripts):
+        return {}
+    runner = existing.runner(plan.recipe, context.host)
+    versions = {name: str(version) for name, version in existing.versions.items()}
+    bed = Testbed(plan, runner.capabilities, versions)
+    jobs = [job for job in UserTests.find(plan, context).jobs(bed) if job.name in names]
+    usual = runner.interpreter(bed.spec_of(SET), plan.python, context.installer)
+    env = {**usual.env, "PYTHONPATH": str(overlay)}
+    python = replace(usual, sites=(overlay, *usual.sites), env=env)
+    outcome = run_jobs(jobs, bed, runner, context, None, python)
+    return {name: None if run.ok else run.tail for name, run in outcome.results.items()}
 
 
 def _with_remedies(problems: Sequence[Problem], cures: Cures) -> list[Problem]:

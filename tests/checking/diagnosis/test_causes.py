@@ -82,6 +82,36 @@ def test_the_package_at_fault_is_read_from_the_traceback(explain, frame):
     assert "--upgrade chex`" in found.remedy
 
 
+@pytest.mark.parametrize(
+    ("error", "bounds"),
+    [
+        ("AttributeError: jax.tree_map was removed in JAX v0.6.0", "<0.6.0"),
+        ("AttributeError: module 'jax.dtypes' has no attribute 'prng_key'", ">=0.4.14"),
+        ("ImportError: cannot import name 'KeyArray' from 'jax.random'", "<0.4.24,>=0.2.21"),
+        ("ModuleNotFoundError: No module named 'jax.linear_util'", "<0.4.24"),
+        ("AttributeError: Unrecognized config option: jax_num_cpu_devices", ">=0.5.0"),
+    ],
+)
+def test_a_name_that_jax_lacks_gets_the_releases_that_have_it(explain, error, bounds):
+    assert f'`pip install "jax[cpu]{bounds}"' in explain(error).remedy
+
+
+def test_a_command_for_an_old_jax_has_the_limits_that_it_needs():
+    log = Log.of("ImportError: cannot import name 'KeyArray' from 'jax.random'")
+    remedy = diagnose_log(log, load_catalog().patches.values()).remedy
+    assert {'"numpy<2"', '"scipy<1.13"'} <= set(remedy.split("`")[1].split())
+
+
+@pytest.mark.parametrize(
+    ("file", "project"),
+    [("orbax/checkpoint/a.py", "orbax-checkpoint"), ("orbax/other/a.py", None), ("cv2/a.py", None)],
+)
+def test_a_folder_is_not_taken_for_the_name_of_a_project(explain, file, project):
+    found = explain(traceback("ValueError: numpy.dtype size changed", file))
+    assert found.project == project
+    assert re.findall(r"--upgrade ([\w-]+)", found.remedy) == ([project] if project else [])
+
+
 def test_a_fall_back_to_the_cpu_does_not_explain_another_error(explain):
     log = dict(WHOLE_LOGS)["cpu-only"] + traceback("KeyError: 'loss'", "flax/core.py")
     assert explain(log) == Diagnosis(first_error="KeyError: 'loss'", package="flax")

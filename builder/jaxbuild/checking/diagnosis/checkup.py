@@ -101,24 +101,28 @@ class Checkup:
         for package in imported:
             if not package.output:
                 continue
-            broken = {package.copy.name: package.module}
-            found = self.wishes.problem_in(package.output, broken)
-            assert found
             if package.status == "passed":
-                cause = f"The optional module {package.module} does not import. {found.cause}"
-                remedy = "Nothing needs to change, unless you use that module."
-                found = Problem(found.name, cause, remedy, fails=False)
+                found = self._optional_module(package)
+            else:
+                found = self.wishes.of_import(package.copy, package.module, package.output)
             earlier = by_cause.get(found.cause, found)
             checks = (*earlier.checks, package.check.name)
             broken = {**earlier.broken, **found.broken}
             by_cause[found.cause] = replace(earlier, broken=broken, checks=checks)
         return list(by_cause.values())
 
+    def _optional_module(self, package: Imported) -> Problem:
+        found = diagnose_in(self.inventory, Log.of(package.output))
+        values = {"module": package.module, "cause": found.cause}
+        return problem("optional-module", fails=False, modules=(), **values)
+
     def of_check(self, check: Check) -> Problem:
         """For a failed check that nothing else accounts for."""
-        known = self.wishes.problem_in(last_words_of(check))
+        said = last_words_of(check)
+        known = self.wishes.problem_of(diagnose_in(self.inventory, Log.of(said), self.patches))
+        evidence = end_of(said) if check.kind == "user" else ""
         if known:
-            return known
+            return replace(known, evidence=evidence)
         advice = check.remedy
         if check.script:
             command = quote([self.inventory.interpreter, check.script])
@@ -126,7 +130,7 @@ class Checkup:
         elif not advice:
             advice = f"To get a tested environment with the same release, run `{self._anew}`"
         found = problem("check-fails", name=check.name, detail=check.detail, advice=advice)
-        return replace(found, evidence=end_of(last_words_of(check)) if check.kind == "user" else "")
+        return replace(found, evidence=evidence)
 
     @property
     def _anew(self) -> str:
@@ -135,12 +139,19 @@ class Checkup:
         return quote(["jaxbuild", "env", pin, "--out", f"{self.recipe.project}-env"])
 
     def _cause_of_crash(self, found: Diagnosis, known: Problem | None, prober: Prober) -> Problem:
-        if _is_vague(found):
+        has_command = known is not None and "`" in known.remedy
+        variable = None
+        if _is_vague(found) or not has_command:
             variable = self._variable_at_fault(prober)
-            if variable:
-                return variable
-        if known:
+        if variable and known and not _is_vague(found):
+            return replace(known, remedy=f"{variable.remedy} {known.remedy}")
+        if variable:
+            return variable
+        if known and has_command:
             return known
+        if known:
+            anew = f"To get a tested environment with the same release, run `{self._anew}`"
+            return replace(known, remedy=f"{known.remedy} {anew}")
         place = found.project or found.package
         where = f" The error was raised in {place}." if place else ""
         return problem("unknown", project=self.recipe.project, where=where, command=self._anew)

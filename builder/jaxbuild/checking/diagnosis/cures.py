@@ -1,9 +1,10 @@
 """Turning a problem's wishes into one command, which is resolved and then tried on a copy."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -24,7 +25,7 @@ from jaxbuild.tools.download.settings import read_settings, uv_settings
 from jaxbuild.tools.logs import Log
 from jaxbuild.tools.venvs import NotInstallable, venv_site
 
-_MOST_TRIALS = 5
+_MOST_TRIALS = 6
 _MOST_NEIGHBOURS = 30
 _INSTALLS = re.compile(r"pip install (?!.*--force-reinstall)")
 
@@ -35,7 +36,9 @@ class _Trial:
 
     working: list[str]
     failing: dict[str, str]
-    """The output of each project that does not import."""
+    """The output of each project that does not import, and of each check that fails."""
+    passing: list[str] = field(default_factory=list)
+    """The user's own checks."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Cures:
     resolver: Resolver
     prober: Prober | None
     """None if nothing in the environment may be run."""
+    rerun: Callable[[Collection[str], Path], Mapping[str, str | None]] = lambda names, site: {}
+    """Runs the user's checks of these names with an overlay. A failed one gives its output."""
     _before: dict[str, bool] = field(default_factory=dict)
 
     def apply(self, problem: Problem) -> Problem:
@@ -61,7 +66,7 @@ class Cures:
             with context.progress.task("Looking for a remedy"):
                 return self._search(problem, self.prober)
         except (DownloadFailed, MachineLacks, NotInstallable):
-            return _unverified(problem, ", because the packages could not be fetched")
+            return _unverified(problem, ", because uv could not fetch or read the packages")
 
     def apply_jointly(self, problems: Sequence[Problem]) -> Problem | None:
         """The first problem, with a command that has been tried and cures them all."""
@@ -69,16 +74,21 @@ class Cures:
         for problem in problems:
             broken.update(problem.broken)
         # A trial finds the other packages still broken, and then they are changed too.
-        joint = self.apply(replace(problems[0], broken=broken))
+        checks = tuple(name for problem in problems for name in problem.checks)
+        joint = self.apply(replace(problems[0], broken=broken, checks=checks))
         return joint if joint.verified == "tried" else None
 
     def _search(self, problem: Problem, prober: Prober) -> Problem:
-        waiting = list(problem.wishes)
+        resolve = cache(self.resolver.changes_for)
+        # The fewest changes come first, and another release of the project comes last.
+        waiting = [wish for wish in problem.wishes if not wish.release]
+        waiting.sort(key=lambda wish: len(resolve(wish) or ()))
+        waiting += [wish for wish in problem.wishes if wish.release]
         tried: list[Changes] = []
         partial = None
         while waiting and len(tried) < _MOST_TRIALS:
             wish = waiting.pop(0)
-            changes = self.resolver.changes_for(wish)
+            changes = resolve(wish)
             if changes == {} and len(problem.wishes) == 1:
                 return _unverified(problem, ", and the installed versions meet the requirements")
             if not changes or changes in tried:
@@ -89,7 +99,7 @@ class Cures:
             tried.append(changes)
             changed = prober.with_overlay(self._install(changes))
             trial = self._try(changed, changes, problem)
-            uncured = {name for name in trial.failing if name in problem.broken}
+            uncured = trial.failing.keys() & {*problem.broken, *problem.checks}
             spoiled = {name for name in trial.failing.keys() - uncured if self._works(prober, name)}
             if not (uncured or spoiled or _still_lacks_the_name(problem, changed)):
                 said = f"In a trial outside your environment, {_what_works(trial)}."
@@ -134,6 +144,12 @@ class Cures:
                 trial.working.append(name)
             elif run.returncode != SKIPPED:
                 trial.failing[name] = output_of(run)
+        assert changed.overlay
+        for name, output in self.rerun(problem.checks, changed.overlay).items():
+            if output is None:
+                trial.passing.append(name)
+            else:
+                trial.failing[name] = output
         return trial
 
     def _works(self, prober: Prober, name: str) -> bool:
@@ -239,6 +255,9 @@ def _widened(wish: Wish, outputs: list[str], changed: Prober) -> Wish | None:
 
 
 def _what_works(trial: _Trial) -> str:
-    if not trial.working:
-        return "nothing broke"
-    return f"these could then be imported: {some(trial.working, most=6)}"
+    facts = []
+    if trial.working:
+        facts.append(f"{some(trial.working, most=6)} could be imported")
+    if trial.passing:
+        facts.append(f"{some(trial.passing)} passed")
+    return ", and ".join(facts) or "nothing broke"

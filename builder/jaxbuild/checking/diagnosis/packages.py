@@ -120,6 +120,9 @@ def _import_package(prober: Prober, also: Mapping[str, str], dependent: Dependen
             return _failed(copy, failure)
     broken = [failure for failure in failures if failure.lacks_a_name]
     if not broken:
+        if breakages:
+            lacking = some(breakage.name for breakage in breakages)
+            detail += f" Code that was not run uses {lacking}, which this jax lacks."
         return Imported(copy, "passed", detail)
     essential = _essential_failure(prober, dependent, modules)
     if essential:

@@ -91,6 +91,7 @@ def output_of(finished: processes.Finished) -> str:
 def end_of(output: str) -> str:
     """Its last lines, safe to print."""
     lines = [line for line in output.splitlines() if line.strip(" ^~")]
+    lines = [line for line in lines if "<frozen importlib" not in line]
     shown = []
     for line in lines[-_TRACEBACK_LINES:]:
         indent = len(line) - len(line.lstrip(" "))

@@ -35,7 +35,7 @@ class Resolver:
         return InstallTarget(inventory.interpreter, inventory.host.python)
 
     def changes_for(self, wish: Wish) -> Changes | None:
-        """None if there are none that meet it. Raises DownloadFailed."""
+        """None if there are none that meet it. Raises what uv's other failures raise."""
         limits = self.conflicts.bounds_at(wish.release, replaced=wish.names)
         held = self.conflicts.held
         changes = self._with_limits(wish, [*limits, *held])
@@ -54,6 +54,8 @@ class Resolver:
             try:
                 return self._tightened(wish, limits, freed)
             except NotInstallable as error:
+                if "No solution found" not in error.output:
+                    raise
                 named = self._movable_in(error, wish) - freed - wish.names
                 if not named:
                     return None

@@ -1,7 +1,7 @@
 """From a failure in a known environment to a problem, with the changes that might cure it."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from fnmatch import fnmatchcase
@@ -64,24 +64,21 @@ class Wishes:
     patches: Sequence[Patch]
     context: Context
 
-    def problem_in(self, output: str, broken: Mapping[str, str] | None = None) -> Problem | None:
-        """None if the output shows neither a known failure nor a package that does not import.
-
-        `broken` has the project whose import gave this output, with the module.
-        """
+    def of_import(self, copy: Copy, module: str, output: str) -> Problem:
+        """For a package whose module does not import."""
         found = diagnose_in(self.inventory, Log.of(output), self.patches)
-        known = self.problem_of(found)
-        if not known and broken:
-            known = self._import_problem(found, self.inventory.current[next(iter(broken))])
-        if not known:
-            return None
-        return replace(known, evidence=end_of(output), broken=dict(broken or {}))
+        known = self.problem_of(found) or self._import_problem(found, copy)
+        return replace(known, evidence=end_of(output), broken={copy.name: module})
 
     def problem_of(self, found: Diagnosis) -> Problem | None:
         if not (found.name and found.cause and found.remedy):
             return None
         known = Problem(found.name, found.cause, found.remedy, culprit=found.project)
-        if found.missing:
+        jax = self.inventory.current.get("jax")
+        if found.missing and jax:
+            if jax.is_from_conda and found.missing.wanted:
+                command = self.inventory.conda("install", f"jax{found.missing.wanted}")
+                return replace(known, remedy=f"Run `{command}`")
             return replace(known, wishes=self._for_a_name(found), missing=found.missing.name)
         return replace(known, wishes=self._from_the_catalog(found))
 
@@ -118,7 +115,7 @@ class Wishes:
             return ""
         name = canonicalize_name(Requirement(filled(text, {"installed": "0"})).name)
         copy = self.inventory.current.get(name)
-        if copy and "{project}" in template and not copy.is_from_an_index:
+        if copy and (copy.is_from_conda or ("{project}" in template and not copy.is_from_an_index)):
             return ""
         return filled(text, {"installed": copy.version.public if copy else "0"})
 
@@ -137,15 +134,19 @@ class Wishes:
         return tuple(wishes)
 
     def _other_versions(self, copy: Copy, found: Diagnosis) -> list[Wish]:
-        """The nearest or newest that the metadata allows, and then one of this jax's own time."""
+        """Of this jax's own time, or else the nearest or newest that the metadata allows."""
         if not copy.is_from_an_index:
             return []
-        wishes = [Wish((other_version(copy, found),))]
+        line = other_version(copy, found)
         day = self._day_of(self.inventory.current[self.recipe.project])
-        if day:
-            wishes.append(Wish((copy.name,), before=min(day + _TIME_TO_CATCH_UP, date.today())))
-            wishes.append(Wish((copy.name,), before=day))
-        return wishes
+        if not day:
+            return [Wish((line,))]
+        later = min(day + _TIME_TO_CATCH_UP, date.today())
+        # Only a name that jax lacks shows in which direction to go.
+        dated = [Wish((line if found.missing else copy.name,), before=d) for d in (later, day)]
+        if found.missing and not found.missing.jax_is_too_old:
+            return [*dated, Wish((line,))]
+        return [Wish((line,)), *dated]
 
     def _day_of(self, copy: Copy) -> date | None:
         if self.context.settings.offline:
@@ -186,4 +187,7 @@ class Wishes:
                 extra = recipe.extra
         others = [name for name in recipe.wheels if name in current and name != "jax"]
         lines = [f"jax[{extra}]=={release}", *(f"{name}<={release}" for name in others)]
-        return Wish(tuple(lines), release=release)
+        advice = ""
+        if current["jax"].version.local:
+            advice = f"For patched wheels of that release, use `jaxbuild wheel --jax {release}`."
+        return Wish(tuple(lines), release=release, advice=advice)
