@@ -231,15 +231,17 @@ def _download(http: Http, url: str, expected: str | None, partial: Path, advance
 
 def _receive(http: Http, response: requests.Response, partial: Path, advance: Advance) -> None:
     mode = "ab" if response.status_code == 206 else "wb"
-    with partial.open(mode) as stream:
+    # TLS gives 16 kB at a time, and after each system call this thread waits for the GIL.
+    with partial.open(mode, buffering=_CHUNK) as stream:
+        size = stream.tell()
         length = response.headers.get("Content-Length", "")
-        total = stream.tell() + int(length) if length.isdecimal() else None
+        total = size + int(length) if length.isdecimal() else None
         # Not decoded: some servers call a .tar.gz gzip-encoded, and its hash is of the raw bytes.
         while chunk := response.raw.read1(_CHUNK, decode_content=False):
             http.check_open()
-            stream.write(chunk)
-            advance(stream.tell(), total)
-            if stream.tell() > _LARGEST:
+            size += stream.write(chunk)
+            advance(size, total)
+            if size > _LARGEST:
                 break
 
 
