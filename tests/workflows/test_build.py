@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -157,3 +158,26 @@ def test_a_users_own_wheel_is_neither_replaced_nor_later_deleted(demo, is_upstre
     demo.release("1.1")
     assert demo.build().code == 0
     assert mine.items() <= contents().items()
+
+
+def test_a_patch_for_a_wheel_that_no_recipe_has_is_refused(demo):
+    demo.patch(target="dmeo")
+    result = demo.plan()
+    assert result.code == 2
+    assert "no recipe has a wheel 'dmeo'" in result.json["error"]["message"]
+
+
+def test_a_patch_may_be_for_a_wheel_of_another_platform(demo):
+    demo.patch(target="jax-cuda12-plugin")
+    assert demo.plan().code == 0
+
+
+def test_a_damaged_wheel_of_the_same_size_and_date_in_the_folder_is_replaced(demo):
+    demo.build()
+    (wheel,) = OUT.glob("engine-*.whl")
+    sound, status = wheel.read_bytes(), wheel.stat()
+    demo.build()
+    wheel.write_bytes(sound[:-1] + b"x")
+    os.utime(wheel, ns=(status.st_atime_ns, status.st_mtime_ns))
+    demo.build()
+    assert wheel.read_bytes() == sound

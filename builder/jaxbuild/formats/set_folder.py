@@ -1,6 +1,5 @@
 """A set's folder: its wheels, report.json, and the files that install it."""
 
-import filecmp
 import hashlib
 import json
 import re
@@ -18,6 +17,7 @@ from jaxbuild.formats.privacy import without_private_files
 from jaxbuild.formats.report import Dependency, Report, WheelRecord, origins
 from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import (
+    have_same_bytes,
     remove_leftovers,
     replacing,
     sha256_of,
@@ -127,7 +127,7 @@ def write_set(folder: Path, report: Report, wheels: Sequence[Path]) -> Report:
         for record, wheel in zip(report.wheels, wheels, strict=True):
             # Comparing with a file whose hash is known is several times faster than hashing.
             there = folder / record.file
-            if not (there.is_file() and filecmp.cmp(wheel, there, shallow=False)):
+            if not (there.is_file() and have_same_bytes(wheel, there)):
                 shutil.copyfile(wheel, renames.enter_context(replacing(there)))
     current = {record.file for record in report.wheels}
     for record in ours:

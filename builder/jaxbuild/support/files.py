@@ -17,6 +17,7 @@ TEMPORARY = ".jaxbuild-{}.tmp"
 
 # Named for us, because JAXBUILD_CACHE may be a folder that holds other things, and pruning deletes.
 CACHE_LAYOUT = "jaxbuild-1"
+_PIECE = 1 << 17
 
 
 def with_home(text: str | Path) -> Path:
@@ -32,6 +33,17 @@ def is_readable(path: Path) -> bool:
 def sha256_of(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def have_same_bytes(first: Path, second: Path) -> bool:
+    """As filecmp does it, but in larger pieces, and never from a memory of earlier answers."""
+    with first.open("rb") as one, second.open("rb") as other:
+        while True:
+            piece = one.read(_PIECE)
+            if piece != other.read(_PIECE):
+                return False
+            if not piece:
+                return True
 
 
 @contextmanager
