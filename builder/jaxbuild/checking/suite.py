@@ -66,7 +66,8 @@ class Suite(BaseModel):
 
     def jobs(self, bed: Testbed) -> list[Job]:
         jobs = []
-        for part in self.parts:
+        # The shortest part goes last, so that the jobs which run side by side end together.
+        for part in sorted(self.parts, key=lambda part: part is self.patched_modules):
             jobs += part.jobs(bed)
         return jobs
 
