@@ -1,6 +1,6 @@
 """The routes by name: which of them makes each wheel of a set, and making the wheels."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -64,23 +64,35 @@ def by_route(routes: Mapping[str, str]) -> dict[Route[Any], list[str]]:
 
 
 def make_wheels(
-    plan: Plan, context: Context, only: Collection[str] | None = None
+    plan: Plan,
+    context: Context,
+    only: Collection[str] | None = None,
+    on_made: Callable[[WheelFile], object] = lambda wheel: None,
 ) -> list[WheelFile]:
     """The plan's wheels, or those that `only` names, in the plan's order.
 
-    One wheel is patched while the others download.
+    One wheel is patched while the others download. `on_made` gets each as soon as it is ready.
     """
     planned = {wheel.name: wheel for wheel in plan.wheels if only is None or wheel.name in only}
     groups = by_route({name: wheel.route for name, wheel in planned.items()})
+    quick: list[list[str]] = []
+    slow: list[list[str]] = []
     for route, names in groups.items():
         _require(route, planned[names[0]].steps, plan, context)
+        if route.slow:
+            slow.append(names)
+        else:
+            quick += [[name] for name in names]
 
-    def build(route: Route[Any]) -> Iterable[tuple[str, WheelFile]]:
-        wheels = [planned[name] for name in groups[route]]
-        return zip(groups[route], route.build(wheels, plan, context), strict=True)
+    def build(names: list[str]) -> Iterable[tuple[str, WheelFile]]:
+        wheels = [planned[name] for name in names]
+        files = route_named(wheels[0].route).build(wheels, plan, context)
+        for file in files:
+            on_made(file)
+        return zip(names, files, strict=True)
 
-    made = in_parallel(build, [route for route in groups if not route.slow])
-    made += [build(route) for route in groups if route.slow]
+    made = in_parallel(build, quick)
+    made += map(build, slow)
     by_name = dict(chain.from_iterable(made))
     return [by_name[name] for name in planned]
 

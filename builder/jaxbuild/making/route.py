@@ -19,7 +19,6 @@ from jaxbuild.making.pairing import Chosen
 from jaxbuild.support.errors import MachineLacks
 from jaxbuild.support.files import key_of
 from jaxbuild.support.host import Python
-from jaxbuild.support.parallel import in_parallel
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
@@ -77,7 +76,10 @@ class Route(ABC, Generic[S]):
 
     steps_model: type[S]
     slow = False
-    """A slow route builds after the others, so that what takes seconds fails first."""
+    """A slow route builds its wheels together and last, so that what takes seconds fails first.
+
+    Any other is given one wheel at a time, on several threads.
+    """
     public_inputs = False
     """Whether its inputs' URLs never come from the user, so that a lock may hold them."""
 
@@ -120,7 +122,7 @@ class ReproducibleRoute(Route[S]):
     def build(
         self, wheels: Sequence[PlannedWheel], plan: Plan, context: Context
     ) -> list[WheelFile]:
-        return in_parallel(lambda wheel: self._make_once(wheel, plan.python, context), wheels)
+        return [self._make_once(wheel, plan.python, context) for wheel in wheels]
 
     def _make_once(self, wheel: PlannedWheel, python: Python, context: Context) -> WheelFile:
         cache = context.cache

@@ -1,8 +1,9 @@
 """Doing slow things side by side, in a way that Ctrl-C can stop."""
 
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -34,3 +35,23 @@ def in_parallel(work: Callable[[T], R], items: Iterable[T], threads: int = 8) ->
     finally:
         for _, future in jobs:
             future.cancel()
+
+
+@contextmanager
+def ahead_of_time(
+    work: Callable[[T, threading.Event], object], threads: int
+) -> Iterator[Callable[[T], object]]:
+    """Yield a function that starts `work` on an item. The end of the block waits for them all.
+
+    It is for work that fills a cache. Its errors are dropped, since the step that needs the
+    result meets them again. After an error in the block or Ctrl-C, `work` must obey the event.
+    """
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield lambda item: pool.submit(work, item, stop)
+        pool.shutdown()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+        stop.set()
+        pool.shutdown()

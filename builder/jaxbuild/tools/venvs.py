@@ -11,6 +11,7 @@ import ssl
 import sys
 import time
 import tomllib
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -39,6 +40,7 @@ from jaxbuild.tools.cache import Cache, disk_is_full, is_intact, mark_used, seal
 from jaxbuild.tools.download.conda_forge import subdir_of
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.download.settings import LIKE_PIP, Settings, network_variables
+from jaxbuild.tools.wheels.wheel import Wheel
 
 T = TypeVar("T")
 
@@ -112,7 +114,8 @@ class Installer:
         self, attempt: Callable[[Self], T], has_failed: Callable[[T], bool]
     ) -> T:
         """Call `attempt`. Call it again only if it fails, and cached files really are damaged."""
-        first = replace(self, _used={})
+        made_now = {entry: False for entry, was_cached in self._used.items() if not was_cached}
+        first = replace(self, _used=made_now)
         try:
             result = attempt(first)
         except MachineLacks:  # Such as an interpreter that does not start.
@@ -243,7 +246,7 @@ class Installer:
             return spec
         whole = replace(spec, requires=(*spec.requires, *spec.beside))
         try:
-            packages = self.compile(whole, target)
+            packages = self.compile(whole, target, hashes=False)
         except NotInstallable:
             if not spec.beside:
                 raise
@@ -270,7 +273,8 @@ class Installer:
     def _install(
         self, folder: Path, spec: EnvironmentSpec, target: InstallTarget, *how: str
     ) -> None:
-        wanted = self._requirements(spec)
+        # uv knows a wheel by its path, and would unpack it again for each place that it is met in.
+        wanted = _requirements(spec, self.fetcher.fetch_all(spec.wheels))
         title = f"Installing {spec}" + (" again, without uv's cache" if how else "")
         with self.progress.task(title):
             if target.foreign:
@@ -300,24 +304,34 @@ class Installer:
         chosen = spec
         if spec.beside:
             chosen = self._with_exact_versions(spec, target)
-        packages = self.compile(chosen, target)
+        packages = self.compile(chosen, target, hashes=False)
         given = {wheel.project for wheel in spec.wheels}
         others = [package for package in packages if package["name"] not in given]
-        return [*spec.wheels, *in_parallel(lambda p: self._file_of(p, spec), others)]
+        # Each further thread opens a connection, which costs more than a listing does.
+        return [*spec.wheels, *in_parallel(lambda p: self._file_of(p, spec), others, threads=4)]
 
     def versions(self, spec: EnvironmentSpec, target: InstallTarget) -> dict[str, str]:
         """Of the projects that `environment` would install. It looks up no file."""
         chosen = spec
         if spec.beside:
             chosen = self._with_exact_versions(spec, target)
-        packages = self.compile(chosen, target)
+        packages = self.compile(chosen, target, hashes=False)
         return {found["name"]: found["version"] for found in packages if "version" in found}
 
-    def compile(self, spec: EnvironmentSpec, target: InstallTarget) -> list[dict[str, Any]]:
-        """The packages of the pylock.toml that uv writes."""
+    def compile(
+        self, spec: EnvironmentSpec, target: InstallTarget, *, hashes: bool = True
+    ) -> list[dict[str, Any]]:
+        """The packages of the pylock.toml that uv writes.
+
+        uv unpacks a given wheel to hash it. Without `hashes` it gets only their metadata, so
+        their entries have a true name and version, and nothing else that is true.
+        """
+        paths = self.fetcher.fetch_all(spec.wheels)
         with self.cache.scratch() as scratch:
+            if not hashes:
+                paths = [_metadata_only(path, scratch) for path in paths]
             source, lock = scratch / "requirements.in", scratch / "pylock.toml"
-            source.write_text("\n".join(self._requirements(spec)), encoding="utf-8")
+            source.write_text("\n".join(_requirements(spec, paths)), encoding="utf-8")
             if spec.preferred:  # uv keeps what it finds in its output.
                 earlier = [{"name": name, "version": v} for name, v in spec.preferred.items()]
                 data = {"lock-version": "1.0", "created-by": "jaxbuild", "packages": earlier}
@@ -379,15 +393,6 @@ class Installer:
             if listed.file == file:
                 return listed
         return None
-
-    def _requirements(self, spec: EnvironmentSpec) -> list[str]:
-        # uv knows a wheel by its path, and would unpack it again for each place that it is met in.
-        paths = self.fetcher.fetch_all(spec.wheels)
-        names = [wheel.project for wheel in spec.wheels]
-        if names and spec.extra:
-            names[0] += f"[{spec.extra}]"
-        lines = [f"{name} @ {path.as_uri()}" for name, path in zip(names, paths, strict=True)]
-        return [*lines, *spec.requires]
 
     def _options(self, spec: EnvironmentSpec, folder: Path) -> list[str]:
         """How uv is to choose dependencies. A file that it needs is written in `folder`."""
@@ -451,6 +456,27 @@ def venv_python(folder: Path) -> Path:
 def venv_site(folder: Path, python: Python) -> Path:
     library = "Lib" if sys.platform == "win32" else f"lib/python{python}"
     return folder / library / "site-packages"
+
+
+def _requirements(spec: EnvironmentSpec, paths: Sequence[Path]) -> list[str]:
+    """`paths` are those of its wheels."""
+    names = [wheel.project for wheel in spec.wheels]
+    if names and spec.extra:
+        names[0] += f"[{spec.extra}]"
+    lines = [f"{name} @ {path.as_uri()}" for name, path in zip(names, paths, strict=True)]
+    return [*lines, *spec.requires]
+
+
+def _metadata_only(path: Path, folder: Path) -> Path:
+    """A wheel of the same name in `folder`, with only what a resolver reads. An sdist stays."""
+    if path.suffix != ".whl":
+        return path
+    with Wheel(path) as wheel, zipfile.ZipFile(folder / path.name, "w") as copy:
+        for name in ("METADATA", "WHEEL"):
+            member = f"{wheel.dist_info}/{name}"
+            copy.writestr(member, wheel.read(member))
+        copy.writestr(f"{wheel.dist_info}/RECORD", "")
+    return folder / path.name
 
 
 def _date_options(before: date | None) -> list[str]:

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from jaxbuild import VERSION
+from jaxbuild.checking.audit.set_audit import early_audit
 from jaxbuild.checking.user_tests import refuse_unknown_packages
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.build_options import BuildOptions
@@ -41,9 +42,9 @@ from jaxbuild.support.progress import Progress
 from jaxbuild.support.urls import public_url
 from jaxbuild.support.wording import some
 from jaxbuild.tools.context import Context, open_context
-from jaxbuild.workflows.dependencies import with_dependencies
+from jaxbuild.workflows.dependencies import look_up_early, with_dependencies
 from jaxbuild.workflows.pipeline import make_set, plan_set
-from jaxbuild.workflows.set_checks import check_set, record_failures
+from jaxbuild.workflows.set_checks import check_set, install_early, record_failures
 
 
 def build(options: BuildOptions, progress: Progress) -> Report:
@@ -106,10 +107,13 @@ def build_plan(
     refuse_unknown_packages(tests, context)
     _refuse_unrecordable(tests)
 
-    wheel_set = replace(make_set(plan, context), tests=tests)
-    if locked:
-        _refuse_other_bytes(wheel_set, locked.outputs)
-        wheel_set = replace(wheel_set, pins=Pins(locked.dependency_files, tests))
+    with early_audit(context) as audit:
+        wheel_set = replace(make_set(plan, context, on_made=audit.add), tests=tests)
+        if locked:
+            _refuse_other_bytes(wheel_set, locked.outputs)
+            wheel_set = replace(wheel_set, pins=Pins(locked.dependency_files, tests))
+        if audit.has_started:
+            _prepare_meanwhile(wheel_set, options, context)
     report = _with_outputs(report, wheel_set, build_key)
 
     checks = check_set(wheel_set, context, run=not options.no_smoke)
@@ -141,6 +145,14 @@ def _command_to_rerun(
     for option in dict.fromkeys(given):  # Each one once.
         command += option
     return tuple(command)
+
+
+def _prepare_meanwhile(wheel_set: WheelSet, options: BuildOptions, context: Context) -> None:
+    """The audit keeps the CPU busy, so this is the time to wait for the index."""
+    if options.no_smoke:
+        look_up_early(wheel_set, context)
+    elif not wheel_set.tests.via:
+        install_early(wheel_set, context)
 
 
 def _refuse_unrecordable(tests: Tests) -> None:

@@ -1,6 +1,7 @@
 """The other packages that a set installs with: choosing their files, and recording them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -106,6 +107,12 @@ def with_dependencies(report: Report, wheel_set: WheelSet, context: Context) -> 
             f"The set gets no pylock.toml, because these have no permanent URL: {unlocated}"
         )
     return report.model_copy(update={"dependencies": found})
+
+
+def look_up_early(wheel_set: WheelSet, context: Context) -> None:
+    """For a set that no check will install. `with_dependencies` reports any failure."""
+    with suppress(DownloadFailed, NotInstallable):
+        _dependencies(wheel_set, {}, {}, context)
 
 
 def _dependencies(

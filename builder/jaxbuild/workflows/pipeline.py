@@ -7,7 +7,7 @@ outcome = run_jobs(suite.jobs(bed), bed, runner, context)
 checks = grade(suite, bed, outcome)
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from jaxbuild.checking.grading import with_output
@@ -18,7 +18,7 @@ from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.plan import Plan
 from jaxbuild.formats.report import Check
 from jaxbuild.formats.request import Request
-from jaxbuild.formats.wheel_set import WheelSet
+from jaxbuild.formats.wheel_set import WheelFile, WheelSet
 from jaxbuild.making.planner import plan_for
 from jaxbuild.making.registry import make_wheels
 from jaxbuild.support.errors import DownloadFailed
@@ -42,11 +42,16 @@ def plan_set(request: Request, catalog: Catalog, context: Context) -> Plan:
     return replace(plan, notes=(*plan.notes, note_on_outdated(outdated, plan.release)))
 
 
-def make_set(plan: Plan, context: Context, only: Collection[str] | None = None) -> WheelSet:
+def make_set(
+    plan: Plan,
+    context: Context,
+    only: Collection[str] | None = None,
+    on_made: Callable[[WheelFile], object] = lambda wheel: None,
+) -> WheelSet:
     """Make the plan's wheels, or those that `only` names. They are left in the cache."""
     wanted = [wheel for wheel in plan.wheels if only is None or wheel.name in only]
     files = []
-    for planned, file in zip(wanted, make_wheels(plan, context, only), strict=True):
+    for planned, file in zip(wanted, make_wheels(plan, context, only, on_made), strict=True):
         file = replace(file, patches=tuple(patch.name for patch in planned.patches))
         if is_ours(planned.version):
             file = with_stock(file)

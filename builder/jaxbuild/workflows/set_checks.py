@@ -22,7 +22,7 @@ from jaxbuild.formats.set_folder import holds_set
 from jaxbuild.formats.wheel_set import Via, WheelSet
 from jaxbuild.support.errors import DownloadFailed
 from jaxbuild.target.devices import CannotRun
-from jaxbuild.target.driver import Outcome, distributions_in
+from jaxbuild.target.driver import SET, Outcome, distributions_in
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import Installer, NotInstallable
 from jaxbuild.workflows.dependencies import changed_by_the_user
@@ -62,6 +62,14 @@ def check_set(
         later = not_installed(wheel_set, error)
     later = _blame_the_users_versions(later, wheel_set, context, can_rerun=can_rerun)
     return _seen_on(audit, str(context.host), wheel_set) + _seen_on(later, host, wheel_set)
+
+
+def install_early(wheel_set: WheelSet, context: Context) -> None:
+    """Make the set's environment while the audit runs. `check_set` reports any failure."""
+    with suppress(CannotRun, NotInstallable, DownloadFailed):
+        runner = runner_for(wheel_set.recipe, context.host)
+        spec = Testbed(wheel_set, runner.capabilities).spec_of(SET)
+        runner.interpreter(spec, wheel_set.python, context.installer)
 
 
 def record_failures(

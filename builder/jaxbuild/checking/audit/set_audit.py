@@ -7,9 +7,11 @@ that a signature is present. Known problems of published wheels are reported, an
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import asdict, replace
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cache
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -29,10 +31,10 @@ from jaxbuild.checking.audit.suppliers import library_findings
 from jaxbuild.formats.catalog.promises import Promises, common_promises
 from jaxbuild.formats.catalog.recipes import Recipe
 from jaxbuild.formats.report import Check, Evidence
-from jaxbuild.formats.wheel_set import WheelSet
+from jaxbuild.formats.wheel_set import WheelFile, WheelSet
+from jaxbuild.support.errors import Interrupted
 from jaxbuild.support.files import key_of, sha256_of
-from jaxbuild.support.parallel import in_parallel
-from jaxbuild.support.progress import Progress
+from jaxbuild.support.parallel import ahead_of_time, in_parallel
 from jaxbuild.tools.cache import Cache, code_version
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.wheels.wheel import Wheel
@@ -73,7 +75,35 @@ _VENDOR_CHECKS = {
 }
 _RETRY = "Run it again where the index of the dependencies can be reached."
 _LISTED = 20
+_AT_ONCE = 4
+_WORTH_STARTING_EARLY = 1 << 20
 _TOLERATED = ", a known bug"
+
+
+@dataclass
+class EarlyAudit:
+    """Reads large wheels while other work goes on. `audit_set` then finds that in the cache."""
+
+    cache: Cache
+    _start: Callable[[WheelFile], object]
+    has_started: bool = False
+
+    def add(self, wheel: WheelFile) -> None:
+        is_large = wheel.path.stat().st_size >= _WORTH_STARTING_EARLY
+        if is_large and self.cache.recall("audit", _key_of(wheel)) is None:
+            self.has_started = True
+            self._start(wheel)
+
+
+@contextmanager
+def early_audit(context: Context) -> Iterator[EarlyAudit]:
+    """The end of the block waits until the wheels that were added have been read."""
+
+    def inspect(wheel: WheelFile, stop: threading.Event) -> None:
+        _inspect(wheel, context, stop)
+
+    with ahead_of_time(inspect, _AT_ONCE) as start:
+        yield EarlyAudit(context.cache, start)
 
 
 def audit_set(
@@ -135,20 +165,43 @@ def _sha256(path: Path) -> str:
 
 
 def _inspect_all(hashes: Mapping[Path, str], context: Context) -> list[Inspection]:
-    cache, progress = context.cache, context.progress
-    return in_parallel(lambda path: _inspect(path, hashes[path], cache, progress), hashes, 4)
+    def inspect(path: Path) -> Inspection:
+        wheel = WheelFile(path, hashes[path])
+        return _recalled(wheel, context.cache) or _inspect(wheel, context, threading.Event())
+
+    return in_parallel(inspect, hashes, _AT_ONCE)
 
 
-def _inspect(path: Path, sha256: str, cache: Cache, progress: Progress) -> Inspection:
-    key = key_of(code_version("checking/audit", "tools/wheels"), path.name, sha256)
-    with suppress(ValidationError):
-        return TypeAdapter(Inspection).validate_python(cache.recall("audit", key))
+def _key_of(wheel: WheelFile) -> str:
+    return key_of(code_version("checking/audit", "tools/wheels"), wheel.path.name, wheel.sha256)
+
+
+@cache
+def _adapter() -> TypeAdapter[Inspection]:
+    return TypeAdapter(Inspection)
+
+
+def _recalled(wheel: WheelFile, cache: Cache) -> Inspection | None:
+    try:
+        return _adapter().validate_python(cache.recall("audit", _key_of(wheel)))
+    except ValidationError:
+        return None
+
+
+def _inspect(wheel: WheelFile, context: Context, stop: threading.Event) -> Inspection:
     # The readers of binaries are slow to import.
     from jaxbuild.checking.audit.scan import inspect_wheel
 
-    with Wheel(path) as wheel, progress.task(f"Auditing {path.name}", "bytes") as advance:
-        inspection = inspect_wheel(wheel, cache.folder("scratch"), advance)
-    cache.remember("audit", key, asdict(inspection))
+    title = f"Auditing {wheel.path.name}"
+    with Wheel(wheel.path) as opened, context.progress.task(title, "bytes") as show:
+
+        def advance(done: int, total: int | None) -> None:
+            if stop.is_set():
+                raise Interrupted("Interrupted.", "Run the command again.")
+            show(done, total)
+
+        inspection = inspect_wheel(opened, context.cache.folder("scratch"), advance)
+    context.cache.remember("audit", _key_of(wheel), asdict(inspection))
     return inspection
 
 
