@@ -127,7 +127,7 @@ def test_stand_ins_and_checks_that_did_not_run_stay_visible(summary):
     asked = [Check.not_run(f"check:{n}", "There is no GPU.", kind="user") for n in "abcde"]
     stand_in = passed("fft", "lowered", "1 case, with a stand-in for cuFFT; contract kept")
     out = summary(*map(passed, KERNELS), stand_in, *missed, *asked)
-    assert "In fft, for cuFFT." in out
+    assert "fft used a stand-in for cuFFT." in out
     assert "check:a, check:b, check:c, check:d, check:e and 6 more: There is no GPU." in out
     assert out.count("Use one.") == 1
 
@@ -143,11 +143,13 @@ def test_only_the_fixes_that_were_run_count_as_tested(summary):
 def test_an_audit_that_tolerates_a_bug_or_skips_a_check_says_so(capsys):
     detail = "The binaries are not damaged; jaxlib: it asks for an executable stack, a known bug"
     tolerant = passed("audit-loading", "inspected", detail, "audit")
-    print_checks([tolerant, Check.not_run("audit-dependencies", "No index.", kind="audit")])
+    cpu = passed("audit-cpu", "inspected", "jaxlib: it needs a CPU with AVX", "audit")
+    print_checks([tolerant, cpu, Check.not_run("audit-dependencies", "No index.", kind="audit")])
     assert capsys.readouterr().out.splitlines() == [
-        "Audit:   1 of 2 checks passed.",
+        "Audit:   2 of 3 checks passed.",
         "         jaxlib: it asks for an executable stack, a known bug",
         "Not run: audit-dependencies: No index.",
+        "CPU:     jaxlib: it needs a CPU with AVX",
     ]
 
 

@@ -30,6 +30,7 @@ _SEEN = {
     Evidence.LOWERED: "only lowered for the target, and did not run on it",
     Evidence.INSPECTED: "passed an inspection, and did not run",
 }
+_NEEDS = {"audit-gpu": "GPUs", "audit-cpu": "CPU"}
 _STAND_IN = re.compile(r"stand-ins? for ([^;,]+)")
 _MOST_CAUSES = 4
 
@@ -56,12 +57,16 @@ def print_set(report: Report, folder: Path, *, verbose: bool) -> None:
 
 
 def print_checks(checks: Sequence[Check], *, verbose: bool = False) -> None:
-    """For checks that belong to no report."""
+    """For checks that belong to no report, so that nothing else says what the wheels run on."""
     print_failures(checks, verbose=verbose)
     if verbose:
         _print_table(checks)
-    else:
-        print_labelled(_lines_of(checks, (), ()))
+        return
+    needs = []
+    for check in _with_status("passed", checks):
+        if check.name in _NEEDS and not remarks_in(check):
+            needs.append((_NEEDS[check.name], check.detail.replace("; ", "\n")))
+    print_labelled([*_lines_of(checks, (), ()), *needs])
 
 
 def print_summary(report: Report, *, verbose: bool) -> None:
@@ -261,8 +266,8 @@ def limits_of(checks: Sequence[Check]) -> list[Line]:
             by_original.setdefault(originals, []).append(check)
     lines = []
     for originals, group in by_original.items():
-        place = f"In {_names(group)}"
-        lines.append(("Stand-in", f"{place}, for {originals}." if originals else f"{place}."))
+        what = f"a stand-in for {originals}" if originals else "a stand-in"
+        lines.append(("Stand-in", f"{_names(group)} used {what}."))
     not_run = _with_status("not-run", checks)
     by_reason: dict[str, list[Check]] = {}
     for check in not_run:
