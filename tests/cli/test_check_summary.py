@@ -132,6 +132,13 @@ def test_stand_ins_and_checks_that_did_not_run_stay_visible(summary):
     assert out.count("Use one.") == 1
 
 
+def test_a_package_that_imports_only_in_part_is_not_shown_as_whole(summary):
+    detail = "flax 0.6: imported flax. Its module flax.optim does not import with this jax."
+    whole = passed("package:chex", detail="chex 0.1: imported chex.", kind="package")
+    out = summary(whole, passed("package:flax", detail=detail, kind="package"))
+    assert [line.strip() for line in out.splitlines()] == ["Imported: chex, flax.", detail]
+
+
 def test_only_the_fixes_that_were_run_count_as_tested(summary):
     bugs = KnownBugs(measured=True, fixed=(BUG,) * 5)
     ran = passed("known-bugs", detail="right answers on the CPU for 2 of 5 fixed bugs")
@@ -146,7 +153,7 @@ def test_an_audit_that_tolerates_a_bug_or_skips_a_check_says_so(capsys):
     cpu = passed("audit-cpu", "inspected", "jaxlib: it needs a CPU with AVX", "audit")
     print_checks([tolerant, cpu, Check.not_run("audit-dependencies", "No index.", kind="audit")])
     assert capsys.readouterr().out.splitlines() == [
-        "Audit:   2 of 3 checks passed.",
+        "Audit:   2 checks passed, 1 did not run.",
         "         jaxlib: it asks for an executable stack, a known bug",
         "Not run: audit-dependencies: No index.",
         "CPU:     jaxlib: it needs a CPU with AVX",

@@ -199,7 +199,7 @@ class _Packer:
     def _announce(self, script: CheckScript) -> None:
         if script.files is None:
             raise script.too_large()
-        if not script.data:
+        if len(script.files) > 1 and not script.data:
             self.context.progress.note(f"For {script.path}, the kit takes {some(script.files)}.")
 
     def _to_install(self, environments: dict[str, list[str] | str]) -> list[str]:
@@ -252,7 +252,7 @@ class _Packer:
         target = self.context.installer.foreign_target(
             platform, self.wheel_set.python, self.context.host
         )
-        with self.context.progress.task("Choosing the dependencies for the kit"):
+        with self.context.progress.task(f"Choosing the dependencies of {spec}"):
             files = self._resolve(spec, target)
         return [self._as_wheel(file, spec) for file in files]
 

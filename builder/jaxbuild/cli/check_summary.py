@@ -23,6 +23,7 @@ _AT_FAULT = {
     "test": "Your packages or scripts are at fault, not the wheels.",
     "machine": "This machine is at fault, not the wheels.",
 }
+_RESULTS = {"passed": "passed", "failed": "failed", "not-run": "did not run"}
 _SEEN = {
     Evidence.HARDWARE: "passed on hardware",
     Evidence.EMULATED: "passed under emulation",
@@ -189,12 +190,16 @@ def _lines_of(checks: Sequence[Check], deciding: Sequence[str], bugs: Sequence[L
         label = "Kernels" if tuple(deciding) == KERNELS else "Checks"
         lines.append((label, _describe_kernels(kernels)))
     lines += bugs
-    others = []
+    packages, others = [], []
     for check in _with_status("passed", checks):
-        if check.was_asked_for:
+        if check.kind == "package":
+            packages.append(check)
+        elif check.was_asked_for:
             lines.append(("Passed", _describe_pass(check)))
         elif check.kind not in ("audit", "install", "environment") and check.name not in deciding:
             others.append(check)
+    if packages:
+        lines += _package_lines(packages)
     is_all_hardware = all(check.evidence is Evidence.HARDWARE for check in others)
     if others and not (kernels and is_all_hardware):
         lines.append(("Others", _count_by_evidence(others)))
@@ -203,14 +208,23 @@ def _lines_of(checks: Sequence[Check], deciding: Sequence[str], bugs: Sequence[L
 
 def _audit_lines(audit: Sequence[Check]) -> list[Line]:
     passed = _with_status("passed", audit)
-    total = counted(len(audit), "check")
-    count = total if len(passed) == len(audit) else f"{len(passed)} of {total}"
-    lines = [("Audit", f"{count} passed.")]
+    counts = Counter(_RESULTS[check.status] for check in audit)
+    first, *others = [result for result in _RESULTS.values() if counts[result]]
+    parts = [f"{counted(counts[first], 'check')} {first}"]
+    parts += [f"{counts[result]} {result}" for result in others]
+    lines = [("Audit", f"{', '.join(parts)}.")]
     for check in passed:
         remarks = remarks_in(check)
         if remarks:
             lines.append(("", remarks))
     return lines
+
+
+def _package_lines(passed: Sequence[Check]) -> list[Line]:
+    """A package passes even if one of its optional modules is broken. Its detail then says so."""
+    names = some((check.name.removeprefix("package:") for check in passed), 6)
+    partly = [check.detail for check in passed if "does not import" in check.detail]
+    return [("Imported", f"{names}."), *(("", detail) for detail in partly)]
 
 
 def _describe_kernels(kernels: Sequence[Check]) -> str:
@@ -219,7 +233,7 @@ def _describe_kernels(kernels: Sequence[Check]) -> str:
         if check.status == "passed" and check.evidence:
             result = _SEEN[check.evidence]
         else:
-            result = "failed" if check.status == "failed" else "did not run"
+            result = _RESULTS[check.status]
         by_result.setdefault(result, []).append(check)
     sentences = []
     for result, checks in by_result.items():

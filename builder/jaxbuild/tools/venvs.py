@@ -132,8 +132,10 @@ class Installer:
         """Returns whether anything that came from the cache was damaged."""
         found = False
         cached = [entry for entry, was_cached in self._used.items() if was_cached]
-        for entry in cached:
-            with self.progress.task("Verifying the cached environment"):
+        if not cached:
+            return False
+        with self.progress.task("Verifying the cached environments"):
+            for entry in cached:
                 found |= integrity.remove_damaged_bytecode(entry)
                 if integrity.is_damaged(entry):
                     found = True
