@@ -136,7 +136,7 @@ def test_a_package_that_imports_only_in_part_is_not_shown_as_whole(summary):
     detail = "flax 0.6: imported flax. Its module flax.optim does not import with this jax."
     whole = passed("package:chex", detail="chex 0.1: imported chex.", kind="package")
     out = summary(whole, passed("package:flax", detail=detail, kind="package"))
-    assert [line.strip() for line in out.splitlines()] == ["Imported: chex, flax.", detail]
+    assert [line.strip() for line in out.splitlines()] == ["Imports: chex, flax passed.", detail]
 
 
 def test_only_the_fixes_that_were_run_count_as_tested(summary):

@@ -222,9 +222,9 @@ def _audit_lines(audit: Sequence[Check]) -> list[Line]:
 
 def _package_lines(passed: Sequence[Check]) -> list[Line]:
     """A package passes even if one of its optional modules is broken. Its detail then says so."""
-    names = some((check.name.removeprefix("package:") for check in passed), 6)
+    names = some((check.name.removeprefix("package:") for check in passed), 8)
     partly = [check.detail for check in passed if "does not import" in check.detail]
-    return [("Imported", f"{names}."), *(("", detail) for detail in partly)]
+    return [("Imports", f"{names} passed."), *(("", detail) for detail in partly)]
 
 
 def _describe_kernels(kernels: Sequence[Check]) -> str:

@@ -20,7 +20,7 @@ from jaxbuild.cli.output import echo, print_json, print_labelled, say, stderr_pr
 from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.report import exit_code
 from jaxbuild.formats.set_folder import PYLOCK
-from jaxbuild.support.wording import quote, some
+from jaxbuild.support.wording import quote
 from jaxbuild.workflows.build import context_for
 from jaxbuild.workflows.env.making import Environment, make_environment
 
@@ -91,13 +91,8 @@ def _print(made: Environment, *, verbose: bool) -> None:
     wheels = ", ".join(f"{w.name} {w.version.partition('+')[0]}" for w in report.wheels)
     dated = f", packages of {made.as_of}" if made.as_of else ""
     say(f"{report.platform}, {wheels}, Python {report.python}{dated}\n")
-    lines = [("Changed", str(change)) for change in made.changes]
-    passed = [check for check in report.checks if check.status == "passed"]
-    imported = [check.name.partition(":")[2] for check in passed if check.kind == "package"]
-    if imported:
-        lines.append(("Imports", f"{some(imported, 8)} passed."))
-    if lines:
-        print_labelled(lines)
+    if made.changes:
+        print_labelled([("Changed", str(change)) for change in made.changes])
         echo()
     print_summary(report, verbose=verbose)
     echo()
