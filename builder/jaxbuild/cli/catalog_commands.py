@@ -101,6 +101,8 @@ def _made_from(recipe: Recipe) -> str:
         return "third-party wheels"
     if any(recipe.converts(name) for name in recipe.wheels):
         return "conda-forge"
+    if any(rule.if_deleted and rule.if_deleted.is_usual for rule in recipe.wheels.values()):
+        return "conda-forge"
     if any(recipe.builds_always(name) for name in recipe.wheels):
         return "source"
     return "published wheels"

@@ -62,15 +62,18 @@ class Prebuilt(Model):
 
 
 class IfDeleted(Model):
-    """What takes the place of a version that no index has. The keys are tried in this order."""
+    """What takes the place of a version that no index has."""
 
+    is_usual: bool = Field(
+        False, description="All of the recipe's versions were deleted. `jaxbuild list` says so."
+    )
     conda: bool = Field(False, description="Convert conda-forge's build, on Linux and macOS.")
     archive: Address | None = Field(
-        None, description="A page of links with no hashes. It is read only with --allow-unhashed."
+        None, description="A page of links to try next. It is read only with --allow-unhashed."
     )
     substitutes: bool = Field(
         False,
-        description="Take the nearest version that the wheel in `follows` accepts. "
+        description="Last, take the nearest version that the wheel in `follows` accepts. "
         "`jaxbuild env` always does.",
     )
     oldest_in_extra: ProjectName | None = Field(
