@@ -168,6 +168,40 @@ def test_a_pin_that_is_newer_than_the_commit_moves_the_date(world):
 
 
 @pytest.mark.optin
+def test_an_sdist_that_builds_with_a_malformed_requirement_is_mended(world):
+    world.wheel("helper", "1")
+    world.sdist("gym", "2021-02-01", requires=["helper (>=1.) ; extra == 'all'"])
+    world.requires("gym[all] >= 1.")
+    assert world.made(*DAY)["changes"] == []
+    assert world.installed().keys() == {"demo", "engine", "gym", "helper"}
+
+
+@pytest.mark.optin
+def test_a_token_in_a_path_is_not_shown(world):
+    world.requires("--extra-index-url http://127.0.0.1:9/hunter2/simple", "lib", "lost")
+    world.wheel("lib", "1")
+    result = world.env(*DAY)
+    assert result.code == 4 and "127.0.0.1:9" in result.err
+    logs = b"".join(files_in(world.demo.cache / "jaxbuild-1/logs").values()).decode()
+    assert "hunter2" not in result.out + result.err + logs
+
+
+@pytest.mark.optin
+def test_a_projects_own_index_replaces_the_users(world, monkeypatch):
+    """It is a mirror that gives no dates, so the date cannot be kept to."""
+    for name, version in (("demo", "1.0"), ("lib", "7")):
+        wheel = make_wheel(world.server.root / "mirror" / name, name, version, {f"{name}.py": ""})
+        digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+        write(wheel.parent / "index.html", f'<a href="{wheel.name}#sha256={digest}">file</a>')
+    world.wheel("lib", "8")
+    world.requires(f"-i {world.server.url}/mirror", "lib")
+    monkeypatch.setenv("PIP_INDEX_URL", world.server.index)
+    made = world.made("--index-url", "")
+    assert (made["as_of"], world.installed()["lib"]) == (None, "7")
+    assert world.env(*DAY, "--index-url", "").code == 2
+
+
+@pytest.mark.optin
 def test_a_private_index_without_dates_is_used(world):
     wheel = make_wheel(world.project / "simple/inhouse", "inhouse", "1", {"inhouse.py": ""})
     write(wheel.parent / "index.html", f'<a href="{wheel.name}">{wheel.name}</a>')

@@ -24,7 +24,7 @@ from jaxbuild.formats.catalog.env_rules import env_rules
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.set_folder import PYLOCK, pylock_text
 from jaxbuild.formats.wheel_set import EnvironmentSpec, WheelSet
-from jaxbuild.support.errors import DownloadFailed
+from jaxbuild.support.errors import BadInput, DownloadFailed
 from jaxbuild.support.files import sha256_of
 from jaxbuild.support.urls import public_url
 from jaxbuild.target.driver import distributions_in
@@ -33,7 +33,7 @@ from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import InstallTarget, NotInstallable, venv_site
 from jaxbuild.tools.wheels.wheel import Wheel, requirements_in
 from jaxbuild.workflows.env.code import Code
-from jaxbuild.workflows.env.needs import PROJECT, Change, Needs, Pin, parsed
+from jaxbuild.workflows.env.needs import PROJECT, Change, Needs, Pin, host_of, parsed
 from jaxbuild.workflows.env.sources import Unbuildable, wheel_of_file, wheel_of_source
 
 WHEELS = "wheels"
@@ -44,7 +44,7 @@ Package = dict[str, Any]
 
 _NEEDS_BUILDING = re.compile(
     r"Failed to (?:download and )?build `([\w.-]+)==([^`]+)`"
-    r"|The structure of `([\w.-]+)` \(v([^)]+)\) was invalid"
+    r"|(?:The structure of|Metadata for) `([\w.-]+)` \(v([^)]+)\) (?:was invalid|could not be)"
 )
 _TOO_NEW = re.compile(
     r"`([\w.-]+)` was filtered by `exclude-newer`[^`]*"
@@ -182,6 +182,11 @@ class Resolution:
                 )
             with Wheel(done[source.place]) as wheel:
                 name, lines = wheel.name, requirements_in(wheel.metadata)
+            if name in needs.managed:
+                raise BadInput(
+                    f"The project builds {name} itself, and the set has that already.",
+                    "To build a checkout of it, use `jaxbuild wheel --source`.",
+                )
             needs.requirements.append(name + source.extras)
             if name in self._built:
                 continue
@@ -350,7 +355,7 @@ class Resolution:
             message = f"{lacking[0]} cannot be installed: {cause}"
             remedy = f"To go on without it, add `--without {lacking[0]}`. {otherwise}"
         else:
-            message = f"The requirements conflict: {cause}"
+            message = f"The requirements cannot be met: {cause}"
             remedy = f"Change one of them, or leave it out with `--without NAME`. {otherwise}"
         return NotInstallable(message, remedy, output=error.output)
 
@@ -432,10 +437,8 @@ class Resolution:
 
     def _is_plain(self, file: Artifact) -> bool:
         """A token can be anywhere in a URL, so none that the project's files gave is kept."""
-        url, hosts = file.urls[0], set()
-        for places in self.needs.places.values():
-            hosts |= {urlsplit(public_url(place)).netloc for place in places}
-        is_remote = url.startswith(("https:", "http:")) and urlsplit(url).netloc not in hosts
+        url = file.urls[0]
+        is_remote = url.startswith(("https:", "http:")) and host_of(url) not in self.needs.hosts
         return bool(file.sha256) and is_remote and url == public_url(url)
 
     def _with_access(self, name: str, file: Artifact) -> Artifact:

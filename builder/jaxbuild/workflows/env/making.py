@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from datetime import date
@@ -10,36 +10,35 @@ from pathlib import Path
 from typing import Self
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from jaxbuild.checking.diagnosis.inventory import Inventory
-from jaxbuild.checking.diagnosis.packages import check_packages
-from jaxbuild.checking.installed import InstalledEnvironment
 from jaxbuild.formats.build_options import BuildOptions
 from jaxbuild.formats.catalog.auto_rules import is_auto
 from jaxbuild.formats.catalog.env_rules import env_rules
 from jaxbuild.formats.catalog.selection import Catalog
 from jaxbuild.formats.check_scripts import scripts_from
 from jaxbuild.formats.plan import Plan, describe
-from jaxbuild.formats.privacy import hide_private
-from jaxbuild.formats.report import Check, Evidence, Report, any_failed
+from jaxbuild.formats.report import Report, any_failed
 from jaxbuild.formats.wheel_set import Tests, WheelSet
 from jaxbuild.making.auto import choose_request
-from jaxbuild.support.errors import BadInput, CheckFailed, DownloadFailed, JaxbuildError
+from jaxbuild.support.errors import BadInput, CheckFailed
 from jaxbuild.support.files import remove, with_home
 from jaxbuild.support.host import Python
-from jaxbuild.support.wording import some
-from jaxbuild.target.devices import CannotRun
 from jaxbuild.tools.cache import Cache
 from jaxbuild.tools.context import Context
-from jaxbuild.tools.download.fetcher import Fetcher
-from jaxbuild.tools.download.settings import Settings
 from jaxbuild.tools.venvs import InstallTarget, NotInstallable, venv_python, venv_site
 from jaxbuild.workflows.env.choosing import Choice, Chooser, date_of
 from jaxbuild.workflows.env.code import Code, code_of_packages
+from jaxbuild.workflows.env.findings import (
+    as_seen_from,
+    changes_to_the_set,
+    check_installed,
+    notes_on,
+)
 from jaxbuild.workflows.env.folder import draft_of, place_for, put_in_place, refuse_unless_ours
 from jaxbuild.workflows.env.locking import WHEELS, Resolution
-from jaxbuild.workflows.env.needs import Change, Needs, Pin
+from jaxbuild.workflows.env.needs import Change, Needs
+from jaxbuild.workflows.env.places import context_of, drop_dead_pages, has_undated_index
 from jaxbuild.workflows.env.reading import read_project
 from jaxbuild.workflows.env.sources import Unbuildable
 from jaxbuild.workflows.pipeline import make_set, plan_set
@@ -84,29 +83,18 @@ def make_environment(
     maker = _Maker.of(project, without, tests, options, catalog, context)
     out.parent.mkdir(parents=True, exist_ok=True)
     with context.cache.lock(str(out)), draft_of(out) as draft:
-        with _hiding_private_urls():
-            plan, wheel_set, resolution = maker.install(draft, out.name)
+        plan, wheel_set, resolution = maker.install(draft, out.name)
         installed = replace(wheel_set, wheels=(), tests=tests)
-        checks = _check(draft, installed, resolution.own_projects, context)
+        checks = check_installed(draft, installed, resolution.own_projects, context)
         place = place_for(out, passed=not any_failed(checks))
-        report = describe(plan).with_checks(_as_seen_from(check, draft, place) for check in checks)
-        notes = (*report.notes, *_notes_on(maker.own_code, plan.release))
+        report = describe(plan).with_checks(as_seen_from(check, draft, place) for check in checks)
+        notes = (*report.notes, *notes_on(maker.own_code, plan.release))
         changes = list(dict.fromkeys(resolution.needs.changes))
         made = Environment(
             place, resolution.day, changes, report.model_copy(update={"notes": notes})
         )
         put_in_place(draft, out, place, made.as_json())
     return made
-
-
-@contextmanager
-def _hiding_private_urls() -> Iterator[None]:
-    """A project's URL may have a token in its path, which no rule could find."""
-    try:
-        yield
-    except JaxbuildError as error:
-        error.message, error.output = hide_private(error.message), hide_private(error.output)
-        raise
 
 
 @dataclass(frozen=True)
@@ -155,10 +143,10 @@ class _Maker:
         if recipe.project == "jax":
             code = Code([*needs.code, *(script.target for script in tests.scripts)])
         needs.changes += [Change(name, name, None, "--without names it") for name in needs.without]
-        _drop_dead_pages(needs, context)
+        drop_dead_pages(needs, context)
 
         chooser = Chooser(request, automatic, recipe.project, day, needs.python, catalog, context)
-        if any(chooser.days.values()):
+        if any(chooser.days.values()) and not has_undated_index(needs, context):
             context.progress.note(f"Taking the packages of {day}, {origin}.")
             return cls(needs, options, chooser, day, code, context)
         if options.as_of:
@@ -205,8 +193,7 @@ class _Maker:
         interpreter = replace(context.installer, cache=lasting).interpreter(python, context.host)
         with context.cache.scratch() as scratch:
             (scratch / WHEELS).mkdir()
-            settings = _with_places(context.settings, needs.places, scratch / WHEELS)
-            with Fetcher(settings, context.cache, context.progress) as fetcher:
+            with context_of(needs, scratch / WHEELS, context) as own_context:
                 yield Resolution(
                     needs,
                     self.chooser.project,
@@ -214,7 +201,7 @@ class _Maker:
                     may_move_day=not self.options.as_of,
                     target=InstallTarget(interpreter, python),
                     folder=scratch,
-                    context=Context.of(fetcher, settings, context.cache, context.progress),
+                    context=own_context,
                 )
 
     def _choose_by_survey(
@@ -263,7 +250,8 @@ class _Maker:
         self._audit(wheel_set)
         remove(folder)  # Another Python may have got halfway.
         resolution.install(wheel_set, chooser.days[choice.release], folder, name)
-        changes = _changes_to_the_set(resolution.pins_in(folder), choice, wheel_set, self.options)
+        pins = resolution.pins_in(folder)
+        changes = changes_to_the_set(pins, choice, wheel_set, is_named=bool(self.options.jax))
         if f"{python.number}.99" not in self.needs.python:
             reason = "--python names it" if self.options.python else "that has no set"
             changes.append(Change("python", f"Python {self.needs.python}", str(python), reason))
@@ -290,43 +278,6 @@ def _worth_trying(pythons: Sequence[Python], error: NotInstallable) -> list[Pyth
     return sorted(pythons, key=lambda python: f"`{python.abi}`" not in offered)
 
 
-def _notes_on(code: Code, release: Version) -> list[str]:
-    missing = sorted(code.missing_in(release))
-    if not missing:
-        return []
-    return [
-        f"The project's code uses what jax {release} lacks: {some(missing)}. "
-        f"`jaxbuild compat . --jax {release}`, in its folder, shows the lines."
-    ]
-
-
-def _drop_dead_pages(needs: Needs, context: Context) -> None:
-    """pip passes over a page of links that is gone, where uv would stop."""
-    pages = needs.places.get("--find-links", [])
-    for page in list(pages):
-        if page.startswith("file:") or context.settings.offline:
-            continue
-        try:
-            context.fetcher.http.get(page, lambda response: None)
-        except DownloadFailed:
-            pages.remove(page)
-            asked = f"--find-links {hide_private(page)}"
-            needs.changes.append(Change("--find-links", asked, None, "it cannot be fetched"))
-
-
-def _with_places(settings: Settings, places: Mapping[str, list[str]], wheels: Path) -> Settings:
-    """As in pip, a project's index replaces the usual one. --index-url replaces both."""
-    index = settings.index_url
-    if not settings.index_was_given:
-        index = places.get("--index-url", [index])[-1]
-    return replace(
-        settings,
-        index_url=index,
-        extra_index_urls=(*settings.extra_index_urls, *places.get("--extra-index-url", ())),
-        find_links=(wheels.as_uri(), *settings.find_links, *places.get("--find-links", ())),
-    )
-
-
 def _most_telling(
     failures: Sequence[NotInstallable], tried: Sequence[Python], choice: Choice
 ) -> NotInstallable:
@@ -342,75 +293,3 @@ def _most_telling(
     if len(failures) > 1:
         remedy = f"It was tried on Python {', '.join(map(str, tried))}. {remedy}"
     return NotInstallable(error.message, remedy, output=error.output)
-
-
-def _changes_to_the_set(
-    pins: Sequence[Pin], choice: Choice, wheel_set: WheelSet, options: BuildOptions
-) -> list[Change]:
-    """Each way in which the set is not what the project or its packages asked for."""
-    project, platform = wheel_set.recipe.project, wheel_set.recipe.platform
-    versions = {wheel.name: Version(wheel.version.public) for wheel in wheel_set.wheels}
-    taken = f"{project} {choice.release}"
-    if options.jax:
-        why = "--jax names the release"
-    elif choice.obstacle:
-        why = f"{project} {choice.ideal} cannot be had ({choice.obstacle}), and this is the nearest"
-    elif choice.ideal != choice.usual:
-        why = "the project's code does not fit the other"
-    else:
-        why = f"no release meets all that is asked, and {taken} meets the most"
-    if platform.accelerator != "cpu" or options.platform not in (None, "auto"):
-        served = f"the set for {platform} takes its place"
-    else:
-        served = f"this machine gets the set for {platform}"
-    changes: list[Change] = []
-    harmless = {*env_rules().plain_extras, wheel_set.recipe.extra, platform.accelerator}
-    for pin in pins:
-        version = versions.get(pin.name)
-        used = f"{pin.name} {version}" if version else None
-        if version and not pin.allows(version):
-            reason = why if pin.name == project else f"it is the one that can be had for {taken}"
-            is_explained = any(change.name == project for change in changes)
-            if pin.name != project and choice.obstacle and not is_explained:
-                reason = why
-            changes.append(Change(pin.name, str(pin), used, reason))
-        elif not version or pin.names_a_build or pin.requirement.extras - harmless:
-            changes.append(Change(pin.name, str(pin), used, served))
-    is_said = any(change.reason == why for change in changes)
-    if choice.release != choice.usual and not is_said:
-        changes.insert(0, Change(project, f"{project} {choice.usual}", taken, why))
-    return changes
-
-
-def _check(
-    folder: Path, wheel_set: WheelSet, own_projects: Collection[str], context: Context
-) -> list[Check]:
-    """They run in the environment itself, so what was tested is what is installed."""
-    with context.cache.scratch() as scratch:
-        existing = replace(InstalledEnvironment.find(str(folder)), bytecode=scratch)
-        checks = check_set(wheel_set, context, existing)
-    try:
-        packages = check_packages(existing, context)
-    except CannotRun as error:
-        return [*checks, Check.not_run("packages", error.message, error.remedy, kind="package")]
-    return [*(_graded(check, own_projects) for check in packages), *checks]
-
-
-def _graded(check: Check, own_projects: Collection[str]) -> Check:
-    """The project itself must import, though a package that it may never use need not."""
-    is_own = check.name.partition(":")[2] in own_projects
-    is_unimported = check.status == "not-run" and "lists no module" not in check.detail
-    if check.status != "failed" and not (is_own and is_unimported):
-        return check
-    remedy = (
-        "If a module is missing, add its package with --with. Otherwise try another --as-of or "
-        "--jax."
-    )
-    failed = {"status": "failed", "evidence": Evidence.HARDWARE, "blame": "test", "remedy": remedy}
-    return check.model_copy(update=failed)
-
-
-def _as_seen_from(check: Check, draft: Path, place: Path) -> Check:
-    texts = {"detail": check.detail, "output": check.output}
-    moved = {key: text.replace(str(draft), str(place)) for key, text in texts.items() if text}
-    return check.model_copy(update=moved)

@@ -39,6 +39,7 @@ _LINKS_AFTER = re.compile(r"\s(?:-f|--find-links|--extra-index-url)[\s=]+\S+")
 _HASH = re.compile(r"\s--hash[\s=]+(\w+):(\w+)")
 _NAMED_PLACE = re.compile(r"([\w.-]+)\s*(\[[^\]]*\])?\s*@\s*(.+)")
 _WITH_EXTRAS = re.compile(r"(.+?)(\[[^\]/]*\])?")
+_URL = re.compile(r"://(?:[^/\s]*@)?([^/\s?#`]+)/[^\s`]*[^\s`.,:;)'\"]")
 _COMMIT = re.compile(r"(://[^/]*/.*)@[^@]*$")
 _GIT_SCHEMES = ("https", "http", "ssh", "git", "file")
 _ARCHIVES = (".whl", ".tar.gz", ".zip")
@@ -149,6 +150,22 @@ class Needs:
         """The requirements, without the options among them."""
         return list(filter(None, map(parsed, self.requirements)))
 
+    @property
+    def hosts(self) -> set[str]:
+        """Of the URLs that the project gives."""
+        urls = [source.place for source in self.sources if isinstance(source.place, str)]
+        for places in self.places.values():
+            urls += places
+        return set(map(host_of, urls)) - {""}
+
+    def hide(self, text: str) -> str:
+        """Keep only the host of those URLs. No rule could find a token in their paths."""
+
+        def shorten(url: re.Match[str]) -> str:
+            return f"://{url[1]}/..." if url[1] in self.hosts else url[0]
+
+        return _URL.sub(shorten, text)
+
     def read(self, path: Path, *, constrains: bool = False) -> None:
         """Add a file in the format of requirements.txt."""
         if path.resolve() in self.files:
@@ -172,6 +189,8 @@ class Needs:
             self.add(trailing, base)
         hashes = {digest for kind, digest in _HASH.findall(line) if kind == "sha256"}
         line = _unquoted(_HASH.sub("", _LINKS_AFTER.sub("", line)))
+        if not parsed(line) and parsed(mended(line)):
+            line = mended(line)
         wanted = parsed(line)
         if not wanted or wanted.url or line.endswith(_ARCHIVES):
             name = self._add_by_place(line, base)
@@ -259,6 +278,16 @@ def parsed(line: str) -> Requirement | None:
         return Requirement(line)
     except InvalidRequirement:
         return None
+
+
+def mended(requirement: str) -> str:
+    """Old tools took versions such as `>=3.` and `>=1.9.*`, which are now refused."""
+    without_dots = re.sub(r"(?<=\d)\.(?=[\s,);]|$)", "", requirement)
+    return re.sub(r"([<>]=?\s*[\d.]*\d)\.\*", r"\1", without_dots)
+
+
+def host_of(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 def _valid(line: str) -> Requirement:

@@ -17,11 +17,12 @@ from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.privacy import hide_private
 from jaxbuild.support.errors import DownloadFailed, MachineLacks
 from jaxbuild.support.files import CACHE_LAYOUT, key_of, sha256_of
+from jaxbuild.support.wording import quote
 from jaxbuild.tools import processes
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.venvs import NotInstallable
 from jaxbuild.tools.wheels.wheel import Row, Wheel, format_record
-from jaxbuild.workflows.env.needs import Change, Needs, Source, parsed
+from jaxbuild.workflows.env.needs import Change, Needs, Source, mended, parsed
 
 _LARGEST_FILE = 100_000_000
 _NEVER_COPIED = (".git", "__pycache__", "node_modules", ".tox", CACHE_LAYOUT)
@@ -34,7 +35,7 @@ class Unbuildable(NotInstallable):
     @classmethod
     def of(cls, name: str, failure: NotInstallable) -> Self:
         cause = re.sub(r"^.*\(exit (status|code): \d+\)", "its build fails.", failure.message)
-        remedy = f"To go on without it, add `--without {name}`."
+        remedy = f"To go on without it, add `{quote(['--without', name])}`."
         return cls(f"{name} cannot be installed: {cause}", remedy, output=failure.output)
 
 
@@ -138,7 +139,7 @@ def _download(source: Source, needs: Needs, folder: Path, context: Context) -> P
                 context.fetcher.http.get(url, save)
         except DownloadFailed as error:
             remedy = f"{error.remedy} To go on without it, add `--without {source.name}`."
-            raise DownloadFailed(f"{source.name}: {hide_private(error.message)}", remedy) from error
+            raise DownloadFailed(f"{source.name}: {error.message}", remedy) from error
     if hashes and sha256_of(file) not in hashes:
         raise DownloadFailed(
             f"The file of {source.name} does not have the hash that the project gives.",
@@ -210,7 +211,7 @@ def _clone(
         finished = git(*arguments, cwd=copy)
         if not finished.ok:
             raise DownloadFailed(
-                f"Cannot get {name} from its repository: {hide_private(finished.last_words)}",
+                f"Cannot get {name} from its repository: {finished.last_words}",
                 f"Check the URL and your access to it, or add `--without {name}`.",
             )
         return finished.tail.strip()
@@ -246,18 +247,18 @@ def _with_valid_requirements(wheel: Path, out: Path, changes: list[Change]) -> P
         if parsed(line):
             return found[0]
         wanted, semicolon, marker = line.partition(";")
-        mended = re.sub(r"(?<=\d)\.\*?(?=[\s,)]|$)", "", wanted)
-        if not parsed(mended):
-            mended = re.split(r"[\s(<>=!~]", wanted)[0]
+        valid = mended(wanted)
+        if not parsed(valid):
+            valid = re.split(r"[\s(<>=!~]", wanted)[0]
         if "extra" not in marker:
             asked = f"{hide_private(wanted.strip())} (for {name})"
-            changes.append(Change(name, asked, mended.strip(), "it is not a valid requirement"))
-        return f"Requires-Dist: {mended}{semicolon}{marker}\n".encode()
+            changes.append(Change(name, asked, valid.strip(), "it is not a valid requirement"))
+        return f"Requires-Dist: {valid}{semicolon}{marker}\n".encode()
 
     copy = Path(shutil.copyfile(wheel, out / wheel.name))
-    mended = _REQUIREMENT.sub(mend, metadata)
-    if mended != metadata:
-        _rewrite(copy, {path: mended})
+    valid_metadata = _REQUIREMENT.sub(mend, metadata)
+    if valid_metadata != metadata:
+        _rewrite(copy, {path: valid_metadata})
     return copy
 
 
