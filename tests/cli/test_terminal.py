@@ -50,6 +50,16 @@ def test_a_reader_that_has_gone_ends_the_command_in_silence():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+def test_a_librarys_warnings_and_log_records_do_not_reach_the_terminal():
+    script = (
+        "import logging, warnings; from jaxbuild.cli import main\n"
+        "def run(_): warnings.warn('w'); logging.getLogger('library').error('e'); return 0\n"
+        "main.run = run; main.main()"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_a_folder_whose_name_is_not_text_works_and_is_printed_as_it_is(tmp_path, wheel):
     line = f"jaxbuild repack {wheel.name} --patch fix.diff --out $'caf\\xe9' >printed"
     code, printed = shell(line, tmp_path)

@@ -35,6 +35,7 @@ _GROUPS = {
     "Find out what is wrong": {
         "smoke": ("smoke_commands", "Test an installed environment, a set or wheel files."),
         "bugs": ("bugs_command", "List a release's known wrong answers, or look for them."),
+        "compat": ("compat_command", "Find the releases of jax that your code fits."),
         "explain": ("diagnosis_commands", "Name the cause of a failure from its log."),
         "bisect": ("bisect_command", "Find the release that changed the result of a script."),
         "doctor": ("diagnosis_commands", "List what this machine lacks for a build."),
@@ -43,7 +44,6 @@ _GROUPS = {
         "patch": ("patch_command", "List, check and write patches."),
         "repack": ("repack_command", "Patch wheels that you already have."),
         "audit": ("smoke_commands", "Inspect wheels without running them."),
-        "compat": ("compat_command", "Find the releases of jax that your code fits."),
         "kit": ("smoke_commands", "Pack a set and its checks for a machine with no network."),
     },
     "Maintain wheels for a team": {

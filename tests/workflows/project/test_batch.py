@@ -22,6 +22,8 @@ def test_a_set_that_fails_does_not_stop_the_others(team):
     assert len(list(Path("dist").glob("*/report.json"))) == 2
     assert not Path("jaxbuild.lock").exists()
     assert team.statuses() == ["up-to-date", "failed", "up-to-date"]
+    assert "audit-record" not in result.out
+    assert team.jaxbuild("build", "--verbose").out.count("audit-record") == 2
     assert team.statuses("--set", f"{PLATFORM}-2.0-{ABI}") == ["up-to-date"]
 
 
