@@ -13,6 +13,7 @@ from packaging.version import InvalidVersion, Version
 
 from jaxbuild.cli.options import FOLDER, Callback, fetch_options, json_option, require_option
 from jaxbuild.cli.output import echo, error_as_json, print_error, print_json, stderr_progress
+from jaxbuild.formats.artifacts import local_path
 from jaxbuild.formats.catalog.platforms import Platform
 from jaxbuild.formats.ledger import ledgers_in
 from jaxbuild.formats.report import Evidence
@@ -24,8 +25,9 @@ from jaxbuild.tools.context import open_context
 from jaxbuild.tools.download.fetcher import Fetcher
 from jaxbuild.tools.download.settings import Settings
 from jaxbuild.workflows.index import verification, withdrawal
-from jaxbuild.workflows.index.install_lines import TOOLS, Choice, Lines
+from jaxbuild.workflows.index.install_lines import TOOLS, Lines
 from jaxbuild.workflows.index.offers import LATEST, NIGHTLY, Published, choose_sets, root_of
+from jaxbuild.workflows.index.pins import Choice
 from jaxbuild.workflows.index.publication import Addition, add_sets
 from jaxbuild.workflows.index.site import Site
 from jaxbuild.workflows.index.stores import FolderStore, GithubStore, Store
@@ -159,13 +161,13 @@ def _result_as_json(result: Addition, root: str) -> dict[str, object]:
 
 
 def _print_how_to_install(results: list[Addition], site: Site, url: str | None) -> None:
-    offers = {result.name: result.offer for result in results if result.offer}
+    offers = list({result.name: result.offer for result in results if result.offer}.values())
     if not offers:
         return
     echo()
-    _print_lines(TOOLS["pip"](Choice(list(offers.values()), url or _folder_url(site))))
-    command = quote(["jaxbuild", "index", "lines", url or site.root, "--tool", "uv"])
-    echo(f"\nFor a project's lock (uv, poetry or pixi), run: {command}")
+    _print_lines(TOOLS["pip"](Choice(offers, url or _folder_url(site))))
+    command = ["jaxbuild", "index", "lines", url or str(site.root), "--jax", offers[0].release]
+    echo(f"\nFor a project of uv, poetry or pixi, name the tool: {quote(command)} --tool uv")
     if not url:
         echo("For lines that work on other machines, add --url with the URL that serves the site.")
 
@@ -255,13 +257,14 @@ def lines(
     SITE is a folder or a URL.
     """
     progress = stderr_progress()
-    if "://" in site:
+    path = local_path(site) if "://" in site else Path(site)
+    if path is None:
         root = url or root_of(site, "SITE")
         with open_context(progress, None, (), offline=False) as context:
             published = Published.at(site, context.fetcher.http)
             sets = choose_sets(published, release, platforms, pythons)
     else:
-        folder = Site(Path(site))
+        folder = Site(path)
         root = url or _folder_url(folder)
         published = Published.in_folder(folder)
         sets = choose_sets(published, release, platforms, pythons)

@@ -166,6 +166,18 @@ def test_a_wheel_from_another_index_than_the_default_one_is_locked_from_this_ind
     assert list(tomllib.loads(text)["tool"]["uv"]["sources"]) == ["jax", "jaxlib"]
 
 
+def test_without_a_url_the_lines_name_the_folder_which_poetry_cannot_read(
+    add, jaxbuild, site, tmp_path
+):
+    add(make_set(tmp_path))
+    first = jaxbuild("index", "lines", site, "--tool", "uv", "--json")
+    assert "--url" in first.err
+    command = first.json["steps"][0]["text"].splitlines()[0].removeprefix("# From: jaxbuild ")
+    assert site.as_uri() in command
+    assert jaxbuild(*command.split(), "--json").json == first.json
+    assert jaxbuild("index", "lines", site, "--tool", "poetry").code == 2
+
+
 def test_credentials_are_sent_and_never_printed(add, jaxbuild, server, url, tmp_path):
     secret = url.replace("//", "//robot:hunter2@") + "index.html?token=hunter2"
     results = [add(make_set(tmp_path), "--url", secret)]

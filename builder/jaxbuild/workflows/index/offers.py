@@ -17,8 +17,8 @@ from jaxbuild.support.text import first_problem
 from jaxbuild.support.urls import check_address, public_url
 from jaxbuild.support.wording import some
 from jaxbuild.tools.download.http import Http
-from jaxbuild.workflows.index.install_lines import newest_builds
 from jaxbuild.workflows.index.pages import OLDER_SETS
+from jaxbuild.workflows.index.pins import newest_builds
 from jaxbuild.workflows.index.site import Site
 
 LATEST, NIGHTLY = "latest", "nightly"

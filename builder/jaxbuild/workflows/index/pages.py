@@ -13,15 +13,8 @@ from pathlib import Path
 from string import Template
 
 from jaxbuild.formats.index_records import File, SetSummary, version_of
-from jaxbuild.workflows.index.install_lines import (
-    TOOLS,
-    Choice,
-    Lines,
-    constraints_page,
-    constraints_text,
-    newest_builds,
-    sets_around,
-)
+from jaxbuild.workflows.index.install_lines import TOOLS, Lines, constraints_page, constraints_text
+from jaxbuild.workflows.index.pins import Choice, newest_builds, sets_around
 
 Page = Callable[[], Iterable[str]]
 """Gives a page's text in pieces, since a large index's pages do not fit in memory together."""

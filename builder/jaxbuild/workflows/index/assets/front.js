@@ -59,7 +59,7 @@ const quiet = (text) => element("p", { className: "quiet" }, text);
 // Install lines. They come with a set's record, and lack only the site's URL.
 
 // Percent-encoding is the one quoting that every shell reads alike.
-const plainRoot = root.replace(/(?<=\/\/[^/]*\/.*)[^\w%/:.~-]/g, (c) => `%${c.charCodeAt(0).toString(16).toUpperCase()}`);
+const plainRoot = root.replace(/[!$&'()*;`|]/g, (c) => `%${c.charCodeAt(0).toString(16).toUpperCase()}`);
 const withRoot = (text) => text.replaceAll("{site}/", () => plainRoot);
 
 function copyable(text) {
