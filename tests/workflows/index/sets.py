@@ -45,8 +45,8 @@ def make_set(
         "jax",
         "+".join(filter(None, (release, label))),
         {"jax/__init__.py": content},
-        requires=[f"jaxlib=={jaxlib_release}"],
-        extras=["vendor"],
+        requires=[f"jaxlib=={jaxlib_release}", "vendor-library; extra == 'vendor'"],
+        extras=["cpu", "vendor"],
         requires_python=">=3.10",
     )
     jaxlib = make_wheel(

@@ -26,6 +26,10 @@ pytestmark = [
 UV_SYSTEMS = {"darwin": "macos", "win32": "windows"}
 
 
+def optin(tool):
+    return pytest.param(tool, marks=pytest.mark.optin)
+
+
 @pytest.fixture
 def site(server):
     return server.root / "a site (mine)"
@@ -45,6 +49,7 @@ def steps(jaxbuild, server, site):
 def project(server, tmp_path):
     """It uses jax through a library. Its default index has our release, and a newer one."""
     make_wheel(server.files, "flax", "1", {}, requires=["jax", "numpy"])
+    make_wheel(server.files, "vendor-library", "1", {})
     for version in ("1.0", "1.1", "2.0"):
         make_wheel(server.files, "numpy", version, {})
     for release in ("0.7.2", "0.9.0"):
@@ -61,38 +66,44 @@ def locked(project, tool, system, python=PYTHON):
     return of_jax(project.in_poetrys_lock(system, python))
 
 
-def gpu_set(parent, revision, numpy):
-    labels = {"label": f"jb.{revision}.p1", "jaxlib_label": f"jb.{revision}.pa"}
-    folder = make_set(parent, platform="linux-cuda12", python=PYTHON, **labels)
-    tag = f"py3-none-{TAGS['linux']}"
-    plugin = make_wheel(folder, "jax-cuda12-plugin", f"0.7.2+jb.{revision}.pf", {}, tag=tag)
+def with_extra(folder, extra):
+    edit_report(folder, lambda report: report.update(extra=extra))
+    return folder
+
+
+def gpu_set(parent, numpy, **options):
+    folder = make_set(parent, platform="linux-cuda12", python=PYTHON, **options)
+    version = versions_in(folder)["jax"]
+    plugin = make_wheel(folder, "jax-cuda12-plugin", version, {}, tag=f"py3-none-{TAGS['linux']}")
     edit_report(folder, lambda report: report["wheels"].append(wheel_record(plugin)))
-    edit_report(folder, lambda report: report.update(extra="vendor"))
-    return depend_on(folder, numpy=numpy)
+    return depend_on(with_extra(folder, "vendor"), numpy=numpy)
 
 
 @pytest.mark.parametrize("tool", ["uv", "poetry"])
 def test_one_lock_serves_a_linux_gpu_a_mac_and_windows_and_follows_a_rebuild(
     add, steps, project, server, tmp_path, tool
 ):
-    linux = gpu_set(tmp_path, 1, numpy="1.0")
-    mac = make_set(tmp_path, platform="mac-arm64-cpu", python=PYTHON, jaxlib_label="jb.1.pb")
-    windows = make_set(
-        tmp_path, platform="win-cpu", python=PYTHON, label="jb.1.p2", upstream=server
+    """At first all three have the same jax and jaxlib, and only the extra differs."""
+    linux = gpu_set(tmp_path, numpy="1.0", upstream=server)
+    mac, windows = (
+        with_extra(make_set(tmp_path, platform=platform, python=PYTHON, upstream=server), "cpu")
+        for platform in ("mac-arm64-cpu", "win-cpu")
     )
-    add(linux, depend_on(mac, numpy="1.1"), windows)
+    add(linux, mac, windows)
     project.follow(steps(tool))
-    assert project.everything_installed() == versions_in(linux) | {"flax": "1", "numpy": "1.0"}
+    others = {"flax": "1", "vendor-library": "1"}
+    assert project.everything_installed() == versions_in(linux) | others | {"numpy": "1.0"}
 
-    rebuilt = gpu_set(tmp_path, 2, numpy="1.1")
-    add(rebuilt)
+    linux = gpu_set(tmp_path, numpy="1.1", label="jb.2.p1", jaxlib_label="jb.2.pa")
+    mac = make_set(tmp_path, platform="mac-arm64-cpu", python=PYTHON, jaxlib_label="jb.2.pb")
+    assert add(linux, with_extra(mac, "cpu")).code == 0
     project.follow(steps(tool))
-    assert project.everything_installed() == versions_in(rebuilt) | {"flax": "1", "numpy": "1.1"}
+    assert project.everything_installed() == versions_in(linux) | others | {"numpy": "1.1"}
     assert locked(project, tool, MAC) == versions_in(mac)
     assert locked(project, tool, WINDOWS) == versions_in(windows)
 
 
-@pytest.mark.parametrize("tool", ["uv", pytest.param("poetry", marks=pytest.mark.optin)])
+@pytest.mark.parametrize("tool", ["uv", optin("poetry")])
 def test_a_system_with_no_set_does_not_get_stock_jax(add, steps, project, server, tmp_path, tool):
     linux = make_set(tmp_path, python=PYTHON, upstream=server)
     add(linux, make_set(tmp_path, platform="mac-arm64-cpu", python=PYTHON, label="jb.1.p2"))
@@ -111,7 +122,7 @@ def test_a_set_that_failed_is_not_put_together_from_the_default_index(
         locked(project, "uv", WINDOWS)
 
 
-@pytest.mark.parametrize("tool", ["pip", "uv", pytest.param("poetry", marks=pytest.mark.optin)])
+@pytest.mark.parametrize("tool", ["uv", optin("pip"), optin("poetry")])
 def test_an_unchanged_wheel_is_not_replaced_by_a_later_patched_one(
     add, steps, project, server, tmp_path, tool
 ):

@@ -104,6 +104,10 @@ def _poetry(choice: Choice) -> Lines:
             "Poetry cannot install from an index in a folder.",
             "Serve the folder, as with `python -m http.server`, and give its URL with --url.",
         )
+    # Poetry resolves the platforms apart only if a project without extras differs between them.
+    # Otherwise it merges their entries of jax, and drops the extra with the GPU's libraries.
+    # So each platform's jaxlib comes from its own index.
+    choice = replace(choice, all_from_index=len(choice.platforms) > 1)
     tables = []
     for name, url in _indexes(choice).items():
         source = f'name = "{name}"\nurl = "{url}"\npriority = "explicit"'
@@ -187,7 +191,7 @@ def _for_a_lock(choice: Choice, tool: str, file: str, tables: list[str], command
     if choice.gaps:
         notes.append("Keep the project to these systems and Pythons, because:")
     else:
-        notes.append("Another system or Python gets the same pins, which were not checked there.")
+        notes.append("Elsewhere it installs these versions untested, or fails to install.")
     for gap in choice.gaps:
         notes.append(f"{gap.name} {'failed' if gap.state == 'failed' else 'is yanked'}.")
     return Lines([entry.name for entry in sets], steps, [" ".join(notes), *_notes(sets)])

@@ -55,6 +55,8 @@ class Choice:
     """Those that the user named, if any."""
     withdrawn: Sequence[Listing] = ()
     """The release's sets that failed or are yanked."""
+    all_from_index: bool = False
+    """Whether a lock takes even the unchanged wheels from this index."""
 
     @cached_property
     def ordered(self) -> list[SetSummary]:
@@ -85,7 +87,7 @@ class Choice:
         if not file.url:
             return False
         # In a gap, the default index would complete the very set that was withdrawn.
-        if file.stored_as or file.other_index or self.gaps:
+        if file.stored_as or file.other_index or self.all_from_index or self.gaps:
             return True
         version = version_of(file.version)
         return version.is_devrelease or bool(version.local)
