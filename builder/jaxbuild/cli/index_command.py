@@ -350,7 +350,7 @@ def yank(
 def refresh(site: Site) -> None:
     """Write the pages again, as after an upgrade of jaxbuild."""
     with site.locked():
-        site.write_pages(site.entries().values())
+        site.write_pages(site.entries().values(), thorough=True)
 
 
 @index_command.command()

@@ -94,6 +94,23 @@ def test_it_follows_a_rebuild_and_never_offers_a_yanked_or_failed_set(
     assert lines().code == 2
 
 
+def test_the_front_pages_lines_follow_the_other_sets_of_their_release(
+    add, jaxbuild, site, tmp_path
+):
+    add(make_set(tmp_path))
+    (script,) = site.glob("records/linux-cpu/*.js")
+    add(make_set(tmp_path, platform="mac-arm64-cpu"))
+    assert "mac-arm64-cpu/simple/" in script.read_text()
+    jaxbuild("index", "yank", site, "mac-*", "--reason", "wrong")
+    right = script.read_text()
+    assert "mac-arm64-cpu/simple/" not in right
+
+    script.write_text(right.replace("pip install", "pip damaged"))
+    assert jaxbuild("index", "verify", site).code == 1
+    jaxbuild("index", "refresh", site)
+    assert script.read_text() == right
+
+
 def test_every_machine_meets_the_markers_of_exactly_one_set(add, jaxbuild, site, tmp_path):
     systems = {
         "linux-cuda12": LINUX,

@@ -12,7 +12,9 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
+from jaxbuild import VERSION
 from jaxbuild.formats.index_records import File, SetSummary, version_of
+from jaxbuild.support.files import key_of
 from jaxbuild.workflows.index.install_lines import TOOLS, Lines, constraints_page, constraints_text
 from jaxbuild.workflows.index.pins import Choice, newest_builds, sets_around
 
@@ -43,14 +45,13 @@ def render_pages(root: Path, entries: Iterable[SetSummary]) -> Iterator[tuple[st
     releases = defaultdict(list)
     for entry in shown:
         releases[entry.release].append(entry)
+    stamps = {release: _stamp(peers) for release, peers in releases.items()}
     channels = defaultdict(list)
     for entry in shown:
         if entry.constraints:
             yield constraints_page(entry), partial(constraints_text, entry)
-        yield (
-            f"records/{entry.name}.js",
-            partial(_record_script, root, entry, releases[entry.release]),
-        )
+        peers, stamp = releases[entry.release], stamps[entry.release]
+        yield f"records/{entry.name}.js", partial(_record_script, root, entry, peers, stamp)
         if entry.status == "passed":
             channels[entry.channel].append(entry)
     for channel, members in channels.items():
@@ -62,11 +63,25 @@ def render_pages(root: Path, entries: Iterable[SetSummary]) -> Iterator[tuple[st
     yield "index.html", lambda: [_front_page(recent, depth, sorted(channels))]
 
 
-def _record_script(root: Path, entry: SetSummary, peers: list[SetSummary]) -> list[str]:
+def is_stamped(name: str) -> bool:
+    """Whether the page's first piece decides all the rest, which is slow to make."""
+    return name.startswith("records/") and name.endswith(".js")
+
+
+def _stamp(peers: list[SetSummary]) -> str:
+    """A digest of all that the install lines of a release's sets are made from."""
+    sets = [(peer.name, peer.on_offer, peer.pins, peer.constraints, peer.files) for peer in peers]
+    return key_of(VERSION, repr(sets))
+
+
+def _record_script(
+    root: Path, entry: SetSummary, peers: list[SetSummary], stamp: str
+) -> Iterator[str]:
     """A page that is opened as a file may load a script, but not JSON."""
     record = (root / f"records/{entry.name}.json").read_text(encoding="utf-8")
+    yield f"// {stamp}\naddRecord({record},"
     lines = _install_lines(entry, peers) if entry.on_offer else None
-    return ["addRecord(", record, ",", json.dumps(lines, default=vars), ");\n"]
+    yield f"{json.dumps(lines, default=vars)});\n"
 
 
 def _install_lines(entry: SetSummary, peers: list[SetSummary]) -> dict[str, Lines]:

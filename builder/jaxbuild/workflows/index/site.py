@@ -18,7 +18,7 @@ from jaxbuild.support.errors import BadInput
 from jaxbuild.support.files import TEMPORARY, remove_with_empty_folders, replacing, write_text
 from jaxbuild.support.text import first_problem, parse_json
 from jaxbuild.support.urls import redact
-from jaxbuild.workflows.index.pages import OLDER_SETS, PAGE_PATTERNS, Page, render_pages
+from jaxbuild.workflows.index.pages import OLDER_SETS, PAGE_PATTERNS, Page, is_stamped, render_pages
 
 E = TypeVar("E", bound=SetSummary)
 
@@ -104,12 +104,15 @@ class Site:
     def forget(self, name: str) -> None:
         self._path(name).unlink()
 
-    def write_pages(self, entries: Iterable[SetSummary]) -> None:
-        """Make every page match `entries`, and clear up after any writer that was killed."""
+    def write_pages(self, entries: Iterable[SetSummary], *, thorough: bool = False) -> None:
+        """Make every page match `entries`, and clear up after any writer that was killed.
+
+        Unless `thorough`, a page that has the right stamp is taken to be right.
+        """
         strays = self.page_names()
         for name, page in render_pages(self.root, entries):
             strays.discard(name)
-            if not self.has_page(name, page):
+            if not self.has_page(name, page, by_stamp=is_stamped(name) and not thorough):
                 with replacing(self.root / name) as temporary, temporary.open("wb") as stream:
                     stream.writelines(map(str.encode, page()))
         for name in strays:
@@ -119,12 +122,16 @@ class Site:
             for file in fnmatch.filter(files, TEMPORARY.format("*")):
                 Path(folder, file).unlink(missing_ok=True)
 
-    def has_page(self, name: str, page: Page) -> bool:
+    def has_page(self, name: str, page: Page, *, by_stamp: bool = False) -> bool:
         try:
             # As text, because a checkout on Windows may have changed the line endings.
             with (self.root / name).open(encoding="utf-8", errors="replace") as stream:
-                same = all(stream.read(len(piece)) == piece for piece in page())
-                return same and not stream.read(1)
+                for piece in page():
+                    if stream.read(len(piece)) != piece:
+                        return False
+                    if by_stamp:
+                        return True
+                return not stream.read(1)
         except FileNotFoundError:
             return False
 
