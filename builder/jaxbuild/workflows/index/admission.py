@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from jaxbuild.formats.catalog.patches import name_briefly
 from jaxbuild.formats.catalog.platforms import Platform
-from jaxbuild.formats.index_records import File, SetRecord, SetSummary, version_of
+from jaxbuild.formats.index_records import File, SetSummary, version_of
 from jaxbuild.formats.ledger import Ledger, failures_in, failures_of, how_to_clear, standing
 from jaxbuild.formats.report import Check, Evidence, Report, WheelRecord, strength
 from jaxbuild.formats.set_folder import FAILED_REPORT, REPORT, read_set, urls_in
@@ -137,11 +137,11 @@ def refuse_unless_higher(wheels: Sequence[WheelRecord], earlier: Iterable[SetSum
             )
 
 
-def refuse_lost_patches(record: SetRecord, earlier: Iterable[SetSummary]) -> None:
+def refuse_lost_patches(report: Report, earlier: Iterable[SetSummary]) -> None:
     """Users would upgrade to this rebuild, and lose a fix that nobody chose to leave out."""
-    skipped = {patch.name for patch in record.skipped_patches}
+    skipped = {patch.name for patch in report.skipped_patches}
     last = max(earlier, key=lambda entry: entry.added, default=None)
-    lost = sorted(last.patches - record.patches - skipped) if last else []
+    lost = sorted(last.patches - set(report.patches) - skipped) if last else []
     if last and lost:
         raise BadInput(
             f"This rebuild lacks patches that {last.name} has: {name_briefly(lost)}.",

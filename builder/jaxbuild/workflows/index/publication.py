@@ -160,7 +160,7 @@ class _Writer:
         earlier = [e for e in self.entries.values() if e.key == record.key and e.on_offer]
         if not before:
             refuse_unless_higher(report.wheels, earlier)
-            refuse_lost_patches(record, earlier)
+            refuse_lost_patches(report, earlier)
         update: dict[str, object] = {"files": self._place(candidate)}
         repaired = [self._repair(wheel) for wheel in candidate.wheels]
         if before:
