@@ -264,7 +264,7 @@ class Resolver:
         what = f"{self._request.platform} set of {self._recipes[0].project} {release}{wanted}"
         outage = self.candidates.indexes.outage
         if outage and gap.is_certain:  # The other places lack it, and that one may well have it.
-            return BadInput(f"No {what} was found. {outage.message}", outage.remedy)
+            return DownloadFailed(f"No {what} was found. {outage.message}", outage.remedy)
         remedy = f"{gap.remedy}\n{self._alternatives(release)}".strip()
         if gap.is_certain:
             return BadInput(f"There is no {what}: {gap}.", remedy)

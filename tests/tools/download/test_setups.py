@@ -105,6 +105,14 @@ def test_a_dead_index_that_only_the_installer_meets_is_skipped_too(demo, monkeyp
     assert (result.code, "Continuing without it" in result.err) == (0, True), result.err
 
 
+def test_a_release_is_not_called_deleted_while_an_index_is_down(demo, monkeypatch):
+    demo.release("1.0")
+    monkeypatch.setenv("PIP_RETRIES", "0")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", NOWHERE)
+    result = demo.plan("--jax", "7.0")
+    assert (result.code, "deleted" in result.err) == (4, False), result.err
+
+
 def test_a_failed_index_is_the_error_when_no_other_has_the_project(demo, monkeypatch):
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", NOWHERE)
     result = demo.plan()
