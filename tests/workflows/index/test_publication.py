@@ -261,7 +261,8 @@ def test_credentials_reach_no_record_or_page(add, site, server, tmp_path):
 
 def test_a_rebuild_may_lack_a_patch_only_if_that_was_skipped(add, tmp_path):
     add(make_set(tmp_path))
-    assert "has a higher version than" not in add(make_set(tmp_path, label="jb.2.p00000002")).err
+    same = add(make_set(tmp_path, label="jb.2.p00000002"))
+    assert (same.code, "has a higher version than" in same.err) == (0, False)
     poorer = make_set(tmp_path, label="jb.3.p00000003", evidence="inspected")
     edit_report(poorer, lambda report: report["wheels"][0].update(patches=["another"]))
     result = add(poorer)
