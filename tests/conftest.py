@@ -80,6 +80,7 @@ def _isolated(request, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("JAXBUILD_FAILURES", str(tmp_path_factory.mktemp("failures")))
     monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.null.Keyring")
     monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     if request.node.get_closest_marker("registry"):
         monkeypatch.setenv("JAXBUILD_CACHE", str(SHARED_CACHE))
         elsewhere = ("github.com", "api.github.com", "pip.repos.neuron.amazonaws.com")

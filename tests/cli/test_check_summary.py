@@ -160,8 +160,9 @@ def test_an_audit_that_tolerates_a_bug_or_skips_a_check_says_so(capsys):
     ]
 
 
-def test_without_a_place_for_the_log_its_text_is_printed(capsys, monkeypatch, tmp_path):
-    monkeypatch.setenv("JAXBUILD_CACHE", str(write(tmp_path / "a file", "")))
+@pytest.mark.parametrize("variable", ["JAXBUILD_CACHE", "GITHUB_ACTIONS"])
+def test_without_a_place_for_the_log_its_text_is_printed(capsys, monkeypatch, tmp_path, variable):
+    monkeypatch.setenv(variable, str(write(tmp_path / "a file", "")))
     failure = {"status": "failed", "blame": "wheels", "output": "the whole traceback"}
     print_checks([passed("solve").model_copy(update=failure)])
     out, err = capsys.readouterr()

@@ -87,7 +87,7 @@ def shorten(text: str) -> str:
 def keep_log(text: str) -> Path | None:
     """Write a new log, which only this user can read. It stays until the cache is pruned.
 
-    If it cannot be written, the text is printed instead.
+    If it cannot be written, or would be lost with a CI job's machine, the text is printed instead.
     """
     import tempfile  # `--help` need not wait for these imports.
 
@@ -95,6 +95,9 @@ def keep_log(text: str) -> Path | None:
     from jaxbuild.tools.cache import Cache
 
     text = inert(hide_private(text))
+    if os.environ.get("GITHUB_ACTIONS"):
+        echo(text, err=True)
+        return None
     try:
         folder = Cache.locate(os.environ).folder("logs")
         handle, name = tempfile.mkstemp(".log", time.strftime("%Y%m%d-"), folder)
