@@ -344,7 +344,8 @@ def test_a_healthy_environment_gets_no_false_alarm(jaxbuild, requirements):
     folder = real(Path("env").resolve(), *requirements.split())
     found = jaxbuild("smoke", "--env", folder, "--json").json
     assert found["status"] == "passed"
-    assert {problem["name"] for problem in found["problems"]} <= {"optional-module"}
+    warnings = {"optional-module", "cuda-library-not-loaded"}  # NVIDIA's libraries are left out.
+    assert {problem["name"] for problem in found["problems"]} <= warnings
 
 
 @pytest.mark.parametrize(("version", "left_out"), [("0.4.30", 2), ("0.6.2", 0)])

@@ -173,9 +173,10 @@ def test_code_that_a_package_loads_lazily_is_checked(shop):
 
 
 def test_what_is_optional_does_not_fail_an_environment(shop):
+    files = {"a/__init__.py": FINE, "a/more.py": OLD, "_stray/__init__.py": "raise KeyError"}
     shop.install(
         shop.jax("0.6.2"),
-        shop.publish("a", "1", files={"a/__init__.py": FINE, "a/more.py": OLD}, requires=["jax"]),
+        shop.publish("a", "1", files=files, requires=["jax"]),
         shop.publish("b", "1", files={"b/__init__.py": "", "b/backend.py": OLD}),
         shop.publish("c", "1", FINE + "import plots", requires=["jax", "plots; extra == 'x'"]),
         shop.publish("d", "1", FINE + "raise OSError('no display')"),
@@ -331,8 +332,8 @@ def test_with_only_a_log_the_command_bounds_jax_and_guesses_no_project(shop, cod
 
 
 TFP = "from tensorflow_probability.substrates import jax as tfp; tfp.distributions.Normal(0., 1.)"
-ORBAX = """import os, tempfile, numpy, orbax.checkpoint as ocp
-ocp.PyTreeCheckpointer().save(os.path.join(tempfile.mkdtemp(), "a"), {"a": numpy.ones(2)})"""
+ORBAX = """import os, tempfile, jax, orbax.checkpoint as ocp
+ocp.PyTreeCheckpointer().save(os.path.join(tempfile.mkdtemp(), "a"), {"a": jax.numpy.ones(2)})"""
 NUMPY_1 = "jaxlib==0.5.1 scipy==1.14.1 ml-dtypes==0.4.1 opencv-python-headless==4.7.0.72"
 
 

@@ -38,7 +38,7 @@ def excusing_known_bugs(plan: WheelSet) -> WheelSet:
     recipe, issues, excused = plan.recipe, {}, set()
     for name, issue in load_knowledge().unpatched.items():
         if issue.patch in plan.remedies and issue.holds_for(recipe.platform, plan.release):
-            summary = f"{issue.summary} The wheels that `jaxbuild wheel` builds have a fix."
+            summary = f"{issue.summary} The wheels that jaxbuild makes have a fix."
             issues[name] = issue.model_copy(update={"summary": summary})
             excused.add(issue.patch)
     checks = recipe.checks.model_copy(update={"known_issues": recipe.checks.known_issues | issues})

@@ -98,23 +98,23 @@ def breakages_of(dependent: Dependent, inventory: Inventory) -> list[Breakage]:
 
 
 def _import_package(prober: Prober, also: Mapping[str, str], dependent: Dependent) -> Imported:
-    copy, main = dependent.copy, list(dependent.modules)
-    if not main:
+    copy = dependent.copy
+    if not dependent.modules:
         return Imported(copy, "not-run", f"{copy} lists no module to import.")
-    modules = _modules_of(dependent)
+    main, modules = _main_package(dependent)
     breakages = sorted(
         breakages_of(dependent, prober.inventory), key=lambda breakage: not breakage.on_import
     )
     suspects = [modules[breakage.file] for breakage in breakages if breakage.file in modules]
     if also.get(copy.name) in modules.values():
         suspects.insert(0, also[copy.name])
-    suspects = [module for module in dict.fromkeys(suspects) if module not in main]
+    suspects = [module for module in dict.fromkeys(suspects) if module != main]
 
-    results = _import_all(prober, [*main, *suspects[:_MOST_MODULES]])
+    results = _import_all(prober, [main, *suspects[:_MOST_MODULES]])
     failures = [result for result in results if result.error]
-    if failures and failures[0].module in main:
+    if failures and failures[0].module == main:
         return _not_imported(dependent, failures[0], prober.inventory)
-    detail = f"{copy}: imported {some(main)}."
+    detail = f"{copy}: imported {main}."
     for failure in failures:
         if failure.module == also.get(copy.name):
             return _failed(copy, failure)
@@ -188,6 +188,20 @@ def _import_all(prober: Prober, modules: Sequence[str]) -> list[_Import]:
     return results
 
 
+def _main_package(dependent: Dependent) -> tuple[str, dict[Path, str]]:
+    """The one that is named like the project, or else the largest, and its modules.
+
+    Some projects install other folders by mistake, which were never meant to be imported.
+    """
+    every = _modules_of(dependent)
+    packages = {}
+    for top in dependent.modules:
+        packages[top] = {f: name for f, name in every.items() if f"{name}.".startswith(f"{top}.")}
+    named = [name for name in packages if canonicalize_name(name) == dependent.copy.name]
+    main = max(named or packages, key=lambda name: len(packages[name]))
+    return main, packages[main]
+
+
 def _modules_of(dependent: Dependent) -> dict[Path, str]:
     """The name by which each of its files is imported. A program is left out."""
     names = {}
@@ -197,8 +211,7 @@ def _modules_of(dependent: Dependent) -> dict[Path, str]:
             root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
         parts = file.relative_to(root).with_suffix("").parts
         name = ".".join(parts).removesuffix(".__init__")
-        is_its_own = any(f"{name}.".startswith(f"{main}.") for main in dependent.modules)
-        if is_its_own and file.stem != "__main__":
+        if file.stem != "__main__":
             names[file] = name
     return names
 
