@@ -7,12 +7,14 @@ jaxbuild's own recipes or patches name it, or a public index lists it (`Artifact
 import functools
 import json
 import re
+from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
 from jaxbuild.formats.catalog.documents import PATCHES, RECIPES, read_toml
 from jaxbuild.formats.report import Report
+from jaxbuild.support.text import read_text
 from jaxbuild.support.urls import redact
 
 M = TypeVar("M", bound=BaseModel)
@@ -22,17 +24,25 @@ HIDDEN = "<private URL>"
 
 
 @functools.cache
-def _shipped() -> tuple[str, ...]:
+def _shipped_files() -> dict[Path, str]:
+    paths = [*RECIPES.rglob("*.toml"), *PATCHES.rglob("*.toml")]
+    return {path: read_text(path) for path in paths}
+
+
+@functools.cache
+def _shipped(origin: str) -> tuple[str, ...]:
+    """The URLs in the files that name this scheme and host. Parsing them all is slow."""
     urls: set[str] = set()
-    for top in (RECIPES, PATCHES):
-        for path in top.rglob("*.toml"):
+    for path, written in _shipped_files().items():
+        if origin in written:
             text = json.dumps(read_toml(path)).replace("\\n", " ")
             urls.update(f"{url.rstrip('/')}/" for url in _URL.findall(text))
     return tuple(urls)
 
 
 def is_public(url: str) -> bool:
-    return "?" not in url and f"{url}/".startswith(_shipped())
+    origin = "/".join(url.split("/")[:3])
+    return "?" not in url and f"{url}/".startswith(_shipped(origin))
 
 
 def hide_private(text: str) -> str:

@@ -177,7 +177,7 @@ def test_a_set_with_no_patches_says_so(add, lines, tmp_path):
 def test_a_wheel_from_another_index_than_the_default_one_is_locked_from_this_index(
     add, lines, server, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("jaxbuild.formats.privacy._shipped", lambda: (f"{server.url}/",))
+    monkeypatch.setattr("jaxbuild.formats.privacy._shipped", lambda _: (f"{server.url}/",))
     add(make_set(tmp_path, upstream=server))
     text = lines("--tool", "uv").json["steps"][0]["text"]
     assert list(tomllib.loads(text)["tool"]["uv"]["sources"]) == ["jax", "jaxlib"]
