@@ -66,8 +66,7 @@ class Suite(BaseModel):
 
     def jobs(self, bed: Testbed) -> list[Job]:
         jobs = []
-        # The shortest part goes last, so that the jobs which run side by side end together.
-        for part in sorted(self.parts, key=lambda part: part is self.patched_modules):
+        for part in self.parts:
             jobs += part.jobs(bed)
         return jobs
 
