@@ -28,8 +28,11 @@ _OPTION = re.compile(
     r"""\s*(?:#.*\s*)*(?:name *= *)?["'](jax\w+)["']"""
 )
 _GLOBAL = re.compile(r"\n +global ([\w, ]+)\n")
+# A sign, or an argument that is a constant, is part of the advice: -jnp.inf, enable_x64(False).
 _MENTION = re.compile(
-    r"(?<![\w./(])(?:(?:jax|jnp|lax|np|numpy|math|functools|scipy)(?:\.\w+)+|x\.at\[idx\]\.\w+\(y\))"
+    r"(?<![\w./(])(-?)"
+    r"((?:jax|jnp|lax|np|numpy|math|functools|scipy)(?:\.\w+)+|x\.at\[idx\]\.\w+\(y\))"
+    r"(\([^()]*(?:False|True|[='])[^()]*\))?"
 )
 _SPELLED_OUT = {"jnp": "jax.numpy", "lax": "jax.lax", "np": "numpy"}
 
@@ -123,18 +126,20 @@ class Release:
     def replacement_in(self, message: str, name: str) -> str | None:
         """The first other name that the deprecation of `name` mentions."""
         module, _, last = name.rpartition(".")
-        for mention in _MENTION.findall(message):
+        if last not in message and "deprecated" in message and _MENTION.match(message):
+            return None  # It was copied from the deprecation of something else.
+        for sign, mention, arguments in _MENTION.findall(message):
             first, _, rest = mention.partition(".")
             mention = f"{_SPELLED_OUT.get(first, first)}.{rest}"
             if not mention.startswith("jax."):
-                return str(mention)
+                return f"{sign}{mention}{arguments}"
             is_itself = mention in (name, module) or mention.endswith(f".{last}")
             if is_itself and re.search(rf"{rest}[`()]* (is|was|has|are|will|and) ", message):
                 continue
             if mention in self.modules and self._has(f"{mention}.{last}"):
                 mention = f"{mention}.{last}"
             if mention not in (name, module) and self._has(mention):
-                return str(mention)
+                return f"{sign}{mention}{arguments}"
         return None
 
     def _has(self, name: str) -> bool:
@@ -261,7 +266,7 @@ class Release:
 def _add_deprecated(module: Module) -> None:
     if "__getattr__" not in module.names:
         return
-    module.is_open |= "_deprecations" not in module.names
+    module.is_open |= not (module.deprecated or "_deprecations" in module.names)
     for name, (_, value) in module.deprecated.items():
         if value is not None:
             module.names.setdefault(name, value)
@@ -304,6 +309,8 @@ def _value_of(expression: ast.expr, module: Module) -> Value:
             return module.names.get(name, Other())
         case ast.Attribute(owner, name):
             return Member(_value_of(owner, module), name)
+        case ast.Call(ast.Name("api_boundary"), [function]):
+            return _value_of(function, module)
         case ast.Call(ast.Name("Config"), [], []):
             return Namespace(CONFIG)
     return Other()

@@ -85,6 +85,7 @@ def _print_json(verdict: Verdict) -> None:
             **_ranges(verdict.fit),
             "problems": problems,
             "changes": changes,
+            "unknown": sorted({use.name for _, use in verdict.fit.unknown}),
             "packages": packages,
             "files": verdict.fit.files,
             "unread": unread,
@@ -132,7 +133,7 @@ def _print_packages(verdict: Verdict) -> None:
         row = [f"{copy.name} {copy.version}", _spans(fit.releases)]
         row.append("the same" if fit.importable == fit.releases else _spans(fit.importable))
         rows.append(row)
-    print_table(("Package", "Fits jax", "Imports on"), rows)
+    print_table(("Package", "Fits jax", "Every file imports on"), rows)
     echo()
 
 
@@ -149,7 +150,7 @@ def _print_problems(verdict: Verdict, release: Version, show_all: bool) -> None:
     for first, *others in groups if show_all else groups[:_MOST_ROWS]:
         place = _place(first, sites) + (f" and {len(others)} more" if others else "")
         when = "on import" if first.on_import else "when called"
-        rows.append((place, when, f"{first.name} {_what_happened(first)}"))
+        rows.append((place, when, _what_happened(first)))
     print_table(("Where", "Fails", "Why"), rows)
     lines = {(each.file, each.cell, each.line) for each in problems}
     on_import = {(each.file, each.cell, each.line) for each in problems if each.on_import}
@@ -185,6 +186,8 @@ def _what_happened(problem: Breakage) -> str:
         text = f"was added in {problem.added_in}."
     else:
         text = f"is in no release up to {load_names().releases[-1]}."
+    subject = f"The module {problem.name}" if problem.is_module else problem.name
+    text = f"{subject} {text}"
     return f"{text} Use {problem.replacement}." if problem.replacement else text
 
 
@@ -199,8 +202,11 @@ def _summary(verdict: Verdict) -> Iterator[str]:
         yield f"No release of jax fits the code in {subject}. The closest: {_spans(fit.closest)}."
     if fit.releases and not verdict.release:
         yield from _limits(verdict)
-    if fit.importable != fit.releases:
-        yield f"No line breaks on import on {_spans(fit.importable)}."
+    if fit.importable and fit.importable != fit.releases:
+        yield f"Every file can be imported on {_spans(fit.importable)}."
+    if fit.unknown:
+        unknown = some(f"{use.name} ({file.name}:{use.line})" for file, use in fit.unknown)
+        yield f"These are in no release, and were not counted: {unknown}."
 
 
 def _limits(verdict: Verdict) -> Iterator[str]:
@@ -210,7 +216,7 @@ def _limits(verdict: Verdict) -> Iterator[str]:
     for position in (every.index(fit.releases[0]) - 1, every.index(fit.releases[-1]) + 1):
         if 0 <= position < len(every):
             first, *others = fit.problems(every[position])
-            yield f"  {_place(first, sites)}: {first.name} {_what_happened(first)}"
+            yield f"  {_place(first, sites)}: {_what_happened(first)}"
             if names := [each.name for each in others if each.name != first.name]:
                 yield f"    {every[position]} also lacks {some(names)}."
 

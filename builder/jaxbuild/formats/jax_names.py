@@ -15,9 +15,9 @@ A private module lacks the names that it only imports for its own use.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from packaging.version import Version
@@ -66,6 +66,7 @@ class Gap:
     lacking: Releases
     """The releases that have what comes before it, and fail here."""
     having: Releases
+    """None of them, if no release surely has it."""
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,14 @@ class _Walk:
     reference: Reference
     lacking: list[Releases]
     """For each of its parts."""
-    functions: list[tuple[Releases, list[str]]] = field(default_factory=list)
-    """The signatures of its last part."""
-    found: Releases = 0
-    """Where it surely exists."""
+    found: list[Releases]
+    """Where each part surely exists."""
+    signatures: list[tuple[Releases, list[str]]] = field(default_factory=list)
+    """Of its last part."""
+
+    def signed(self, test: Callable[[list[str]], bool]) -> Releases:
+        """The releases in which its signature is known, and passes the test."""
+        return sum(releases for releases, words in self.signatures if test(words))
 
 
 class NameTable:
@@ -124,17 +129,21 @@ class NameTable:
         With `module`, an attribute of that name does not count.
         """
         parts = tuple(name.split("."))
-        keywords = (keyword,) if keyword else ()
-        reference = Reference(parts, len(parts) if module else 1, bool(keyword), 0, keywords)
         if parts[0] != "jax":
             return None
-        walk = self._walk(reference)
-        having = self.everything & ~self.lacking(reference)
-        if not having & walk.found or (keyword and not walk.functions):
-            return None
-        if keyword:
-            name = f"{name}({keyword}=)"
-        return self.history_of(name, having)
+        keywords = (keyword,) if keyword else ()
+        reference = Reference(parts, len(parts) if module else 1, bool(keyword), 0, keywords)
+        *_, last = self._steps(reference)
+        return self.history_of(last.name, last.having) if last.having else None
+
+    def names_ending_in(self, last: str) -> list[str]:
+        """The public names that some release has, such as `jax.random.KeyArray` for `KeyArray`."""
+        found = []
+        for module in self._modules:
+            has_it = last in self._names_in(module) or f"{module}.{last}" in self._modules
+            if has_it and not is_private(module):
+                found.append(f"{module}.{last}")
+        return found
 
     def history_of(self, name: str, having: Releases) -> History:
         return History(name, tuple(self.versions(having)), self.replacement(name), self.releases)
@@ -180,38 +189,37 @@ class NameTable:
     def gaps(self, reference: Reference) -> list[Gap]:
         """Where the table cannot know, there is no gap."""
         if reference not in self._gaps:
-            self._gaps[reference] = [gap for gap in self._find_gaps(reference) if gap.lacking]
+            self._gaps[reference] = [gap for gap in self._steps(reference) if gap.lacking]
         return self._gaps[reference]
 
-    def _find_gaps(self, reference: Reference) -> Iterator[Gap]:
-        walk = self._walk(reference)
-        having = self.everything
-        for position, lacking in enumerate(walk.lacking):
-            having &= ~lacking
-            yield Gap(".".join(reference.parts[: position + 1]), lacking, having)
-        name = ".".join(reference.parts)
-        functions = [(bits, words) for bits, words in walk.functions if words != ["!"]]
-        if reference.is_called:
-            lacking = sum(bits for bits, words in walk.functions if words == ["!"])
-            having &= ~lacking
-            yield Gap(f"{name}()", lacking, having)
-        for keyword in reference.keywords:
-            lacking = sum(bits for bits, words in functions if not {keyword, "**"} & {*words})
-            yield Gap(f"{name}({keyword}=)", lacking, having & ~lacking)
-        count = reference.positional
-        lacking = sum(bits for bits, words in functions if not _takes(count, words))
-        yield Gap(f"{name}(positional argument {count})", lacking, having & ~lacking)
-
-    def _walk(self, reference: Reference) -> _Walk:
-        walk = _Walk(reference, [0] * len(reference.parts))
+    def _steps(self, reference: Reference) -> Iterator[Gap]:
+        """One for each part, and then for each thing that a call asks."""
+        count = len(reference.parts)
+        walk = _Walk(reference, [0] * count, [self.everything] + [0] * (count - 1))
         self._follow(walk, "jax", 1, self.everything)
-        return walk
+        left = self.everything
+        for position, lacking in enumerate(walk.lacking):
+            left &= ~lacking
+            name = ".".join(reference.parts[: position + 1])
+            yield Gap(name, lacking, _around(walk.found[position], left))
+        if not reference.is_called:
+            return
+        removed = walk.signed(lambda words: words == ["!"])
+        left &= ~removed
+        yield Gap(f"{name}()", removed, _around(walk.found[-1], left))
+        takes = walk.signed(partial(_takes, reference.positional))
+        lacking = walk.signed(lambda _: True) & left & ~takes
+        label = f"{name}(positional argument {reference.positional})"
+        yield Gap(label, lacking, _around(takes, left & ~lacking))
+        for keyword in reference.keywords:
+            takes = walk.signed(partial(_has, keyword))
+            lacking = walk.signed(lambda words: "**" not in words) & left & ~takes
+            yield Gap(f"{name}({keyword}=)", lacking, _around(takes, left & ~lacking))
 
     def _follow(self, walk: _Walk, module: str, position: int, within: Releases) -> None:
         """Look up the part at `position` in a module, for the releases that got this far."""
         reference = walk.reference
         if position == len(reference.parts):
-            walk.found |= within
             return
         name, is_last = reference.parts[position], position + 1 == len(reference.parts)
         submodule = self._flag(f"{module}.{name}", "releases")
@@ -227,15 +235,15 @@ class NameTable:
         if not is_listed and (is_private(module) or name.startswith("__")):
             return
         walk.lacking[position] |= within & ~(submodule | attribute | unknown)
+        walk.found[position] |= within & (submodule | attribute)
         if within & submodule & ~attribute:
             self._follow(walk, f"{module}.{name}", position + 1, within & submodule & ~attribute)
         within &= attribute
         for releases, target in self._variants(module, "aliases", name):
             self._follow(walk, target, position + 1, within & releases)
         if is_last:
-            walk.found |= within
             for releases, signature in self._variants(module, "signatures", name):
-                walk.functions.append((within & releases, signature.split()))
+                walk.signatures.append((within & releases, signature.split()))
 
     def _flag(self, module: str, key: str) -> Releases:
         return self._parse(self._modules.get(module, {}).get(key, ""))
@@ -259,6 +267,16 @@ class NameTable:
             first, last = (self._positions[end] for end in text.split("-"))
             releases |= (2 << last) - (1 << first)
         return releases
+
+
+def _around(sure: Releases, possible: Releases) -> Releases:
+    """The runs of possible releases that have a sure one. The others prove nothing."""
+    runs = ((2 << last) - (1 << first) for first, last in runs_in(possible))
+    return sum(run for run in runs if run & sure)
+
+
+def _has(keyword: str, words: Sequence[str]) -> bool:
+    return keyword in words
 
 
 def _takes(count: int, words: Sequence[str]) -> bool:

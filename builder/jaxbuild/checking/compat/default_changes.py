@@ -29,8 +29,8 @@ class DefaultChange:
         return None
 
     def touches(self, fit: Fit) -> bool:
-        if f"jax.config.{self.option}" in fit.mentioned:  # The code has made its own choice.
-            return False
+        if any(name.endswith(f".config.{self.option}") for name in fit.mentioned):
+            return False  # The code has made its own choice.
         starts = tuple(f"{name}." for name in self.names)
         return any(f"{name}.".startswith(starts) for name in fit.mentioned)
 

@@ -1,5 +1,6 @@
 """Which releases of jax some code fits, and the lines that break on the others."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +23,8 @@ class Breakage:
     """In a notebook. The line is then counted within the cell."""
     line: int
     name: str
+    is_module: bool
+    """The line imports it as a module. An attribute of the same name may be left."""
     on_import: bool
     """Otherwise it fails only when the function or script around it is run."""
     removed_in: Version | None
@@ -33,6 +36,8 @@ class Breakage:
 class Fit:
     uses: list[tuple[Path, Use]] = field(default_factory=list)
     """The places that fail in some release."""
+    unknown: list[tuple[Path, Use]] = field(default_factory=list)
+    """Names that no release has, in code that may never be called. They rule out no release."""
     mentioned: set[str] = field(default_factory=set)
     """Every name of jax that the code has."""
     files: int = 0
@@ -79,16 +84,20 @@ class Fit:
 def fit_of(paths: Iterable[Path], *, parse_all: bool = False) -> Fit:
     """Of Python files, notebooks and folders. A file that cannot be read is named in `unread`.
 
-    Only with `parse_all` are the files parsed that never mention jax.
+    Only with `parse_all` are the files parsed that never import jax.
     """
     fit = Fit()
+    uses = []
     assigned: set[str] = set()
-    files = [file for path in paths for file in files_in(path, fit.unread)]
-    for file in dict.fromkeys(files):
+    files: dict[str, Path] = {}
+    for path in paths:
+        for file in files_in(path, fit.unread):
+            files.setdefault(os.path.realpath(file), file)
+    for file in files.values():
         scanner = Scanner(load_names())
         try:
             source = read_source(file, parse_all)
-            scanner.scan(source.cells)
+            scanner.run(source.cells)
         except BadInput as error:
             fit.unread[file] = error.message.removesuffix(".")
             continue
@@ -98,10 +107,14 @@ def fit_of(paths: Iterable[Path], *, parse_all: bool = False) -> Fit:
         if source.fault:
             fit.unread[file] = source.fault
         fit.files += bool(source.cells or not source.fault)
-        fit.uses += [(file, use) for use in scanner.uses]
+        uses += [(file, use) for use in scanner.uses]
         fit.mentioned |= scanner.mentioned
         assigned |= scanner.assigned
-    fit.uses = [(file, use) for file, use in fit.uses if use.name not in assigned]
+    for file, use in uses:
+        if use.name in assigned:
+            continue
+        says_nothing = not (use.having or use.on_import or use.name.endswith(")"))
+        (fit.unknown if says_nothing else fit.uses).append((file, use))
     return fit
 
 
@@ -109,6 +122,7 @@ def together(fits: Iterable[Fit]) -> Fit:
     whole = Fit()
     for fit in fits:
         whole.uses += fit.uses
+        whole.unknown += fit.unknown
         whole.mentioned |= fit.mentioned
         whole.files += fit.files
         whole.unread |= fit.unread
@@ -134,6 +148,6 @@ def _breakage(file: Path, use: Use, release: Version) -> Breakage:
     replacements = (table.replacement(name, release) for name in names)
     replacement = next(filter(None, replacements), None)
     removed_in, added_in = history.removed_in(release), history.added_in(release)
-    return Breakage(
-        file, use.cell, use.line, use.name, use.on_import, removed_in, added_in, replacement
-    )
+    is_module = use.name.count(".") < use.reference.modules and not use.name.endswith(")")
+    place = (file, use.cell, use.line)
+    return Breakage(*place, use.name, is_module, use.on_import, removed_in, added_in, replacement)

@@ -15,6 +15,7 @@ from typing import Any
 
 from jaxbuild.support.text import encoding_of, parse_json, read_bytes
 
+_IMPORTS_JAX = re.compile(r"(?:from|import|,)[\s\\]*jax\b")
 _SUFFIXES = (".py", ".pyw", ".ipynb")
 _NOT_THE_PROJECT = ("__pycache__", "node_modules", "site-packages", "dist-packages")
 _MARKS_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
@@ -55,8 +56,13 @@ def files_in(path: Path, unread: dict[Path, str]) -> Iterator[Path]:
         children[:] = sorted(name for name in children if _is_the_project(Path(folder, name)))
         for name in sorted(names):
             # macOS leaves files that start with ._ on other systems' disks.
-            if name.endswith(_SUFFIXES) and not name.startswith("._"):
-                yield Path(folder, name)
+            if not name.endswith(_SUFFIXES) or name.startswith("._"):
+                continue
+            file = Path(folder, name)
+            if os.path.isfile(file):  # noqa: PTH113
+                yield file
+            else:  # Reading a pipe would wait for ever.
+                unread[file] = "It is a broken link, or not a plain file"
 
 
 def is_environment(folder: Path) -> bool:
@@ -70,10 +76,10 @@ def _is_the_project(folder: Path) -> bool:
 
 
 def read_source(file: Path, parse_all: bool) -> Source:
-    """A file that never mentions jax has no cells. Raises BadInput if it cannot be opened."""
+    """A file that never imports jax has no cells. Raises BadInput if it cannot be opened."""
     text = _decode(read_bytes(file))
-    mentions_jax = "jax" in text
-    if not (mentions_jax or parse_all):
+    imports_jax = "jax" in text and bool(_IMPORTS_JAX.search(text))
+    if not (imports_jax or parse_all):
         return Source([])
     if file.suffix == ".ipynb":
         try:
@@ -84,7 +90,7 @@ def read_source(file: Path, parse_all: bool) -> Source:
         tree = _parse(text)
     except SyntaxError as error:
         return Source([], _describe(error))
-    return Source([Cell(None, tree)] if mentions_jax else [])
+    return Source([Cell(None, tree)] if imports_jax else [])
 
 
 def _decode(data: bytes) -> str:
