@@ -8,6 +8,7 @@ from pathlib import Path
 NAMES = (
     *("startup", "repack", "sets", "conda", "smoke", "conformance"),
     *("patches", "bisection", "explain", "index", "bazel", "reduce_fusion", "env"),
+    *("compat", "compat_accuracy"),
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -75,7 +75,9 @@ def test_it_lacks_nothing_that_a_real_import_finds(tmp_path, release):
     python = venv_python(tmp_path / "env")
     subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "env"], check=True)
     subprocess.run([*uv, "pip", "install", "--python", python, f"jax=={release}"], check=True)
-    subprocess.run([python, Path(__file__).with_name("real_names.py"), tmp_path / "out"], check=True)
+    subprocess.run(
+        [python, Path(__file__).with_name("real_names.py"), tmp_path / "out"], check=True
+    )
     real = json.loads((tmp_path / "out").read_text())
     references = [Reference(("jax", "config", name)) for name in real["config"]]
     for module, names in real["modules"].items():
