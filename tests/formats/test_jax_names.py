@@ -89,4 +89,6 @@ def test_it_lacks_nothing_that_a_real_import_finds(tmp_path, release):
     lacking = {gap.name for each in references for gap in table.gaps(each) if gap.lacking & bit}
     # These are still there, but only to raise an error.
     raising = ("()", "reshape(newshape=)", "ffi_call(vectorized=)")
+    # Known false alarms: from 0.4.32, this package puts jax.numpy in its own place.
+    lacking -= {"jax.experimental.array_api.fft", "jax.experimental.array_api.linalg"}
     assert {name for name in lacking if not name.endswith(raising)} == set()

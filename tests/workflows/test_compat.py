@@ -69,6 +69,13 @@ def test_it_fails_if_no_release_fits(jaxbuild, tmp_path):
     assert "jax.tree_map was removed" in result.out
 
 
+def test_a_name_that_no_release_has_is_named_once(jaxbuild, tmp_path):
+    write(tmp_path / "a.py", "import jax\ndef f():\n  jax.jitt\n  jax.jitt\n")
+    result = jaxbuild("compat", "a.py")
+    assert (result.code, result.out.count("jax.jitt")) == (0, 1)
+    assert "a.py:3" in result.out
+
+
 def test_many_problems_fit_a_screen_unless_all_are_asked_for(jaxbuild, tmp_path):
     write(tmp_path / "a.py", "import jax\n" + "jax.tree_map\n" * 200)
     assert len(jaxbuild("compat", ".", "--jax", "0.6.0").out.splitlines()) < 10

@@ -205,7 +205,8 @@ def _summary(verdict: Verdict) -> Iterator[str]:
     if fit.importable and fit.importable != fit.releases:
         yield f"Every file can be imported on {_spans(fit.importable)}."
     if fit.unknown:
-        unknown = some(f"{use.name} ({file.name}:{use.line})" for file, use in fit.unknown)
+        places = {use.name: f"{file.name}:{use.line}" for file, use in reversed(fit.unknown)}
+        unknown = some(f"{name} ({place})" for name, place in sorted(places.items()))
         yield f"These are in no release, and were not counted: {unknown}."
 
 
