@@ -5,9 +5,9 @@ differences. The relative error allowed is 1e-9 for float64, 2e-4 for float32, 2
 1e-1 for bfloat16. A badly conditioned case gets 1e-5 or 5e-3, and float32 on an accelerator 1e-2.
 
 Without the target's device, and for IREE, the cases run on the CPU. Under QEMU, `quick` runs one
-case in eight. A case is skipped and counted if the release lacks its function or a keyword, if this
-NumPy or SciPy cannot compute it, or if an accelerator refuses it. It may fail if an open bug lists
-it, or if recipes/data/numerics.toml states a convention for it.
+case in eight. A case is skipped and counted if upstream's release lacks its function or a keyword,
+if this NumPy or SciPy cannot compute it, or if an accelerator refuses it. It may fail if an open
+bug lists it, or if recipes/data/numerics.toml states a convention for it.
 """
 
 import json

@@ -168,7 +168,8 @@ def test_the_printed_command_makes_a_proven_patch(history, jaxbuild, tmp_path, b
 @pytest.mark.optin
 @pytest.mark.registry
 def test_the_page_goes_from_a_failing_script_to_a_proven_patch(jaxbuild, tmp_path):
-    blocks = dict(re.findall(r"(?s)```(\w+)[^\n]*\n(.*?)```", DOCS.read_text(encoding="utf-8")))
+    section = DOCS.read_text(encoding="utf-8").split("\n## ")[1]
+    blocks = dict(re.findall(r"(?s)```(\w+)[^\n]*\n(.*?)```", section))
     write(tmp_path / "transpose.py", blocks["python"])
     lines = blocks["sh"].replace("\\\n", "").splitlines()
     bisect, new, wheel = (shlex.split(line)[1:] for line in lines)
