@@ -202,6 +202,21 @@ def test_a_projects_own_index_replaces_the_users(world, monkeypatch):
 
 
 @pytest.mark.optin
+def test_a_failure_that_the_projects_packages_cause_is_not_blamed_on_the_wheels(world):
+    world.demo.patch()
+    spec = world.demo.patches / "answer/patch.toml"
+    write(spec, spec.read_text() + '\n[reproducer]\nscript = "reproduce.py"')
+    spoilt = "sys.argv[1] == 'fault' and importlib.util.find_spec('spoiler') is not None"
+    write(spec.with_name("reproduce.py"), f"import importlib.util, sys\nsys.exit({spoilt})")
+    world.wheel("spoiler", "1")
+    world.requires("spoiler")
+    result = world.env(*DAY, "--json")
+    (failed,) = (check for check in result.json["checks"] if check["status"] == "failed")
+    assert (result.code, failed["name"], failed["blame"]) == (1, "patch:answer", "test")
+    assert result.json["folder"] == str(world.out)
+
+
+@pytest.mark.optin
 def test_a_private_index_without_dates_is_used(world):
     wheel = make_wheel(world.project / "simple/inhouse", "inhouse", "1", {"inhouse.py": ""})
     write(wheel.parent / "index.html", f'<a href="{wheel.name}">{wheel.name}</a>')

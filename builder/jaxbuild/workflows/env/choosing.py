@@ -33,8 +33,8 @@ from jaxbuild.workflows.env.sources import last_commit_day
 
 _OLDEST_PYTHON = 8
 """Probes need it."""
-_DETOUR_FOR_A_GPU = 10
-"""How many releases away another may be, if the nearest would leave the GPU unused."""
+_LONGEST_DETOUR = 10
+"""How many releases away another may be, if the nearest has a drawback."""
 
 
 def today() -> date:
@@ -51,8 +51,8 @@ def release_days(project: str, indexes: Indexes) -> dict[Version, date | None]:
 
 def date_of(needs: Needs, indexes: Indexes) -> tuple[date, str]:
     """The day on which the project last worked, as far as is known, and what tells that."""
-    if not needs.folder:
-        wanted = [*(pin.requirement for pin in needs.pins), *needs.named][0]
+    if needs.release:
+        wanted = needs.release
         days = release_days(canonicalize_name(wanted.name), indexes)
         version = max(wanted.specifier.filter(days), default=None)
         if not version and not needs.pins:
@@ -60,11 +60,11 @@ def date_of(needs: Needs, indexes: Indexes) -> tuple[date, str]:
                 f"There is no folder {wanted.name}, and no index has {wanted}.",
                 "Check the name and the version, or say where it is with --index-url.",
             )
-        day = version and days[version]
+        day = days[version] if version else None
         if day:
             return day, f"when {wanted.name} {version} was released"
         return today(), "today"
-    day = last_commit_day(needs.folder)
+    day = last_commit_day(needs.folder) if needs.folder else None
     if day:
         return min(day, today()), "the day of the project's last commit"
     day = _day_of_newest_pin(needs, indexes)
@@ -114,6 +114,8 @@ class _Offer:
 
     platform: Platform
     pythons: list[Python]
+    versions: Mapping[str, Version]
+    """Of its wheels. One that was deleted may have given way to another version."""
 
 
 @dataclass(frozen=True)
@@ -175,13 +177,13 @@ class Chooser:
 
         ideal = min(_nearest_first(releases, usual), key=misfit)
         offer = self._offer_of(ideal, ideal)
-        if isinstance(offer, _Offer) and not self._leaves_gpu_unused(offer):
+        obstacle = self._drawback(offer, ideal, pins)
+        if isinstance(offer, _Offer) and not obstacle:
             return Choice(ideal, offer.pythons, ideal, "", usual)
-        obstacle = offer if isinstance(offer, str) else "it has no set for this machine's GPU"
         ranks = {}
         for release in _nearest_first(releases, ideal):
             ranks[release] = (*misfit(release), len(other_code.broken_by(release, ideal)))
-        found = self._first_offered(ranks, ideal)
+        found = self._first_offered(ranks, ideal, pins)
         if not found:
             raise BadInput(
                 f"There is no set of {self.project} {ideal} that can be used here: {obstacle}.",
@@ -191,22 +193,33 @@ class Chooser:
         return Choice(release, offer.pythons, ideal, "" if release == ideal else obstacle, usual)
 
     def _first_offered(
-        self, ranks: Mapping[Version, tuple[int, ...]], ideal: Version
+        self, ranks: Mapping[Version, tuple[int, ...]], ideal: Version, pins: Sequence[Pin]
     ) -> tuple[Version, _Offer] | None:
-        """A near release that fits as well is preferred to one that leaves the GPU unused."""
-        ranked = sorted(ranks, key=ranks.__getitem__)
-        for release in ranked:
+        """A set with a drawback gives way to a near one that has none, and fits as well."""
+        for release in sorted(ranks, key=ranks.__getitem__):
             offer = self._offer_of(release, ideal)
             if isinstance(offer, str):
                 continue
-            if not self._leaves_gpu_unused(offer):
-                return release, offer
-            for other in _nearest_first(sorted(ranks), ideal)[: 2 * _DETOUR_FOR_A_GPU + 1]:
-                better = ranks[other] <= ranks[release] and self._offer_of(other, ideal)
-                if isinstance(better, _Offer) and not self._leaves_gpu_unused(better):
+            near = _nearest_first(sorted(ranks), ideal)[: 2 * _LONGEST_DETOUR + 1]
+            for other in (release, *near):
+                if ranks[other] > ranks[release]:
+                    continue
+                better = offer if other == release else self._offer_of(other, ideal)
+                if isinstance(better, _Offer) and not self._drawback(better, other, pins):
                     return other, better
             return release, offer
         return None
+
+    def _drawback(self, offer: _Offer | str, release: Version, pins: Sequence[Pin]) -> str:
+        if isinstance(offer, str):
+            return offer
+        if self.is_auto and offer.platform.accelerator == "cpu" and self._has_gpu:
+            return "it has no set for this machine's GPU"
+        for pin in pins:
+            version = offer.versions.get(pin.name)
+            if version and self._allows(pin, release) and not pin.allows(version):
+                return f"its set has {pin.name} {version}, which {pin} rules out"
+        return ""
 
     def _unmet(self, pins: Sequence[Pin], release: Version) -> tuple[int, ...]:
         """How many pins it misses. The project's own come first, and those on jax before others."""
@@ -265,7 +278,8 @@ class Chooser:
         allowed = [python for python in having if f"{python.number}.99" in self.python]
         if not having:
             return f"it has no set for Python {pythons[0]}"
-        return _Offer(request.platform, allowed or having)
+        versions = {wheel.name: wheel.version for wheel in nearest[1]}
+        return _Offer(request.platform, allowed or having, versions)
 
     @cached_property
     def _native_recipes(self) -> list[Recipe]:
@@ -295,9 +309,6 @@ class Chooser:
                 cpu = Platform.cpu_of(self.context.host)
                 error.remedy += f" To do without the GPU, add `--platform {cpu}`."
             raise
-
-    def _leaves_gpu_unused(self, offer: _Offer) -> bool:
-        return self.is_auto and offer.platform.accelerator == "cpu" and self._has_gpu
 
     @cached_property
     def _has_gpu(self) -> bool:

@@ -8,9 +8,11 @@ from packaging.version import Version
 
 from jaxbuild.checking.diagnosis.packages import check_packages
 from jaxbuild.checking.installed import InstalledEnvironment
+from jaxbuild.checking.suite import move_blame
 from jaxbuild.formats.catalog.env_rules import env_rules
-from jaxbuild.formats.report import Check, Evidence
-from jaxbuild.formats.wheel_set import WheelSet
+from jaxbuild.formats.ledger import failures_of
+from jaxbuild.formats.report import Check, Evidence, any_failed
+from jaxbuild.formats.wheel_set import Tests, WheelSet
 from jaxbuild.support.wording import some
 from jaxbuild.target.devices import CannotRun
 from jaxbuild.tools.context import Context
@@ -21,12 +23,18 @@ from jaxbuild.workflows.set_checks import check_set
 
 
 def check_installed(
-    folder: Path, wheel_set: WheelSet, own_projects: Collection[str], context: Context
+    folder: Path, wheel_set: WheelSet, tests: Tests, own_projects: Collection[str], context: Context
 ) -> list[Check]:
     """They run in the environment itself, so what was tested is what is installed."""
     with context.cache.scratch() as scratch:
         existing = replace(InstalledEnvironment.find(str(folder)), bytecode=scratch)
-        checks = check_set(wheel_set, context, existing)
+        checks = check_set(replace(wheel_set, wheels=(), tests=tests), context, existing)
+    # This second run only tells whose failure it is. The first stands.
+    if failures_of(checks) and not any_failed(check_set(wheel_set, context)):
+        remedy = (
+            "The set passes alone, without the project's packages. Try another --as-of or --jax."
+        )
+        checks = move_blame(checks, "test", remedy)
     try:
         packages = check_packages(existing, context)
     except CannotRun as error:

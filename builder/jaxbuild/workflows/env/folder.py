@@ -55,8 +55,8 @@ def draft_of(folder: Path) -> Iterator[Path]:
 
 
 def place_for(folder: Path, *, passed: bool) -> Path:
-    """An environment that has failed is kept to look at, but never in place of one that works."""
-    if passed or _record_in(folder).get("status") != "passed":
+    """An environment that has failed is kept to look at, but never in place of an earlier one."""
+    if passed or not _record_in(folder):
         return folder
     return _beside(folder, "failed")
 

@@ -85,7 +85,8 @@ class Resolution:
     @property
     def own_projects(self) -> set[str]:
         """Those that the user asked to run, as opposed to their dependencies."""
-        return self._own | {self.needs.release_of or self.project}
+        release = self.needs.release
+        return {canonicalize_name(release.name)} if release else self._own
 
     def applies(self, wanted: Requirement, extra: str | None = None) -> bool:
         return self._machine.needs(wanted, extra)

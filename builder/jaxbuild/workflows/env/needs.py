@@ -128,8 +128,8 @@ class Needs:
     """The project's own, unless it is a requirement."""
     code: list[Path] = field(default_factory=list)
     """That folder, unless a lone file was named in it: ~/Downloads is no project."""
-    release_of: str | None = None
-    """The project's name, if it is a requirement."""
+    release: Requirement | None = None
+    """The project, if it is a requirement."""
     files: list[Path] = field(default_factory=list)
     """Those that were read."""
     requirements: list[str] = field(default_factory=list, repr=False)

@@ -46,7 +46,7 @@ def read_project(text: str, needs: Needs, indexes: Indexes) -> None:
             "Check the path, or write a requirement such as dreamerv3==1.5.0. Clone a repository "
             "first.",
         )
-    needs.release_of = canonicalize_name(wanted.name)
+    needs.release = wanted
     needs.add(text, Path.cwd())
 
 
