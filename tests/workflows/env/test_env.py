@@ -205,7 +205,7 @@ def test_a_projects_own_index_replaces_the_users(world, monkeypatch):
 def test_a_failure_that_the_projects_packages_cause_is_not_blamed_on_the_wheels(world):
     world.demo.patch()
     spec = world.demo.patches / "answer/patch.toml"
-    write(spec, spec.read_text() + '\n[reproducer]\nscript = "reproduce.py"')
+    write(spec, spec.read_text() + '\n[reproducer]\nscript = "reproduce.py"\nsignature = "."')
     spoilt = "sys.argv[1] == 'fault' and importlib.util.find_spec('spoiler') is not None"
     write(spec.with_name("reproduce.py"), f"import importlib.util, sys\nsys.exit({spoilt})")
     world.wheel("spoiler", "1")

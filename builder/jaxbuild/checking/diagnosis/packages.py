@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -77,7 +77,8 @@ def check_packages(existing: InstalledEnvironment, context: Context) -> list[Che
         Prober.open(inventory, context.cache) as prober,
         context.progress.task("Importing the packages that use jax"),
     ):
-        return [found.check for found in import_packages(prober)]
+        sharing = replace(prober, bytecode=existing.bytecode or prober.bytecode)
+        return [found.check for found in import_packages(sharing)]
 
 
 def import_packages(prober: Prober, also: Mapping[str, str] | None = None) -> list[Imported]:

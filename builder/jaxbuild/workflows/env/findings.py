@@ -29,16 +29,16 @@ def check_installed(
     with context.cache.scratch() as scratch:
         existing = replace(InstalledEnvironment.find(str(folder)), bytecode=scratch)
         checks = check_set(replace(wheel_set, wheels=(), tests=tests), context, existing)
+        try:
+            packages = check_packages(existing, context)
+        except CannotRun as error:
+            packages = [Check.not_run("packages", error.message, error.remedy, kind="package")]
     # This second run only tells whose failure it is. The first stands.
     if failures_of(checks) and not any_failed(check_set(wheel_set, context)):
         remedy = (
             "The set passes alone, without the project's packages. Try another --as-of or --jax."
         )
         checks = move_blame(checks, "test", remedy)
-    try:
-        packages = check_packages(existing, context)
-    except CannotRun as error:
-        return [*checks, Check.not_run("packages", error.message, error.remedy, kind="package")]
     return [*(_graded(check, own_projects) for check in packages), *checks]
 
 
