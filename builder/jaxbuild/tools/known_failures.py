@@ -18,6 +18,9 @@ from jaxbuild.tools.missing_names import MissingName
 PIP = {"install": "pip install", "uninstall": "pip uninstall -y"}
 """How a remedy changes an environment of which nothing is known."""
 
+_ANY_WORD = r"[\w.+-]{0,80}\w"
+_BUILD_LABEL = r"(?:\+[\w.]*\w)?"
+
 
 class Failure(Model):
     """An entry of recipes/data/failures.toml, whose heading explains phrases and placeholders."""
@@ -81,7 +84,9 @@ def _pattern(phrase: str) -> re.Pattern[str]:
         if token == "...":
             parts.append(".{0,200}?")
         elif len(token) > 1:
-            parts.append(rf"(?P<{token[1:-1]}>[\w.+-]{{0,80}}\w)")
+            name = token[1:-1]
+            form = _load().words.get(name, _ANY_WORD)
+            parts.append(f"(?P<{name}>{form}){_BUILD_LABEL}")
         else:
             parts.append(re.escape(token))
     pattern = " *+".join(parts)
@@ -92,6 +97,7 @@ def _pattern(phrase: str) -> re.Pattern[str]:
 
 class _Failures(Document):
     projects: dict[str, str]
+    words: dict[str, str]
     failures: dict[str, Failure]
 
 

@@ -57,6 +57,23 @@ def test_the_remedy_names_what_to_change(explain, name, words):
     assert words in explain(dict(KNOWN)[name]).remedy
 
 
+@pytest.mark.parametrize(
+    ("name", "word", "forged"),
+    [
+        ("plugin-version", "jax_cuda12_plugin", "strangers_project"),
+        ("plugin-version", "jax_cuda12_plugin", "-rnotes.txt"),
+        ("jaxlib-too-old", "0.4.27", "unknown"),
+    ],
+)
+def test_a_log_cannot_choose_what_a_remedy_installs(explain, name, word, forged):
+    assert explain(dict(KNOWN)[name].replace(word, forged)).remedy is None
+
+
+def test_a_remedy_leaves_out_the_label_of_a_build(explain):
+    line = dict(KNOWN)["jaxlib-too-new"].replace("0.4.30", "0.4.30+cuda12.cudnn89")
+    assert "`pip install jax==0.4.30`" in explain(line).remedy
+
+
 def test_an_x86_python_on_a_mac_is_not_sent_to_a_linux_build(explain):
     remedy = explain(dict(WHOLE_LOGS)["rosetta"]).remedy
     assert "arm64 Python" in remedy
