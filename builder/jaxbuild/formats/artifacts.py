@@ -95,6 +95,9 @@ def local_path(url: str) -> Path | None:
     """The path that a file: address names, or None for any other address."""
     if not url.startswith("file:"):
         return None
-    parts = urlsplit(url)
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return None
     share = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
     return Path(url2pathname(share + parts.path))

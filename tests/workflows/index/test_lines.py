@@ -238,6 +238,10 @@ def test_a_place_that_is_no_index_is_refused(lines, site, page):
     assert "is not an index" in refused.json["error"]["message"]
 
 
+def test_a_malformed_file_url_is_refused(jaxbuild):
+    assert jaxbuild("index", "lines", "file://[site").code == 2
+
+
 def test_it_finds_a_release_that_a_large_front_page_leaves_out(add, lines, tmp_path, monkeypatch):
     monkeypatch.setattr(pages, "_MOST_SETS_AT_FIRST", 1)
     add(*(make_set(tmp_path, f"0.7.{number}") for number in range(3)))
