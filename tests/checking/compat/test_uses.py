@@ -96,6 +96,10 @@ def test_it_fails_on_import(fit, code, name):
         "def f():\n  jax.tree_map\n  f()",
         "def f(): jax.tree_map\nif hasattr(jax, 'tree_map'): f()\nregister(f)",
         "try: run()\nexcept KeyError: jax.tree_map",
+        "def f(conversion):\n  if jnp.any(conversion): jax.tree_map",
+        "def f(m):\n  if jnp.any(m.matrix_inversion): jax.tree_map",
+        "def f(x, name):\n  y = getattr(jax.nn, name)(x)\n  if y.ndim: return y\n  jax.tree_map",
+        "def f(x):\n  try: return jnp.sqrt(x)\n  except ValueError: pass\n  jax.tree_map",
     ],
 )
 def test_it_fails_only_when_called(fit, code):

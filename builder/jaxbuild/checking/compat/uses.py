@@ -14,6 +14,7 @@ _CATCH_ALL = ("Exception", "BaseException")
 _ERRORS_OF_A_MISSING_NAME = ("ImportError", "ModuleNotFoundError", "AttributeError", "TypeError")
 # A call to one of these asks what its argument has.
 _INSPECTS = ("hasattr", "getattr", "dir", "vars", "find_spec", "signature", "getfullargspec")
+_VERSION = re.compile(r"(?<!con)(?<!\bin)(?<!_in)version", re.IGNORECASE)
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -135,7 +136,7 @@ class Scanner:
                     place = replace(place, at_once=place.at_once and not place.function)
                     if self._tells_release(test, place):
                         place = _guarded(place)
-                case ast.Try(body, [_, *_]) if _leaves(body):
+                case ast.Try(body) if _leaves(body) and _may_hide_a_gap(_caught_by(statement)):
                     if any(self._mentions_jax(each, place) for each in body):
                         place = _guarded(place)
 
@@ -356,10 +357,7 @@ class Scanner:
         return self._resolve(test, place).is_false and not place.function
 
     def _try(self, node: ast.Try | ast.TryStar, place: _Place) -> None:
-        caught: set[str] = set()
-        for handler in node.handlers:
-            if not _gives_up(handler.body[-1]):
-                caught |= _names(handler.type) if handler.type else {"BaseException"}
+        caught = _caught_by(node)
         place = replace(place, is_conditional=True)
         before, self._failing = self._failing, 0
         self._block(node.body, replace(place, caught=place.caught | caught))
@@ -368,7 +366,7 @@ class Scanner:
         # A fallback runs in the releases in which the first attempt fails. After an attempt that
         # holds nothing of jax, it runs on some error that the table cannot foresee.
         fallback = replace(after, reached=place.reached & failing)
-        if not failing and caught.isdisjoint((*_ERRORS_OF_A_MISSING_NAME, *_CATCH_ALL)):
+        if not failing and not _may_hide_a_gap(caught):
             fallback = replace(after, at_once=False)
         for handler in node.handlers:
             if handler.type:
@@ -393,13 +391,15 @@ class Scanner:
                     words.append(word)
                 case ast.Constant("jax" | "jaxlib" as word):
                     words.append(word)
+                case ast.Call(ast.Name("getattr"), [_, ast.Name() | ast.Attribute()]):
+                    pass  # With no default, it picks a function that is taken to be there.
                 case ast.Call(function, [first, *_]) if _last_name(function) in _INSPECTS:
                     if self._mentions_jax(first, place):
                         return True
         if any(map(_sounds_like_a_version, words)):
             return True
         is_about_jax = "jax" in words or "jaxlib" in words
-        return is_about_jax and any("version" in word.lower() for word in words)
+        return is_about_jax and any(map(_VERSION.search, words))
 
     def _mentions_jax(self, node: ast.AST, place: _Place) -> bool:
         for each in ast.walk(node):
@@ -517,6 +517,19 @@ class Scanner:
                 use = Use(place.cell, line, reference, gap.name, failing, gap.having, place.at_once)
                 self._found.append((use, place.function))
         return works
+
+
+def _caught_by(node: ast.Try | ast.TryStar) -> set[str]:
+    """The errors after which the program goes on."""
+    caught: set[str] = set()
+    for handler in node.handlers:
+        if not _gives_up(handler.body[-1]):
+            caught |= _names(handler.type) if handler.type else {"BaseException"}
+    return caught
+
+
+def _may_hide_a_gap(caught: set[str]) -> bool:
+    return not caught.isdisjoint((*_ERRORS_OF_A_MISSING_NAME, *_CATCH_ALL))
 
 
 def _is_caught(name: str, error: str, caught: frozenset[str]) -> bool:
