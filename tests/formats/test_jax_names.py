@@ -58,10 +58,6 @@ def test_a_replacement_is_offered_only_where_it_exists():
     assert load_names().replacement("jax.tree_map", Version("0.4.3")) is None
 
 
-def test_a_name_is_found_by_its_last_part():
-    assert "jax.random.KeyArray" in load_names().names_ending_in("KeyArray")
-
-
 def test_the_table_has_every_release_that_has_been_measured():
     measured = read_toml(RECIPES / "data" / "bugs.toml")["measured"]
     assert set(map(Version, measured)) <= set(load_names().releases)

@@ -136,15 +136,6 @@ class NameTable:
         *_, last = self._steps(reference)
         return self.history_of(last.name, last.having) if last.having else None
 
-    def names_ending_in(self, last: str) -> list[str]:
-        """The public names that some release has, such as `jax.random.KeyArray` for `KeyArray`."""
-        found = []
-        for module in self._modules:
-            has_it = last in self._names_in(module) or f"{module}.{last}" in self._modules
-            if has_it and not is_private(module):
-                found.append(f"{module}.{last}")
-        return found
-
     def history_of(self, name: str, having: Releases) -> History:
         return History(name, tuple(self.versions(having)), self.replacement(name), self.releases)
 
