@@ -163,6 +163,9 @@ def test_a_source_of_uvs_is_not_taken_from_the_index(world, read):
         ("environment.yml", "dependencies:\n- a: https://me:hunter2@x: y", "line 2"),
         ("environment.yml", "", "not a conda environment"),
         ("pyproject.toml", "[project]\ndependencies = 3", "cannot be read"),
+        ("pyproject.toml", "[project]\ndependencies = 'jax'", "must be a list"),
+        ("environment.yml", "dependencies:\n- pip: flax", "not a conda environment"),
+        ("environment.yml", "dependencies:\n- 2020-13-45", "not a conda environment"),
         ("pyproject.toml", "[tool.ruff]", "has no requirements.txt"),
     ],
 )

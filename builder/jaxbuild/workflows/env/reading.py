@@ -24,6 +24,7 @@ from jaxbuild.workflows.env.needs import Change, Needs, Source, parsed
 _LISTS = ("requirements.txt", "environment.yml", "environment.yaml", "requirements.in")
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _FILE_ENDINGS = (".txt", ".in", ".toml", ".py", ".cfg", ".yml", ".yaml")
+_WRONG_SHAPE = (TypeError, AttributeError, KeyError, ValueError)
 
 
 def read_project(text: str, needs: Needs, indexes: Indexes) -> None:
@@ -82,7 +83,7 @@ def _read_package(folder: Path, needs: Needs, extras: list[str]) -> None:
     table = read_any_toml(path) if path.is_file() else {}
     try:
         is_package = _read_pyproject(table, folder, needs, extras)
-    except (TypeError, AttributeError, KeyError, ValueError, RuntimeError) as error:
+    except (*_WRONG_SHAPE, RuntimeError) as error:
         raise BadInput(
             f"The dependencies in {path} cannot be read: {hide_private(str(error))}",
             "Fix them, or name the project's requirements.txt.",
@@ -123,9 +124,9 @@ def _read_pyproject(
     """Whether the project is to be installed itself. None if the file does not describe one."""
     project, tools = table.get("project", {}), table.get("tool", {})
     poetry, uv = tools.get("poetry", {}), tools.get("uv", {})
-    lines = list(project.get("dependencies", ()))
+    lines = _list_of(project.get("dependencies"))
     for extra in extras:
-        lines += project.get("optional-dependencies", {}).get(extra, ())
+        lines += _list_of(project.get("optional-dependencies", {}).get(extra))
     sources = {str(canonicalize_name(name)): place for name, place in uv.get("sources", {}).items()}
     for line in lines:
         needs.add(_with_source(line, sources), folder)
@@ -195,13 +196,13 @@ def _read_conda_file(path: Path, needs: Needs, indexes: Indexes) -> None:
     needs.files.append(path.resolve())
     others: list[str] = []
     try:
-        for entry in yaml.safe_load(read_text(path))["dependencies"]:
+        for entry in _list_of(yaml.safe_load(read_text(path))["dependencies"]):
             if isinstance(entry, dict):
-                for line in entry["pip"] or ():
+                for line in _list_of(entry["pip"]):
                     needs.add(line, path.parent)
             else:
                 others += _add_conda_package(entry, needs, indexes)
-    except (yaml.YAMLError, InvalidMatchSpecError, TypeError, KeyError, AttributeError) as error:
+    except (yaml.YAMLError, InvalidMatchSpecError, *_WRONG_SHAPE) as error:
         # The error's own text may quote a line that has a password.
         mark = getattr(error, "problem_mark", None)
         raise BadInput(
@@ -241,6 +242,12 @@ def _add_conda_package(entry: str, needs: Needs, indexes: Indexes) -> list[str]:
             specifier = SpecifierSet()
     needs.add(f"{name}{specifier}", Path())
     return []
+
+
+def _list_of(value: Any) -> list[Any]:
+    if isinstance(value, str):  # Each of its letters would be taken for a project.
+        raise TypeError("They must be a list.")
+    return list(value or ())
 
 
 def _limit_python(needs: Needs, text: str) -> None:
