@@ -1,6 +1,7 @@
 """Reading projects as people really write them."""
 
 import os
+import shutil
 from datetime import date
 
 import pytest
@@ -13,8 +14,10 @@ from jaxbuild.tools.context import open_context
 from jaxbuild.workflows.env.choosing import date_of, pythons_of
 from jaxbuild.workflows.env.folder import draft_of
 from jaxbuild.workflows.env.needs import Needs
+from jaxbuild.workflows.env.places import refuse_namesakes
 from jaxbuild.workflows.env.reading import read_project
 from tests.helpers.demo import write
+from tests.helpers.wheels import make_wheel
 
 ARCHIVE = "https://storage.googleapis.com/jax-releases"
 
@@ -151,6 +154,34 @@ def test_a_source_of_uvs_is_not_taken_from_the_index(world, read):
     assert [source.place for source in needs.sources] == ["git+https://example.org/inhouse@v1"]
 
 
+def test_a_list_of_one_source_is_not_taken_from_the_index(world, read):
+    text = "project.dependencies = ['lib']\ntool.uv.sources.lib = [{git = 'https://example.org/a'}]"
+    needs = read(write(world.project / "pyproject.toml", text))
+    assert (needs.requirements, needs.sources[0].place) == ([], "git+https://example.org/a")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "project.dependencies = ['lib']\ntool.uv.sources.lib.index = 'ours'\n[[tool.uv.index]]",
+        "tool.poetry.dependencies.lib = {version = '*', source = 'ours'}\n[[tool.poetry.source]]",
+    ],
+)
+def test_a_namesake_never_takes_the_place_of_a_private_package(world, read, text):
+    wheel = make_wheel(world.server.root / "ours/lib", "lib", "1", {"lib.py": ""})
+    write(wheel.parent / "index.html", f'<a href="{wheel.name}">file</a>')
+    index = f"name = 'ours'\nurl = '{world.server.url}/ours'"
+    write(world.project / "pyproject.toml", f"{text}\n{index}")
+    world.wheel("lib", "2")
+    result = world.env("--as-of", "2021-06-01")
+    assert result.code == 2 and "--without lib" in result.err
+
+    shutil.copy(wheel, world.server.files)  # Now it is one project, on two indexes.
+    with open_context(Progress(), world.server.index, (), offline=False) as context:
+        context.fetcher.indexes.files("lib", afresh=True)
+        refuse_namesakes(read(), context)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "said"),
     [
@@ -166,6 +197,11 @@ def test_a_source_of_uvs_is_not_taken_from_the_index(world, read):
         ("pyproject.toml", "[project]\ndependencies = 'jax'", "must be a list"),
         ("environment.yml", "dependencies:\n- pip: flax", "not a conda environment"),
         ("environment.yml", "dependencies:\n- 2020-13-45", "not a conda environment"),
+        (
+            "pyproject.toml",
+            "project.dependencies = ['lib']\ntool.uv.sources.lib = [{path = 'a'}, {path = 'b'}]",
+            "several sources",
+        ),
         ("pyproject.toml", "[tool.ruff]", "has no requirements.txt"),
     ],
 )

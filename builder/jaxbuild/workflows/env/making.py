@@ -38,7 +38,12 @@ from jaxbuild.workflows.env.findings import (
 from jaxbuild.workflows.env.folder import draft_of, place_for, put_in_place, refuse_unless_ours
 from jaxbuild.workflows.env.locking import WHEELS, Resolution
 from jaxbuild.workflows.env.needs import Change, Needs
-from jaxbuild.workflows.env.places import context_of, drop_dead_pages, has_undated_index
+from jaxbuild.workflows.env.places import (
+    context_of,
+    drop_dead_pages,
+    has_undated_index,
+    refuse_namesakes,
+)
 from jaxbuild.workflows.env.reading import read_project
 from jaxbuild.workflows.env.sources import Unbuildable
 from jaxbuild.workflows.pipeline import make_set, plan_set
@@ -143,6 +148,7 @@ class _Maker:
             code = Code([*needs.code, *(script.target for script in tests.scripts)])
         needs.changes += [Change(name, name, None, "--without names it") for name in needs.without]
         drop_dead_pages(needs, context)
+        refuse_namesakes(needs, context)
 
         chooser = Chooser(request, automatic, recipe.project, day, needs.python, catalog, context)
         if any(chooser.days.values()) and not has_undated_index(needs, context):

@@ -138,6 +138,8 @@ class Needs:
     sources: list[Source] = field(default_factory=list)
     places: dict[str, list[str]] = field(default_factory=dict, repr=False)
     """The URLs of indexes and pages, by pip's option."""
+    tied: dict[str, list[str]] = field(default_factory=dict, repr=False)
+    """For a project that must come from certain indexes, their URLs."""
     hashes: dict[str, set[str]] = field(default_factory=dict)
     """For a project, the sha256 of each file that is allowed."""
     preferred: dict[str, str] = field(default_factory=dict)
@@ -165,6 +167,10 @@ class Needs:
             return f"://{url[1]}/..." if url[1] in self.hosts else url[0]
 
         return _URL.sub(shorten, text)
+
+    def tie(self, name: str, index: str | None) -> None:
+        if index and name not in (*self.managed, *self.without):
+            self.tied.setdefault(name, []).append(index)
 
     def read(self, path: Path, *, constrains: bool = False) -> None:
         """Add a file in the format of requirements.txt."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from jaxbuild.support.errors import DownloadFailed, JaxbuildError
+from jaxbuild.support.errors import BadInput, DownloadFailed, JaxbuildError
 from jaxbuild.support.progress import Advance, Progress
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
@@ -48,6 +48,24 @@ def drop_dead_pages(needs: Needs, context: Context) -> None:
             pages.remove(page)
             asked = f"--find-links on {host_of(page)}"
             needs.changes.append(Change("--find-links", asked, None, "it cannot be fetched"))
+
+
+def refuse_namesakes(needs: Needs, context: Context) -> None:
+    """uv is given all the indexes at once, and could take a stranger's project of the same name.
+
+    Two indexes have the same project if they share a file, as a mirror does.
+    """
+    indexes = context.fetcher.indexes
+    for name, urls in needs.tied.items():
+        with _hiding_the_urls_of(needs):
+            own = {(file.file, file.sha256) for file in indexes.files(name, urls)}
+        others = indexes.files(name)
+        if others and not any({(f.file, f.sha256), (f.file, None)} & own for f in others):
+            raise BadInput(
+                f"The project takes {name} from {host_of(urls[0]) or 'an index of its own'}, but "
+                "your usual index has another project of that name, which could take its place.",
+                f"Add `--without {name}`, and install it afterwards.",
+            )
 
 
 def has_undated_index(needs: Needs, context: Context) -> bool:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -128,15 +129,18 @@ def _read_pyproject(
     for extra in extras:
         lines += _list_of(project.get("optional-dependencies", {}).get(extra))
     sources = {str(canonicalize_name(name)): place for name, place in uv.get("sources", {}).items()}
+    indexes = [
+        index for index in (*poetry.get("source", ()), *uv.get("index", ())) if "url" in index
+    ]
+    urls = {index.get("name"): index["url"] for index in indexes}
     for line in lines:
-        needs.add(_with_source(line, sources), folder)
+        _add_with_source(line, sources, urls, folder, needs)
     _limit_python(needs, project.get("requires-python", ""))
     if poetry:
-        _read_poetry(poetry, folder, needs, extras)
-    for index in (*poetry.get("source", ()), *uv.get("index", ())):
-        if "url" in index:
-            option = "--find-links" if index["url"].endswith(".html") else "--extra-index-url"
-            needs.add(f"{option} {index['url']}", folder)
+        _read_poetry(poetry, urls, folder, needs, extras)
+    for index in indexes:
+        option = "--find-links" if index["url"].endswith(".html") else "--extra-index-url"
+        needs.add(f"{option} {index['url']}", folder)
     if poetry:
         # Many of these are applications, which name no package that Poetry could build.
         module = (poetry.get("name") or project.get("name", "")).lower().replace("-", "_")
@@ -148,12 +152,25 @@ def _read_pyproject(
     return False if project else None
 
 
-def _with_source(line: str, sources: Mapping[str, Any]) -> str:
+def _add_with_source(
+    line: str, sources: Mapping[str, Any], urls: Mapping[str, str], folder: Path, needs: Needs
+) -> None:
     """By its name alone, a package that uv takes from elsewhere could be a stranger's."""
     wanted = parsed(line)
-    source = wanted and sources.get(canonicalize_name(wanted.name))
-    if not wanted or not isinstance(source, dict) or "index" in source:
-        return line
+    name = canonicalize_name(wanted.name) if wanted else ""
+    given = [] if name in needs.without else sources.get(name, [])
+    places = given if isinstance(given, list) else [given]
+    if not wanted or all("index" in place for place in places):
+        for place in places:
+            needs.tie(name, urls.get(place["index"]))
+        needs.add(line, folder)
+    elif len(places) == 1:
+        needs.add(_from_source(wanted, places[0]), folder)
+    else:
+        raise ValueError(f"{name} has several sources, which is not supported.")
+
+
+def _from_source(wanted: Requirement, source: Mapping[str, Any]) -> str:
     if "git" in source:
         commit = source.get("rev") or source.get("tag") or source.get("branch")
         place = f"git+{source['git']}" + (f"@{commit}" if commit else "")
@@ -168,7 +185,9 @@ def _with_source(line: str, sources: Mapping[str, Any]) -> str:
     return f"{start}{wanted.name}[{','.join(wanted.extras)}] @ {place}{marker}"
 
 
-def _read_poetry(table: Mapping[str, Any], folder: Path, needs: Needs, extras: list[str]) -> None:
+def _read_poetry(
+    table: Mapping[str, Any], urls: Mapping[str, str], folder: Path, needs: Needs, extras: list[str]
+) -> None:
     from poetry.core.constraints.version import parse_constraint
     from poetry.core.factory import Factory
 
@@ -183,6 +202,7 @@ def _read_poetry(table: Mapping[str, Any], folder: Path, needs: Needs, extras: l
             dependency = Factory.create_dependency(name, constraint, root_dir=folder)
             if dependency.is_optional() and dependency.name not in optional:
                 continue
+            needs.tie(dependency.name, urls.get(dependency.source_name or ""))
             line = dependency.to_pep_508()
             if "||" in line:  # The standard has no "or", so the last range is taken.
                 line = re.sub(r"\(.*\|\| ", "(", line)
