@@ -73,7 +73,7 @@ def env_command(
     The environment has the packages of the project's date, a tested set of JAX wheels, and a
     pylock.toml that makes it again. Every change to what the project asked for is printed.
     """
-    options = BuildOptions.read(given)
+    options = BuildOptions.read(given, command="env")
     catalog = open_catalog(options.recipes, options.patches)
     with context_for(options, stderr_progress()) as context:
         made = make_environment(project, without, options, catalog, context)

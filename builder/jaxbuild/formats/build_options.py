@@ -146,7 +146,7 @@ class BuildOptions(BaseModel):
     in_container: _Flag = False
 
     @classmethod
-    def read(cls, given: Mapping[str, object], prefix: str = "--") -> Self:
+    def read(cls, given: Mapping[str, object], prefix: str = "--", command: str = "wheel") -> Self:
         """Validate values that are keyed by long option. None stands for "not given".
 
         An error names each key after `prefix`, as the user wrote it.
@@ -158,7 +158,7 @@ class BuildOptions(BaseModel):
             for problem in error.errors():
                 key = _long_option(str(problem["loc"][0]))
                 problems.append(f"{prefix}{key}: {problem['msg'].removeprefix('Value error, ')}.")
-            raise BadInput("\n".join(problems), "See `jaxbuild wheel --help`.") from error
+            raise BadInput("\n".join(problems), f"See `jaxbuild {command} --help`.") from error
 
     @classmethod
     def repeatable(cls) -> dict[str, bool]:

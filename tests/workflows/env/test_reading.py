@@ -218,6 +218,11 @@ def test_a_missing_path_is_not_looked_for_on_the_index(read, text):
         read(text)
 
 
+def test_a_bad_date_points_to_the_help_of_env(world):
+    result = world.env("--as-of", "2023-13-45")
+    assert result.code == 2 and "jaxbuild env --help" in result.err
+
+
 def test_the_date_without_git(world, read, indexes):
     world.wheel("lib", "1", "2022-03-04")
     world.wheel("lib", "2", "2023-03-04")
