@@ -64,6 +64,16 @@ def test_a_project_that_does_not_import_fails(world, made, code):
 
 
 @pytest.mark.optin
+def test_a_package_must_import_only_if_the_code_imports_it(world, made):
+    for name in ("used", "unused"):
+        world.wheel(name, "1", code="import jax, forgotten", requires=["jax"])
+    world.requires("used", "unused")
+    write(world.project / "train.py", "import used\n")
+    statuses = {check["name"]: check["status"] for check in made(passes=False)["checks"]}
+    assert (statuses["package:used"], statuses["package:unused"]) == ("failed", "not-run")
+
+
+@pytest.mark.optin
 def test_a_stale_file_does_not_break_the_rest(world, made):
     world.requires("jax")
     write(world.project / "train.py", NEW_CODE)

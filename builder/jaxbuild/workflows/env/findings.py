@@ -6,6 +6,8 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from jaxbuild.checking.compat.dependents import dependents_in
+from jaxbuild.checking.diagnosis.inventory import Inventory
 from jaxbuild.checking.diagnosis.packages import check_packages
 from jaxbuild.checking.installed import InstalledEnvironment
 from jaxbuild.checking.suite import move_blame
@@ -23,7 +25,12 @@ from jaxbuild.workflows.set_checks import check_set
 
 
 def check_installed(
-    folder: Path, wheel_set: WheelSet, tests: Tests, own_projects: Collection[str], context: Context
+    folder: Path,
+    wheel_set: WheelSet,
+    tests: Tests,
+    own_projects: Collection[str],
+    own_code: Code,
+    context: Context,
 ) -> list[Check]:
     """They run in the environment itself, so what was tested is what is installed."""
     with context.cache.scratch() as scratch:
@@ -39,14 +46,26 @@ def check_installed(
             "The set passes alone, without the project's packages. Try another --as-of or --jax."
         )
         checks = move_blame(checks, "test", remedy)
-    return [*(_graded(check, own_projects) for check in packages), *checks]
+    needed = set(own_projects)
+    if any(check.status == "not-run" for check in packages):
+        needed |= _imported_by(own_code, existing)
+    return [*(_graded(check, needed) for check in packages), *checks]
 
 
-def _graded(check: Check, own_projects: Collection[str]) -> Check:
-    """The project itself must import, though a package that it may never use need not."""
-    is_own = check.name.partition(":")[2] in own_projects
+def _imported_by(code: Code, existing: InstalledEnvironment) -> set[str]:
+    """Of the projects that use jax."""
+    projects: dict[str, str] = {}
+    inventory = Inventory(existing.interpreter, existing.host, existing.sites, {})
+    for dependent in dependents_in(inventory):
+        projects |= dict.fromkeys(dependent.modules, dependent.copy.name)
+    return {projects[module] for module in code.imports_among(projects)}
+
+
+def _graded(check: Check, needed: Collection[str]) -> Check:
+    """The project and what it imports must import. A package that it may never use need not."""
+    is_needed = check.name.partition(":")[2] in needed
     is_unimported = check.status == "not-run" and "lists no module" not in check.detail
-    if check.status != "failed" and not (is_own and is_unimported):
+    if check.status != "failed" and not (is_needed and is_unimported):
         return check
     remedy = (
         "If a module is missing, add its package with --with. Otherwise try another --as-of or "

@@ -89,7 +89,9 @@ def make_environment(
     out.parent.mkdir(parents=True, exist_ok=True)
     with context.cache.lock(str(out)), draft_of(out) as draft:
         plan, wheel_set, resolution = maker.install(draft, out.name)
-        checks = check_installed(draft, wheel_set, tests, resolution.own_projects, context)
+        checks = check_installed(
+            draft, wheel_set, tests, resolution.own_projects, maker.own_code, context
+        )
         place = place_for(out, passed=not any_failed(checks))
         report = describe(plan).with_checks(as_seen_from(check, draft, place) for check in checks)
         notes = (*report.notes, *notes_on(maker.own_code, plan.release))
