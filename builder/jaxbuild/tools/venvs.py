@@ -306,11 +306,30 @@ class Installer:
         chosen = spec
         if spec.beside:
             chosen = self._with_exact_versions(spec, target)
-        packages = self.compile(chosen, target, hashes=False)
+        packages = self._compile_with_preferences(chosen, target)
         given = {wheel.project for wheel in spec.wheels}
         others = [package for package in packages if package["name"] not in given]
         # Each further thread opens a connection, which costs more than a listing does.
         return [*spec.wheels, *in_parallel(lambda p: self._file_of(p, spec), others, threads=4)]
+
+    def _compile_with_preferences(
+        self, spec: EnvironmentSpec, target: InstallTarget
+    ) -> list[dict[str, Any]]:
+        """uv gives up a preferred version if the first index has it only for other systems.
+
+        It does look in every index for a pinned one. So each version that it gave up is tried
+        as a pin, with the other versions held.
+        """
+        packages = self.compile(spec, target, hashes=False)
+        for name, version in spec.preferred.items():
+            found = {each["name"]: each["version"] for each in packages if "version" in each}
+            if found.get(name, version) == version:
+                continue
+            pins = [f"{project}=={held}" for project, held in (found | {name: version}).items()]
+            pinned = replace(spec, preferred={}, pins=(*spec.pins, *pins))
+            with suppress(NotInstallable):  # Then a requirement does rule it out.
+                packages = self.compile(pinned, target, hashes=False)
+        return packages
 
     def versions(self, spec: EnvironmentSpec, target: InstallTarget) -> dict[str, str]:
         """Of the projects that `environment` would install. It looks up no file."""

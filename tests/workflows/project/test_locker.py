@@ -15,6 +15,7 @@ from tests.helpers.commands import current_cache
 from tests.helpers.demo import DIFF, PLATFORM, write
 from tests.helpers.miniature import Miniature
 from tests.helpers.servers import Server
+from tests.helpers.wheels import make_wheel
 from tests.workflows.project.conftest import ONE, wheels_in
 
 pytestmark = pytest.mark.slow
@@ -89,6 +90,18 @@ def test_pins_are_kept_until_an_upgrade_is_asked_for(team):
     ]
     assert "helper-2.0-py3-none-any.whl -> helper-3.0" in team.jaxbuild("lock", "--upgrade").out
     assert "Did you mean 'helper'?" in team.jaxbuild("lock", "--upgrade-package", "helpr").err
+
+
+def test_a_pin_is_kept_if_another_index_has_it_only_for_another_system(team, tmp_path, monkeypatch):
+    team.helper("2.0")
+    folder = tmp_path / "extra/helper"
+    folder.mkdir(parents=True)
+    other = make_wheel(folder, "helper", "2.0", {"helper.py": ""}, tag="py3-none-linux_s390x")
+    write(folder / "index.html", f'<a href="{other.name}">{other.name}</a>')
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", folder.parent.as_uri())
+    assert pinned(team.lock()["sets"][0])[-1] == "helper-2.0"
+    team.demo.patch(diff=DIFF.replace("42", "43"))
+    assert pinned(team.lock()["sets"][0])[-1] == "helper-2.0"
 
 
 def test_a_wheel_whose_range_is_open_keeps_its_pin_too(team):
