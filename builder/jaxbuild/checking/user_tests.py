@@ -1,5 +1,6 @@
 """The user's own tests: packages to import beside the set, and scripts to run with it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -18,7 +19,7 @@ from jaxbuild.formats.privacy import HIDDEN, hide_private
 from jaxbuild.formats.report import ELSEWHERE, Blame, Check, Option
 from jaxbuild.formats.wheel_set import Tests, WheelSet
 from jaxbuild.support.errors import BadInput, DownloadFailed
-from jaxbuild.support.wording import some
+from jaxbuild.support.wording import quote, some
 from jaxbuild.target.driver import SKIPPED, Job, JobResult, Outcome
 from jaxbuild.tools.context import Context
 from jaxbuild.tools.download.fetcher import Fetcher
@@ -28,6 +29,7 @@ _OUR_FAULT = (
     "Leave the patches out one at a time with --skip-patch, to find the one that causes it."
 )
 _ON_STOCK = " on the stock wheels"
+_RELATIVE_FILE = re.compile(r"No such file or directory: '([^'/\\:]+(?:[/\\][^':]*)?)'")
 _UNWATCHED = "//"  # Among the files that a script read: see probes/watching/sitecustomize.py.
 
 
@@ -168,6 +170,8 @@ class UserTests:
             blame, cause, remedy = self._blame(result, outcome.results.get(name + _ON_STOCK), bed)
             if blame == "test" and not test.as_of:
                 remedy = self._older_packages()
+            if blame == "test" and test.script:
+                remedy = _for_a_relative_path(result, test) or remedy
             detail = f"{used}{_why(result)} {cause}".strip()
             line = ProbeLine(name=name, status="failed", detail=detail, remedy=remedy)
         is_package = name in {f"with:{project}" for project in self.projects}
@@ -299,6 +303,18 @@ def _why_not_run(result: JobResult, *, is_copy: bool) -> str | None:
     if result.returncode == SKIPPED:
         return last_line(result.tail) or "It exited with 77."
     return None
+
+
+def _for_a_relative_path(result: JobResult, test: _Test) -> str | None:
+    """Such a script works for its owner, who starts it in its own folder."""
+    missing = _RELATIVE_FILE.search(last_line(result.tail))
+    if not missing:
+        return None
+    return (
+        "A script starts in an empty folder, so that it does not write among your files. Make it "
+        f"find {missing[1]} from __file__, or leave out --check {quote([str(test.script)])} and "
+        "run it yourself."
+    )
 
 
 def _versions(test: _Test, wheel_set: WheelSet, installed: dict[str, str]) -> str:

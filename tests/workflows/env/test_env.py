@@ -92,6 +92,15 @@ def test_a_failure_never_costs_a_working_environment(world, tmp_path):
     assert [path.name for path in tmp_path.glob("an env*")] == ["an env"]
 
 
+def test_a_script_that_opens_a_relative_path_is_told_where_it_started(world):
+    world.requires("demo")
+    write(world.project / "config.json", "{}")
+    script = write(world.project / "train.py", "open('config.json')")
+    result = world.env(*DAY, "--json", "--check", script)
+    (failed,) = [check for check in result.json["checks"] if check["status"] == "failed"]
+    assert "empty folder" in failed["remedy"] and "find config.json from" in failed["remedy"]
+
+
 def test_credentials_reach_no_output_and_no_file(world, tmp_path):
     private = world.server.root / "private"
     listed = make_wheel(private, "listed", "1", {"listed.py": ""})
