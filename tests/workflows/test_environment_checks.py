@@ -64,7 +64,7 @@ def test_the_cause_is_printed_first_and_no_patch_is_offered(lab, jaxbuild):
     own = ("--recipes", lab.recipes, "--patches", lab.patches)
     out = jaxbuild("smoke", "--env", folder, *own).out
     blame, cause, remedy, *_ = out.splitlines()
-    assert blame.endswith("This machine is at fault, not the wheels.")
+    assert blame.endswith("This environment is at fault, not the wheels.")
     assert cause == "Cause:  gadget 1.0 needs dep, and none is installed."
     assert remedy.startswith("Remedy: Run `")
     assert out.count("uv pip install") == 1

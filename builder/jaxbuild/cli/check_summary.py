@@ -128,8 +128,11 @@ def print_failures(
 
 def print_blame(failed: Sequence[Check], of_set: str = "") -> None:
     """Which checks failed, and whose fault that is."""
-    for blame, whose in _AT_FAULT.items():
+    for blame in _AT_FAULT:
         group = [check for check in failed if check.blame == blame]
+        whose = _AT_FAULT[blame]
+        if blame == "machine" and any(check.kind == "environment" for check in group):
+            whose = "This environment is at fault, not the wheels."
         if group:
             place = f" of {of_set}" if of_set else ""
             say(f"{_names(group)}{place}. {whose}", label="failed:")
