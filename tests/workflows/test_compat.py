@@ -217,6 +217,7 @@ def installed(tmp_path):
         ("Old.Saver", "1", {"space/saver/__init__.py": OLD, "space/saver/a_test.py": OLD}, ["jax"]),
         ("optional", "2", {"opt.py": stop + "def f():\n  import jax"}, ["jax; extra == 'jax'"]),
         ("unrelated", "3", {"other/__init__.py": stop + "import jaxtyping"}, []),
+        ("trainer", "5", {"trainer.py": "import space.saver"}, ["old-saver"]),
         ("mine", "4", {"mine.pth": f"{checkout}\n"}, []),
     ]
     wheels = [make_wheel(tmp_path, *project, requires=needs) for *project, needs in projects]
@@ -226,7 +227,8 @@ def installed(tmp_path):
 def test_an_environment_is_judged_on_its_own_jax(jaxbuild, installed):
     result = jaxbuild("compat", "--env", installed, "--json")
     assert (result.code, result.json["jax"]) == (1, "0.10.2")
-    assert [each["name"] for each in result.json["packages"]] == ["mine", "old-saver", "optional"]
+    names = [each["name"] for each in result.json["packages"]]
+    assert names == ["mine", "old-saver", "optional", "trainer"]
     assert [(each["package"], each["line"]) for each in result.json["problems"]] == [
         ("old-saver", 3)
     ]
@@ -245,6 +247,7 @@ def test_the_projects_that_use_jax_are_found_from_their_metadata(installed, tmp_
         ("mine", ("mine",), False),
         ("old-saver", ("space.saver",), True),
         ("optional", ("opt",), False),
+        ("trainer", ("trainer",), False),
     ]
     assert owner_of(site / "space/saver/a_test.py", inventory).name == "old-saver"
     assert owner_of(tmp_path / "checkout/mine/__init__.py", inventory).name == "mine"

@@ -203,7 +203,7 @@ def _summary(verdict: Verdict) -> Iterator[str]:
     if fit.releases and not verdict.release:
         yield from _limits(verdict)
     if fit.importable and fit.importable != fit.releases:
-        yield f"Every file can be imported on {_spans(fit.importable)}."
+        yield f"No line would break on import with {_spans(fit.importable)}."
     if fit.unknown:
         places = {use.name: f"{file.name}:{use.line}" for file, use in reversed(fit.unknown)}
         unknown = some(f"{name} ({place})" for name, place in sorted(places.items()))

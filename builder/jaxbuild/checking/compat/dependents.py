@@ -28,19 +28,22 @@ class Dependent:
     modules: tuple[str, ...]
     """What to import, such as `orbax.checkpoint`, where `orbax` is shared by several projects."""
     requires_jax: bool
-    """Otherwise it needs jax only for an extra, or imports it without saying so."""
+    """Otherwise it needs jax only for an extra or through another project, or imports it unasked."""
 
 
 def dependents_in(inventory: Inventory) -> list[Dependent]:
-    """Those that require jax or import it, in the order of their names."""
-    found = []
+    """Those that require jax, also through another project, or import it. Sorted by name."""
+    found, required_by = [], _required_by(inventory)
+    direct = [*required_by.get("jax", ()), *required_by.get("jaxlib", ())]
+    reaching = list(direct)
+    for name in reaching:  # It grows meanwhile.
+        reaching += [other for other in required_by.get(name, ()) if other not in reaching]
     for name, copy in sorted(inventory.current.items()):
         if _JAX_ITSELF.fullmatch(name):
             continue
         files = _python_files(copy)
-        requires_jax = _requires_jax(copy)
-        if requires_jax or any(map(_imports_jax, files.values())):
-            found.append(Dependent(copy, tuple(files.values()), _modules(files), requires_jax))
+        if name in reaching or any(map(_imports_jax, files.values())):
+            found.append(Dependent(copy, tuple(files.values()), _modules(files), name in direct))
     return found
 
 
@@ -56,12 +59,14 @@ def owner_of(file: Path, inventory: Inventory) -> Copy | None:
     return None
 
 
-def _requires_jax(copy: Copy) -> bool:
-    for requirement in copy.requirements:
-        is_for_an_extra = "extra" in str(requirement.marker)
-        if canonicalize_name(requirement.name) in ("jax", "jaxlib") and not is_for_an_extra:
-            return True
-    return False
+def _required_by(inventory: Inventory) -> dict[str, list[str]]:
+    """For each project, those that require it without an extra."""
+    required_by: dict[str, list[str]] = {}
+    for name, copy in inventory.current.items():
+        for requirement in copy.requirements:
+            if "extra" not in str(requirement.marker):
+                required_by.setdefault(canonicalize_name(requirement.name), []).append(name)
+    return required_by
 
 
 def _imports_jax(file: Path) -> bool:
