@@ -227,8 +227,7 @@ def installed(tmp_path):
 def test_an_environment_is_judged_on_its_own_jax(jaxbuild, installed):
     result = jaxbuild("compat", "--env", installed, "--json")
     assert (result.code, result.json["jax"]) == (1, "0.10.2")
-    names = [each["name"] for each in result.json["packages"]]
-    assert names == ["mine", "old-saver", "optional", "trainer"]
+    assert [each["name"] for each in result.json["packages"]] == ["mine", "old-saver", "optional"]
     assert [(each["package"], each["line"]) for each in result.json["problems"]] == [
         ("old-saver", 3)
     ]

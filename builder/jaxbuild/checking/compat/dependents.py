@@ -28,7 +28,7 @@ class Dependent:
     modules: tuple[str, ...]
     """What to import, such as `orbax.checkpoint`, where `orbax` is shared by several projects."""
     requires_jax: bool
-    """Otherwise it needs jax only for an extra or through another project, or imports it unasked."""
+    """Otherwise it needs jax for an extra or through another project, or only imports it."""
 
 
 def dependents_in(inventory: Inventory) -> list[Dependent]:
