@@ -162,7 +162,7 @@ def test_results_are_refused_once_the_sets_scripts_have_changed(lab, project, ed
     make_kit(lab)
     assert [path.name for path in kit.glob("*results.json")] == ["earlier-results.json"]
     (kit / "results.json").write_text("later")
-    make_kit(lab, "--with", "helper")
+    make_kit(lab, "--check", write(lab.folder / "more/other.py", "print()"))
     assert len(list(kit.glob("earlier-*results.json"))) == 2
 
 

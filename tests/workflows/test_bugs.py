@@ -81,7 +81,7 @@ def test_a_build_checks_its_fixes_and_is_not_failed_by_open_bugs(known):
     assert by_name(report["checks"])["known-bugs"]["status"] == "passed"
     assert list(by_name(report["known_bugs"]["fixed"])) == ["answer"]
     assert list(by_name(report["known_bugs"]["open"])) == ["crash", "never-right"]
-    assert "1 known bug fixed, 2 open. There may be others." in result.out
+    assert "1 known bug fixed (1 tested), 2 open. There may be others." in result.out
 
 
 def test_a_fix_without_effect_fails_the_wheels(known):

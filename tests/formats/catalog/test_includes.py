@@ -41,7 +41,8 @@ def test_a_users_part_does_not_change_a_shipped_recipe(jaxbuild, tmp_path, name)
     part = write(tmp_path / f"{name}.toml", "schema = 1")
     write(tmp_path / "parts/other.toml", "schema = 1")
     assert load_catalog([tmp_path]).recipes == CATALOG.recipes
-    (warning,) = jaxbuild("list", "--recipes", tmp_path).err.splitlines()
+    lines = jaxbuild("list", "--recipes", tmp_path).err.splitlines()
+    (warning,) = (line for line in lines if line.startswith("warning:"))
     assert f"{part} is not used" in warning
 
 
