@@ -1,5 +1,6 @@
 import hashlib
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -166,6 +167,16 @@ def test_a_pairing_outside_upstreams_pin_must_be_explicit_and_is_marked(demo):
     assert [w["patches"] for w in report["wheels"]] == [["override-engine"], []]
     assert "untested" in report["notes"][0]
     assert report["status"] == "passed"
+
+
+def test_a_set_with_an_overridden_pin_keeps_no_file_of_the_working_folder(demo):
+    demo.release("1.0")
+    wheel = demo.engine("2.0")
+    demo.recipe(pinned(wheel, f"{demo.server.url}/files/{wheel.name}") + "override = true")
+    Path("private.txt").write_text("not for the set")
+    assert demo.build().code == 0
+    assert not list(Path("out").rglob("private.txt"))
+    assert demo.jaxbuild("smoke", "out", "--index-url", demo.server.index).code == 0
 
 
 def test_a_closed_wheel_is_never_patched(demo):

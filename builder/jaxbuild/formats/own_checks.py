@@ -110,7 +110,7 @@ class OwnChecks:
         """Replace what an earlier set in this folder remembered. Returns each file's sha256."""
         folder, files = set_folder / FOLDER, dict[str, Path]()
         recipe = _portable(self.recipe, files) if self.recipe else None
-        patches = [patch for patch in self.patches if not patch.is_built_in]
+        patches = [patch for patch in self.patches if patch.has_folder and not patch.is_built_in]
         for patch in patches:
             for file in files_in(patch.folder):
                 files[f"patches/{patch.name}/{file.relative_to(patch.folder).as_posix()}"] = file

@@ -5,7 +5,6 @@ that could be private is not saved; `located` finds it again.
 """
 
 from dataclasses import replace
-from pathlib import Path
 
 from jaxbuild.formats.artifacts import Artifact
 from jaxbuild.formats.catalog.documents import validate
@@ -134,11 +133,10 @@ def _save_input(file: Artifact, *, all_public: bool) -> SavedInput:
 
 
 def _save_patch(patch: Patch, wheel: PlannedWheel) -> SavedPatch:
-    written_by_planner = patch.folder == Path()
     return SavedPatch(
         name=patch.name,
         digest=edits_digest(patch, wheel.name, wheel.version),
-        spec=patch.spec if written_by_planner else None,
+        spec=None if patch.has_folder else patch.spec,
     )
 
 

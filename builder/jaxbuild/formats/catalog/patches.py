@@ -192,6 +192,11 @@ class Patch:
         return self.folder.is_relative_to(PATCHES)
 
     @property
+    def has_folder(self) -> bool:
+        """One that the planner wrote has none."""
+        return self.folder != Path()
+
+    @property
     def group(self) -> str | None:
         """The folder that a built-in patch shares with the other fixes to its module."""
         parent = self.folder.parent
