@@ -139,10 +139,12 @@ def refuse_unless_higher(wheels: Sequence[WheelRecord], earlier: Iterable[SetSum
 
 def refuse_lost_patches(report: Report, earlier: Iterable[SetSummary]) -> None:
     """Users would upgrade to this rebuild, and lose a fix that nobody chose to leave out."""
-    skipped = {patch.name for patch in report.skipped_patches}
     last = max(earlier, key=lambda entry: entry.added, default=None)
-    lost = sorted(last.patches - set(report.patches) - skipped) if last else []
-    if last and lost:
+    if not last:
+        return
+    skipped = {patch.name for patch in report.skipped_patches}
+    lost = sorted(last.patches - set(report.patches) - skipped)
+    if lost:
         raise BadInput(
             f"This rebuild lacks patches that {last.name} has: {name_briefly(lost)}.",
             "Build it with those, as with --patches. To publish it without them, first yank the "
